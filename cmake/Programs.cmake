@@ -1,0 +1,130 @@
+# The functions that make Culvert's own programs and tests. A relative path is taken from the
+# folder of the calling file.
+
+# culvert_add_program(<name> SOURCES <file>... [LINKS <library>...])
+function(culvert_add_program name)
+  add_executable(${name})
+  _culvert_set_up(${name} ${ARGN})
+endfunction()
+
+# culvert_add_library(<name> STATIC|SHARED|MODULE|OBJECT SOURCES <file>... [LINKS <library>...])
+function(culvert_add_library name type)
+  add_library(${name} ${type})
+  _culvert_set_up(${name} ${ARGN})
+endfunction()
+
+# culvert_add_image(<name> SOURCE <file.cu> FORMAT fatbin|cubin|ptx [ARCHITECTURES <a>...]
+#                   [OPTIONS <nvcc option>...])
+# Compiles kernels to a file. A cubin or PTX is for one architecture: by default the build's first.
+function(culvert_add_image name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "SOURCE;FORMAT" "ARCHITECTURES;OPTIONS")
+  cmake_path(ABSOLUTE_PATH arg_SOURCE BASE_DIRECTORY "${CMAKE_CURRENT_LIST_DIR}")
+  if(NOT arg_FORMAT STREQUAL "fatbin")
+    string(REGEX MATCH "[0-9]+[a-z]?" first "${arg_ARCHITECTURES};${CMAKE_CUDA_ARCHITECTURES}")
+    if(NOT first)
+      set(arg_ARCHITECTURES native)
+    elseif(arg_FORMAT STREQUAL "ptx")
+      set(arg_ARCHITECTURES ${first}-virtual)
+    else()
+      set(arg_ARCHITECTURES ${first}-real)
+    endif()
+  endif()
+  set(image "${CMAKE_CURRENT_BINARY_DIR}/${name}.${arg_FORMAT}")
+  add_custom_target(${name} DEPENDS "${image}")
+  set_target_properties(${name} PROPERTIES
+    CULVERT_IMAGE "${image}"
+    INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}/tests")
+  _culvert_compile_kernels("${image}" ${name} "${arg_SOURCE}" ${arg_FORMAT} "${arg_ARCHITECTURES}"
+    ${arg_OPTIONS})
+endfunction()
+
+# Defines `macro` in `target` as the path of `other`: a program, a library or an image.
+function(culvert_define_path target macro other)
+  get_target_property(path ${other} CULVERT_IMAGE)
+  if(NOT path)
+    set(path "$<TARGET_FILE:${other}>")
+  endif()
+  target_compile_definitions(${target} PRIVATE "${macro}=\"${path}\"")
+  add_dependencies(${target} ${other})
+endfunction()
+
+# culvert_test_program(<test name> <target> [<argument>...])
+# The test passes if the program exits with 0. It is skipped if that is 77, which says "no GPU".
+function(culvert_test_program name target)
+  list(TRANSFORM ARGN REPLACE "^(.+)$" "[==[\\1]==]")
+  list(JOIN ARGN " " arguments)
+  _culvert_call_in_ctest("${name}"
+    "add_program_test([==[${name}]==] [==[$<TARGET_FILE:${target}>]==] ${arguments})")
+endfunction()
+
+# Makes each Catch2 case in `target` a test named "<prefix>: <case>", labelled with its tags.
+function(culvert_test_cases prefix target)
+  _culvert_call_in_ctest(${target} "add_catch_tests(${prefix} [==[$<TARGET_FILE:${target}>]==])")
+endfunction()
+
+# Makes one program of each .cu and .cpp file in this folder, as the target <prefix>_<stem>, with
+# kernels/<stem>.cu embedded as <stem>_kernels() if it exists. Returns the stems.
+function(culvert_add_folder_of_programs prefix result)
+  file(GLOB sources CONFIGURE_DEPENDS *.cu *.cpp)
+  file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
+  set(stems "")
+  foreach(source IN LISTS sources)
+    cmake_path(GET source STEM stem)
+    culvert_add_program(${prefix}_${stem} SOURCES "${source}")
+    set_target_properties(${prefix}_${stem} PROPERTIES OUTPUT_NAME ${stem})
+    if("${CMAKE_CURRENT_SOURCE_DIR}/kernels/${stem}.cu" IN_LIST kernels)
+      culvert_embed_kernels(${prefix}_${stem} NAME ${stem}_kernels SOURCE kernels/${stem}.cu)
+    endif()
+    list(APPEND stems ${stem})
+  endforeach()
+  set(${result} ${stems} PARENT_SCOPE)
+endfunction()
+
+# Includes `folder`/extra.cmake, which adds the targets that no convention covers, if it exists.
+function(culvert_include_extra folder)
+  file(GLOB extra CONFIGURE_DEPENDS "${folder}/extra.cmak[e]")
+  if(extra)
+    include("${extra}")
+  endif()
+endfunction()
+
+# A library is a target or a toolkit library's name, from LINKS or a `// links:` line of a source.
+function(_culvert_set_up target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  foreach(source IN LISTS arg_SOURCES)
+    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${CMAKE_CURRENT_LIST_DIR}")
+    target_sources(${target} PRIVATE "${source}")
+    file(STRINGS "${source}" line REGEX "^// links:" LIMIT_COUNT 1)
+    string(REPLACE "// links:" "" line "${line}")
+    separate_arguments(named UNIX_COMMAND "${line}")
+    list(APPEND arg_LINKS ${named})
+  endforeach()
+  target_link_libraries(${target} PRIVATE culvert_development)
+  foreach(library IN LISTS arg_LINKS)
+    if(TARGET CUDA::${library})
+      target_link_libraries(${target} PRIVATE CUDA::${library})
+    elseif(library STREQUAL "cuda")
+      target_link_libraries(${target} PRIVATE CUDA::cuda_driver)
+    elseif(TARGET ${library})
+      target_link_libraries(${target} PRIVATE ${library})
+    elseif(NOT library MATCHES "^(cub|nvtx|thrust)$") # These are headers alone.
+      message(FATAL_ERROR "${target} links `${library}`, which this CUDA toolkit does not have")
+    endif()
+  endforeach()
+endfunction()
+
+# Has ctest run `call`, a function of RegisterTests.cmake, each time it starts.
+function(_culvert_call_in_ctest name call)
+  string(MAKE_C_IDENTIFIER "${name}" name)
+  set(stem "${CMAKE_CURRENT_BINARY_DIR}/ctest/${name}")
+  file(GENERATE OUTPUT "${stem}-$<CONFIG>.cmake" CONTENT "\
+set(timeout ${CULVERT_TEST_TIMEOUT})
+include([==[${CMAKE_CURRENT_FUNCTION_LIST_DIR}/RegisterTests.cmake]==])
+${call}
+")
+  set(config "${CMAKE_BUILD_TYPE}")
+  if(CMAKE_CONFIGURATION_TYPES)
+    set(config "\${CTEST_CONFIGURATION_TYPE}")
+  endif()
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${stem}-${config}.cmake")
+endfunction()

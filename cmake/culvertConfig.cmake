@@ -1,0 +1,18 @@
+if(CMAKE_VERSION VERSION_LESS 3.25)
+  set(culvert_NOT_FOUND_MESSAGE "Culvert needs CMake 3.25 or later, and this is ${CMAKE_VERSION}")
+  set(culvert_FOUND FALSE)
+  return()
+endif()
+
+include(CMakeFindDependencyMacro)
+find_dependency(CUDAToolkit)
+
+if(NOT TARGET culvert::culvert)
+  cmake_policy(PUSH)
+  cmake_policy(VERSION 3.25...3.31)
+  include("${CMAKE_CURRENT_LIST_DIR}/culvertTargets.cmake")
+  include("${CMAKE_CURRENT_LIST_DIR}/CulvertRequirements.cmake")
+  include("${CMAKE_CURRENT_LIST_DIR}/CulvertEmbedKernels.cmake")
+  _culvert_add_requirements(culvert::culvert)
+  cmake_policy(POP)
+endif()

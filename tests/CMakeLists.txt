@@ -1,0 +1,75 @@
+# Tests are found by where they lie: see docs/development.md.
+
+include("${PROJECT_SOURCE_DIR}/cmake/ObtainCatch2.cmake")
+include_directories(.)
+
+# Shared helpers and kernels, and a precompiled header for the layers' tests. That holds nothing of
+# Culvert's, so that an edit does not rebuild it.
+file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp support/*.cu)
+culvert_add_library(culvert_test_support STATIC
+  SOURCES ${support_sources} "${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp" LINKS Catch2::Catch2)
+culvert_add_program(culvert_precompiled
+  SOURCES "${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp" LINKS Catch2::Catch2WithMain)
+target_precompile_headers(culvert_precompiled PRIVATE
+  <algorithm> <atomic> <chrono> <functional> <memory> <mutex> <random> <span> <sstream> <thread>
+  <vector> <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp>
+  <catch2/matchers/catch_matchers_string.hpp>)
+culvert_include_extra("${CMAKE_CURRENT_SOURCE_DIR}/support")
+
+# culvert_add_tests(<name> SOURCES <file>... [LINKS <library>...])
+# Makes the Catch2 program <name>_test, and a test of each of its cases.
+function(culvert_add_tests name)
+  culvert_add_program(${name}_test ${ARGN} LINKS culvert_test_support Catch2::Catch2WithMain)
+  culvert_test_cases(${name} ${name}_test)
+endfunction()
+
+foreach(folder core stream memory kernel graph resources proof)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp ${folder}/*_test.cu)
+  if(sources)
+    culvert_add_tests(${folder} SOURCES ${sources})
+    target_precompile_headers(${folder}_test REUSE_FROM culvert_precompiled)
+  endif()
+  culvert_include_extra("${CMAKE_CURRENT_SOURCE_DIR}/${folder}")
+endforeach()
+
+# Each neighbour is a program of its own, linked to the toolkit libraries that its name holds.
+file(GLOB sources CONFIGURE_DEPENDS interop/*_test.cpp interop/*_test.cu)
+foreach(source IN LISTS sources)
+  string(REGEX REPLACE "^.*/(.*)_test\\.[a-z]+$" "\\1" name "${source}")
+  string(REGEX MATCHALL "cublas|cusolver|cusparse|nvrtc" libraries ${name})
+  if(name MATCHES "cccl")
+    if(NOT TARGET culvert_cccl)
+      continue()
+    endif()
+    list(APPEND libraries culvert_cccl)
+  endif()
+  culvert_add_tests(${name} SOURCES "${source}" LINKS ${libraries})
+endforeach()
+culvert_include_extra("${CMAKE_CURRENT_SOURCE_DIR}/interop")
+
+# Code that must not compile is compiled when its test runs.
+set(includes -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR})
+set(check.cu "${CMAKE_CUDA_COMPILER}" -std=c++20 --extended-lambda ${includes} -cuda -o /dev/null)
+if(CMAKE_CUDA_HOST_COMPILER)
+  list(APPEND check.cu -ccbin "${CMAKE_CUDA_HOST_COMPILER}")
+endif()
+list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE toolkit_includes)
+set(check.cpp "${CMAKE_CXX_COMPILER}" -std=c++20 ${includes} ${toolkit_includes} -fsyntax-only)
+
+# culvert_test_compile_error(<test name> <file> [<compiler option>...])
+function(culvert_test_compile_error name source)
+  cmake_path(GET source EXTENSION LAST_ONLY extension)
+  set(command ${check${extension}} ${ARGN})
+  add_test(NAME "${name}" COMMAND "${CMAKE_COMMAND}" "-DCOMMAND=${command}" "-DSOURCE=${source}"
+    -P "${PROJECT_SOURCE_DIR}/cmake/ExpectCompileError.cmake")
+  set_tests_properties("${name}" PROPERTIES LABELS compile_fail TIMEOUT 180)
+endfunction()
+
+if(NOT MSVC)
+  file(GLOB sources CONFIGURE_DEPENDS compile_fail/*.cpp compile_fail/*.cu)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source FILENAME name)
+    culvert_test_compile_error("compile_fail: ${name}" "${source}")
+  endforeach()
+endif()
