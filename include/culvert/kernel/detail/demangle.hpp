@@ -3,8 +3,8 @@
 #include <string>
 #include <string_view>
 
-// The C++ runtime's demangler reads every name and costs almost nothing to compile. MSVC has none for the
-// Itanium names that device code uses on every platform.
+// The C++ runtime's demangler reads every name and costs almost nothing to compile. MSVC has none
+// for the Itanium names that device code uses on every platform.
 #if __has_include(<cxxabi.h>)
 #include <cxxabi.h>
 
@@ -19,7 +19,8 @@ namespace culvert::detail {
 /// Anything that is not a mangled name comes back unchanged.
 inline std::string demangle(std::string_view symbol) {
   std::string text(symbol);
-  if (!symbol.starts_with("_Z")) return text;  // or a kernel called `f` would be read as the type `float`
+  if (!symbol.starts_with("_Z"))
+    return text;  // or a kernel called `f` would be read as the type `float`
 #if __has_include(<cxxabi.h>)
   char* const readable = abi::__cxa_demangle(text.c_str(), nullptr, nullptr, nullptr);
   if (readable == nullptr) return text;
