@@ -14,6 +14,11 @@ option(CULVERT_BUILD_EXAMPLES "Build Culvert's examples" ${PROJECT_IS_TOP_LEVEL}
 option(CULVERT_BUILD_BENCHMARKS "Build Culvert's benchmarks" OFF)
 option(CULVERT_INSTALL "Install Culvert's headers and CMake package" ${PROJECT_IS_TOP_LEVEL})
 
+set(builds_programs OFF)
+if(CULVERT_BUILD_TESTS OR CULVERT_BUILD_EXAMPLES OR CULVERT_BUILD_BENCHMARKS)
+  set(builds_programs ON)
+  include(cmake/EnableCuda.cmake) # First, so that the toolkit found is the compiler's own.
+endif()
 find_package(CUDAToolkit REQUIRED)
 
 add_library(culvert INTERFACE)
@@ -31,7 +36,7 @@ if(CULVERT_INSTALL)
   include(cmake/Install.cmake)
 endif()
 
-if(CULVERT_BUILD_TESTS OR CULVERT_BUILD_EXAMPLES OR CULVERT_BUILD_BENCHMARKS)
+if(builds_programs)
   enable_testing()
   include(cmake/Development.cmake)
 endif()

@@ -1,7 +1,7 @@
 # Tests are found by where they lie: see docs/development.md.
 
 include("${PROJECT_SOURCE_DIR}/cmake/ObtainCatch2.cmake")
-include_directories(.)
+include_directories("${CMAKE_CURRENT_SOURCE_DIR}")
 
 # Shared helpers and kernels, and a precompiled header for the layers' tests. That holds nothing of
 # Culvert's, so that an edit does not rebuild it.
@@ -50,26 +50,21 @@ culvert_include_extra("${CMAKE_CURRENT_SOURCE_DIR}/interop")
 
 # Code that must not compile is compiled when its test runs.
 set(includes -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR})
-set(check.cu "${CMAKE_CUDA_COMPILER}" -std=c++20 --extended-lambda ${includes} -cuda -o /dev/null)
+set(check.cu "${CMAKE_CUDA_COMPILER}" -std=c++20 --extended-lambda ${includes} -cuda)
 if(CMAKE_CUDA_HOST_COMPILER)
   list(APPEND check.cu -ccbin "${CMAKE_CUDA_HOST_COMPILER}")
 endif()
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE toolkit_includes)
 set(check.cpp "${CMAKE_CXX_COMPILER}" -std=c++20 ${includes} ${toolkit_includes} -fsyntax-only)
 
-# culvert_test_compile_error(<test name> <file> [<compiler option>...])
-function(culvert_test_compile_error name source)
-  cmake_path(GET source EXTENSION LAST_ONLY extension)
-  set(command ${check${extension}} ${ARGN})
-  add_test(NAME "${name}" COMMAND "${CMAKE_COMMAND}" "-DCOMMAND=${command}" "-DSOURCE=${source}"
-    -P "${PROJECT_SOURCE_DIR}/cmake/ExpectCompileError.cmake")
-  set_tests_properties("${name}" PROPERTIES LABELS compile_fail TIMEOUT 180)
-endfunction()
-
 if(NOT MSVC)
   file(GLOB sources CONFIGURE_DEPENDS compile_fail/*.cpp compile_fail/*.cu)
   foreach(source IN LISTS sources)
     cmake_path(GET source FILENAME name)
-    culvert_test_compile_error("compile_fail: ${name}" "${source}")
+    cmake_path(GET source EXTENSION LAST_ONLY extension)
+    add_test(NAME "compile_fail: ${name}"
+      COMMAND "${CMAKE_COMMAND}" "-DCOMMAND=${check${extension}};-o;${name}.out" "-DSOURCE=${source}"
+        -P "${PROJECT_SOURCE_DIR}/cmake/ExpectCompileError.cmake")
+    set_tests_properties("compile_fail: ${name}" PROPERTIES LABELS compile_fail TIMEOUT 180)
   endforeach()
 endif()
