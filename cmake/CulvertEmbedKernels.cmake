@@ -61,9 +61,14 @@ function(_culvert_compile_kernels output target source format architectures)
       message(FATAL_ERROR "culvert_embed_kernels: ${source} does not exist")
     endif()
   endif()
-  find_package(CUDAToolkit REQUIRED QUIET)
-  if(NOT EXISTS "${CUDAToolkit_NVCC_EXECUTABLE}")
-    message(FATAL_ERROR "culvert_embed_kernels: the CUDA toolkit that was found has no nvcc")
+  if(CMAKE_CUDA_COMPILER_ID STREQUAL "NVIDIA")
+    set(nvcc "${CMAKE_CUDA_COMPILER}")
+  else()
+    find_package(CUDAToolkit REQUIRED QUIET)
+    if(NOT EXISTS "${CUDAToolkit_NVCC_EXECUTABLE}")
+      message(FATAL_ERROR "culvert_embed_kernels: the CUDA toolkit that was found has no nvcc")
+    endif()
+    file(REAL_PATH "${CUDAToolkit_NVCC_EXECUTABLE}" nvcc) # Through a link, nvcc loses its tools.
   endif()
 
   _culvert_architecture_flags(flags "${architectures}")
@@ -74,7 +79,7 @@ function(_culvert_compile_kernels output target source format architectures)
   set(definitions "$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>")
   cmake_path(GET output FILENAME name)
   add_custom_command(OUTPUT "${output}"
-    COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" -${format} -std=c++20 ${flags} ${ARGN}
+    COMMAND "${nvcc}" -${format} -std=c++20 ${flags} ${ARGN}
       "$<$<BOOL:${includes}>:-I$<JOIN:${includes},;-I>>"
       "$<$<BOOL:${definitions}>:-D$<JOIN:${definitions},;-D>>"
       -MD -MF "${output}.d" -o "${output}" "${source}"
