@@ -1,0 +1,17 @@
+#pragma once
+
+#include <culvert/core/result.hpp>
+
+namespace culvert {
+
+/// Brings a CUDA runtime call of your own in: `CULVERT_TRY(check(cudaMemset(...)))`.
+/// A failure is taken out of `cudaGetLastError()`, so that the next launch is not blamed for it.
+CULVERT_DETAIL_LOCAL inline Result<void> check(cudaError_t status,
+                                               const char* operation = "a CUDA call",
+                                               Location where = Location::current()) {
+  if (status == cudaSuccess) return {};
+  if (cudaPeekAtLastError() == status) static_cast<void>(cudaGetLastError());
+  return Error{status, operation, {}, where};
+}
+
+}  // namespace culvert

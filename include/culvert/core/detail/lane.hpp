@@ -1,0 +1,226 @@
+#pragma once
+
+// A lane is a stream as use tracking sees it. An owned lane holds its stream, and can be fenced at
+// any time. A borrowed lane holds only the fence recorded at its last use, as the stream may be
+// gone.
+
+#include <culvert/core/detail/block.hpp>
+#include <culvert/core/detail/fence.hpp>
+
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+namespace culvert::detail {
+
+class Lane;
+
+/// A reference from someone who may still enqueue on the lane, unlike the buffers that remember it.
+class LaneUser {
+ public:
+  LaneUser() = default;
+  explicit LaneUser(Ref<Lane> lane) noexcept;
+  LaneUser(const LaneUser& other) noexcept : LaneUser(other.lane_) {}
+  LaneUser(LaneUser&&) noexcept = default;
+  LaneUser& operator=(LaneUser other) noexcept {
+    std::swap(lane_, other.lane_);
+    return *this;
+  }
+  ~LaneUser();
+
+  [[nodiscard]] Lane* get() const noexcept { return lane_.get(); }
+
+ private:
+  Ref<Lane> lane_;
+};
+
+/// All lanes of the process.
+struct Lanes {
+  static constexpr Part part = Part::lanes;
+  struct alignas(64) Bucket {
+    std::mutex mutex;
+    std::vector<Ref<Lane>> lanes;
+  };
+  Bucket borrowed[32];  ///< By stream id, which unlike the handle is never reused.
+  std::mutex mutex;
+  std::vector<Lane*> owned;
+};
+
+class Lane final : public Block {
+ public:
+  /// An owned lane.
+  Lane(Context& home, CUstream handle, unsigned stream_flags, int stream_priority)
+      : Block(&home),
+        stream_context(home),
+        stream(handle),
+        flags(stream_flags),
+        priority(stream_priority) {
+    auto& lanes = process().parts.get<Lanes>();
+    const std::scoped_lock lock{lanes.mutex};
+    lanes.owned.push_back(this);
+  }
+  /// A borrowed lane.
+  Lane(Context& home, unsigned long long stream_id) noexcept
+      : stream_context(home), id(stream_id) {}
+
+  ~Lane() override {
+    if (!is_owned()) return;
+    if (stream != nullptr) report_release(driver().StreamDestroy(stream), "destroying a stream");
+    auto& lanes = process().parts.get<Lanes>();
+    const std::scoped_lock lock{lanes.mutex};
+    std::erase(lanes.owned, this);
+  }
+
+  Readiness poll() noexcept override {
+    return stream != nullptr && is_capturing() ? Readiness::waiting : Readiness::ready;
+  }
+
+  [[nodiscard]] bool is_owned() const noexcept { return context != nullptr; }
+
+  /// Whether work that Culvert does not see, or a capture, may reach this owned stream. Until then
+  /// calls skip the capture query, and allocations share an event.
+  [[nodiscard]] bool is_watched() const noexcept {
+    return watched_.load(std::memory_order_acquire);
+  }
+  void watch() noexcept {
+    if (is_watched()) return;
+    const bool may_lock = !in_callback();
+    std::unique_lock lock{mutex, std::defer_lock};
+    if (may_lock) lock.lock();
+    watched_ = true;
+    if (may_lock) static_cast<void>(seal_births_locked());  // Tried again at the next use.
+  }
+
+  [[nodiscard]] bool is_capturing() const noexcept {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (!is_watched()) return false;
+    const CUresult result = driver().StreamIsCapturing(stream, &status);
+    return result == CUDA_SUCCESS ? status != CU_STREAM_CAPTURE_STATUS_NONE : !is_lost(result);
+  }
+
+  /// A fence behind the allocation just made on this owned stream. Unless the lane is watched, it
+  /// is recorded only when more work follows or another stream asks: mostly never.
+  CUresult mark_birth(Ref<Fence>& birth) noexcept {
+    const std::scoped_lock lock{mutex};
+    if (is_watched()) return Fence::record(stream_context, stream, birth);
+    if (!birth_) {
+      if (const CUresult status = Fence::acquire(stream_context, birth_)) return status;
+    }
+    birth = birth_;
+    births_open_.store(true, std::memory_order_release);
+    return CUDA_SUCCESS;
+  }
+  /// Records the fence that `mark_birth` left open.
+  [[nodiscard]] CUresult seal_births() noexcept {
+    if (!births_open_.load(std::memory_order_acquire)) return CUDA_SUCCESS;
+    const std::scoped_lock lock{mutex};
+    return seal_births_locked();
+  }
+
+  /// Notes a use of this borrowed lane, whose handle is `handle` for the moment.
+  CUresult mark_use(CUstream handle, Ref<Fence>* fence = nullptr) noexcept {
+    const std::scoped_lock lock{mutex};
+    const CUresult status = Fence::record(stream_context, handle, latest_);
+    if (fence != nullptr) *fence = latest_;
+    return status;
+  }
+
+  /// Runs `join`, which puts this owned stream into a capture, after fencing the work so far.
+  template <class Join>
+  CUresult enter_capture(Join&& join) noexcept {
+    watch();
+    const std::scoped_lock lock{mutex};
+    CUresult status = Fence::record(stream_context, stream, latest_);
+    if (status == CUDA_SUCCESS) status = join();
+    if (status == CUDA_SUCCESS) fenced_capture_ = capture_id();
+    return status;
+  }
+
+  /// Gives a fence behind all uses so far, or null if there are none. False if that is not possible
+  /// now, as in a capture that someone else began.
+  [[nodiscard]] bool fence(Ref<Fence>& fence) noexcept {
+    const std::scoped_lock lock{mutex};
+    if (is_owned() && !stream_context.is_alive()) return true;
+    if (!is_owned() || is_capturing()) {
+      if (is_owned() && (fenced_capture_ == 0 || capture_id() != fenced_capture_)) return false;
+      fence = latest_;
+      return true;
+    }
+    const CUresult status =
+        run_in(stream_context, [&] { return Fence::record(stream_context, stream, fence); });
+    // A raw call on another thread may have begun a capture since the check above.
+    return status == CUDA_SUCCESS ? !is_capturing() : is_lost(status);
+  }
+
+  Context& stream_context;
+  CUstream stream = nullptr;  ///< Null if borrowed or released.
+  const unsigned flags = 0;
+  const int priority = 0;
+  const unsigned long long id = 0;  ///< Of a borrowed stream.
+  std::atomic<int> users{0};
+  std::atomic<int> open_enqueues{0};
+  /// Keeps Culvert from beginning a capture between a check for one and the call that follows.
+  /// Recursive, because users' memory resources are called under it.
+  std::recursive_mutex mutex;
+  /// Library handles bound to this stream, which its captures keep. Not owning; under `mutex`.
+  std::vector<Block*> companions;
+
+ private:
+  CUresult seal_births_locked() noexcept {
+    if (birth_ && birth_->is_shared()) {
+      if (is_capturing()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+      if (const CUresult status = birth_->record(stream)) return status;
+      birth_.reset();
+    }
+    births_open_.store(false, std::memory_order_release);
+    return CUDA_SUCCESS;
+  }
+
+  [[nodiscard]] cuuint64_t capture_id() const noexcept {
+    CUstreamCaptureStatus status{};
+    cuuint64_t capture = 0;
+    driver().StreamGetCaptureInfo(stream, &status, &capture, nullptr, nullptr, nullptr, nullptr);
+    return capture;
+  }
+
+  std::atomic<bool> watched_{false};
+  std::atomic<bool> births_open_{false};
+  Ref<Fence> birth_;
+  Ref<Fence> latest_;  ///< Borrowed: the last use. Owned: the work before `fenced_capture_`.
+  cuuint64_t fenced_capture_ = 0;
+};
+
+inline LaneUser::LaneUser(Ref<Lane> lane) noexcept : lane_(std::move(lane)) {
+  if (lane_) ++lane_->users;
+}
+inline LaneUser::~LaneUser() {
+  if (lane_) --lane_->users;
+}
+
+/// Forgets the borrowed lanes that no buffer remembers. Needs the bucket's mutex.
+inline void prune(Lanes::Bucket& bucket) noexcept {
+  std::erase_if(bucket.lanes, [](const Ref<Lane>& lane) { return !lane->is_shared(); });
+}
+
+inline Result<Context*> context_of(CUstream stream, const Call& call) {
+  CUcontext handle = nullptr;
+  CULVERT_TRY(call(driver().StreamGetCtx(stream, &handle)));
+  return find_context(handle, call);
+}
+
+/// The lane of a stream that is not capturing.
+inline Result<LaneUser> borrow_lane(CUstream stream, const Call& call) {
+  unsigned long long id = 0;
+  CULVERT_TRY(call(driver().StreamGetId(stream, &id)));
+  auto& buckets = process().parts.get<Lanes>().borrowed;
+  Lanes::Bucket& bucket = buckets[id % std::size(buckets)];
+  const std::scoped_lock lock{bucket.mutex};
+  for (const Ref<Lane>& lane : bucket.lanes) {
+    if (lane->id == id) return LaneUser{lane};
+  }
+  CULVERT_ASSIGN(Context* const context, context_of(stream, call));
+  prune(bucket);
+  return LaneUser{bucket.lanes.emplace_back(make_block<Lane>(*context, id))};
+}
+
+}  // namespace culvert::detail

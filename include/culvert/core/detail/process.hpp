@@ -1,0 +1,101 @@
+#pragma once
+
+// All state that is not owned by some object. Its name carries the layout's version, so libraries
+// built with different releases never share one.
+
+#include <culvert/core/detail/platform.hpp>
+
+#include <atomic>
+#include <cstddef>
+
+namespace culvert {
+class Error;
+}
+
+namespace culvert::detail {
+
+class Block;
+struct Driver;
+
+/// Later layers keep their state in parts, so that this header need not know their types.
+enum class Part : unsigned char {
+  error_category,
+  contexts,
+  parked,
+  lanes,
+  captures,
+  memory,
+  pools,
+  staging,
+  kernels,
+  scopes,
+  tracking,
+  count
+};
+
+/// Objects that are made on first use and never destroyed. A part's type names its `part`.
+class Parts {
+ public:
+  template <class T>
+  CULVERT_DETAIL_LOCAL T& get() {
+    if (T* existing = find<T>()) return *existing;
+    pin_this_library();
+    auto* made = new T;
+    void* first = nullptr;
+    if (slots_[static_cast<std::size_t>(T::part)].compare_exchange_strong(first, made))
+      return *made;
+    delete made;
+    return *static_cast<T*>(first);
+  }
+
+  template <class T>
+  [[nodiscard]] T* find() const noexcept {
+    return static_cast<T*>(
+        slots_[static_cast<std::size_t>(T::part)].load(std::memory_order_acquire));
+  }
+
+ private:
+  std::atomic<void*> slots_[static_cast<std::size_t>(Part::count)]{};
+};
+
+struct Process {
+  std::atomic<Driver*> driver{nullptr};
+  std::atomic<bool> exiting{false};
+  std::atomic<void (*)(const Error&)> error_handler{nullptr};
+  std::atomic<Block*> newly_parked{nullptr};  ///< A lock-free stack, for callbacks to push on.
+  std::atomic<Block*> buried{nullptr};
+  std::atomic<std::size_t> parked{0};        ///< Blocks whose release has not finished.
+  std::atomic<std::size_t> user_objects{0};  ///< CUDA user objects that hold a block.
+  Parts parts;
+  alignas(64) std::atomic<std::size_t> allocations{1};  ///< Apart from what launches read.
+};
+
+struct Thread {
+  bool in_callback = false;
+  bool relaxed = false;  ///< The capture mode is already switched.
+  bool sweeping = false;
+  unsigned char calls = 0;
+  unsigned long long capture = 0;  ///< The capture that this thread began last and has not ended.
+};
+
+extern "C" {
+CULVERT_DETAIL_SHARED inline constinit Process culvert_process_v1{};
+CULVERT_DETAIL_SHARED inline constinit thread_local Thread culvert_thread_v1{};
+}
+
+inline Process& process() noexcept { return culvert_process_v1; }
+inline Thread& this_thread() noexcept { return culvert_thread_v1; }
+
+/// Marks code that CUDA calls back, where no CUDA call is allowed.
+class CallbackScope {
+ public:
+  CallbackScope() noexcept { this_thread().in_callback = true; }
+  ~CallbackScope() { this_thread().in_callback = outer_; }
+  CallbackScope(const CallbackScope&) = delete;
+  CallbackScope& operator=(const CallbackScope&) = delete;
+
+ private:
+  bool outer_ = this_thread().in_callback;
+};
+
+}  // namespace culvert::detail

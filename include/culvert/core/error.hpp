@@ -1,0 +1,120 @@
+#pragma once
+
+#include <culvert/core/detail/process.hpp>
+#include <culvert/core/location.hpp>
+
+#include <atomic>
+#include <string>
+#include <system_error>
+#include <utility>
+
+namespace culvert {
+
+namespace detail {
+
+constexpr bool is_sticky(cudaError_t code) noexcept {
+  switch (code) {
+    case cudaErrorECCUncorrectable:
+    case cudaErrorNvlinkUncorrectable:
+    case cudaErrorContained:
+    case cudaErrorIllegalAddress:
+    case cudaErrorLaunchTimeout:
+    case cudaErrorAssert:
+    case cudaErrorHardwareStackError:
+    case cudaErrorIllegalInstruction:
+    case cudaErrorMisalignedAddress:
+    case cudaErrorInvalidAddressSpace:
+    case cudaErrorInvalidPc:
+    case cudaErrorLaunchFailure:
+    case cudaErrorTensorMemoryLeak:
+    case cudaErrorMpsClientTerminated:
+    case cudaErrorExternalDevice: return true;
+    default: return false;
+  }
+}
+
+struct ErrorCategory final : std::error_category {
+  static constexpr Part part = Part::error_category;
+  [[nodiscard]] const char* name() const noexcept override { return "cuda"; }
+  [[nodiscard]] std::string message(int code) const override {
+    return cudaGetErrorString(static_cast<cudaError_t>(code));
+  }
+  [[nodiscard]] std::error_condition default_error_condition(int code) const noexcept override {
+    switch (code) {
+      case cudaErrorInvalidValue: return std::errc::invalid_argument;
+      case cudaErrorMemoryAllocation: return std::errc::not_enough_memory;
+      case cudaErrorTimeout: return std::errc::timed_out;
+      case cudaErrorFileNotFound: return std::errc::no_such_file_or_directory;
+      default: return {code, *this};
+    }
+  }
+};
+
+}  // namespace detail
+
+/// The category of the `std::error_code` that an `Error` converts to. Its values are `cudaError_t`.
+inline const std::error_category& error_category() {
+  return detail::process().parts.get<detail::ErrorCategory>();
+}
+
+/// What failed, why, and where the user called it. Immutable, and cheap to copy.
+class Error {
+ public:
+  /// An empty `cause` stands for CUDA's own description of `code`.
+  Error(cudaError_t code, std::string operation, std::string cause = {},
+        Location where = Location::current())
+      : data_(new Data{code, std::move(operation),
+                       cause.empty() ? cudaGetErrorString(code) : std::move(cause),
+                       where.file_name(), where.line()}) {}
+
+  /// Shares the text. There is no move, so an `Error` is never empty.
+  Error(const Error& other) noexcept : data_(other.data_) { ++data_->holders; }
+  /// Shares the text.
+  Error& operator=(Error other) noexcept {
+    std::swap(data_, other.data_);
+    return *this;
+  }
+  ~Error() {
+    if (--data_->holders == 0) delete data_;
+  }
+
+  /// CUDA's code, or the nearest one where Culvert or another library found the fault.
+  [[nodiscard]] cudaError_t code() const noexcept { return data_->code; }
+  /// What failed, such as "launch of `blur(float*, int)`".
+  [[nodiscard]] const std::string& operation() const noexcept { return data_->operation; }
+  /// Why it failed, in words.
+  [[nodiscard]] const std::string& cause() const noexcept { return data_->cause; }
+  /// The user's call. Valid as long as this error.
+  [[nodiscard]] Location location() const noexcept { return {data_->file.c_str(), data_->line}; }
+  /// Whether the context is lost: all later work on this device fails until the process restarts.
+  [[nodiscard]] bool is_sticky() const noexcept { return detail::is_sticky(code()); }
+
+  /// All of the above, on two lines.
+  [[nodiscard]] std::string message() const {
+    return detail::text({operation(), " failed: ", cause(), "\n  [", cudaGetErrorName(code()),
+                         "] at ", to_string(location())});
+  }
+
+  /// Keeps the code alone.
+  operator std::error_code() const { return {static_cast<int>(code()), error_category()}; }
+
+  /// Compares the codes alone.
+  friend bool operator==(const Error& a, const Error& b) noexcept { return a.code() == b.code(); }
+  /// Compares the code.
+  friend bool operator==(const Error& a, cudaError_t b) noexcept { return a.code() == b; }
+
+ private:
+  friend std::string culvert_describe(const Error& error) { return error.message(); }
+
+  struct Data {
+    cudaError_t code;
+    std::string operation;
+    std::string cause;
+    std::string file;
+    unsigned line;
+    std::atomic<int> holders{1};
+  };
+  Data* data_;
+};
+
+}  // namespace culvert

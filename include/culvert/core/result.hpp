@@ -1,0 +1,407 @@
+#pragma once
+
+#include <culvert/core/unexpected.hpp>
+
+#include <cassert>
+#include <memory>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+// nvcc takes `result = f();` for a discarded result. Real ones are still reported, by its warning
+// 3004 and by the host compiler.
+#if defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
+#pragma nv_diag_suppress 2810
+#endif
+
+/// Returns the error of a `Result` from the enclosing function, if it holds one.
+#define CULVERT_TRY(...) \
+  CULVERT_DETAIL_TRY(CULVERT_DETAIL_JOIN(culvert_result_, __COUNTER__), __VA_ARGS__)
+
+/// Like `CULVERT_TRY`, then moves the value into `declaration`: `CULVERT_ASSIGN(auto x, make())`.
+/// It is several statements, so it needs braces under an `if`.
+#define CULVERT_ASSIGN(declaration, ...) \
+  CULVERT_DETAIL_ASSIGN(CULVERT_DETAIL_JOIN(culvert_result_, __COUNTER__), declaration, __VA_ARGS__)
+
+/// @cond
+#define CULVERT_DETAIL_RETURN_IF_FAILED(result, ...) \
+  auto&& result = (__VA_ARGS__);                     \
+  if (!result.has_value())                           \
+  return ::culvert::Unexpected(static_cast<decltype(result)>(result).error())
+#define CULVERT_DETAIL_TRY(result, ...)                   \
+  do {                                                    \
+    CULVERT_DETAIL_RETURN_IF_FAILED(result, __VA_ARGS__); \
+  } while (false)
+#define CULVERT_DETAIL_ASSIGN(result, declaration, ...) \
+  CULVERT_DETAIL_RETURN_IF_FAILED(result, __VA_ARGS__); \
+  declaration = *static_cast<decltype(result)>(result)
+/// @endcond
+
+namespace culvert {
+
+template <class T, class E = Error>
+class Result;
+
+namespace detail {
+
+struct Unit {
+  bool operator==(const Unit&) const = default;
+};
+
+/// A `Result` or a `std::expected`. Matching by shape keeps `Result` the same in C++20 and C++23.
+template <class R>
+concept Expected = requires { typename std::remove_cvref_t<R>::unexpected_type; };
+
+/// An `Unexpected` or a `std::unexpected`.
+template <class U>
+concept Failure = !Expected<U> && requires(U&& failure) {
+  failure.error();
+  std::remove_cvref_t<U>(std::in_place, std::forward<U>(failure).error());
+};
+
+template <class R>
+inline constexpr bool is_result = false;
+template <class T, class E>
+inline constexpr bool is_result<Result<T, E>> = true;
+
+/// The value of `result` as an argument list, which is empty for `void`.
+template <class R>
+constexpr auto value_arguments(R&& result) noexcept {
+  if constexpr (std::is_void_v<typename std::remove_cvref_t<R>::value_type>) {
+    return std::tuple<>{};
+  } else {
+    return std::forward_as_tuple(*std::forward<R>(result));
+  }
+}
+
+template <class T, class E, class R>
+concept ResultFrom =
+    std::is_constructible_v<E, decltype(std::declval<R>().error())> &&
+    (std::is_void_v<T> ? std::is_void_v<typename std::remove_cvref_t<R>::value_type>
+                       : std::is_constructible_v<T, decltype(*std::declval<R>())>);
+
+template <class T, class E, class R>
+concept ImplicitResultFrom =
+    std::is_convertible_v<decltype(std::declval<R>().error()), E> &&
+    (std::is_void_v<T> || std::is_convertible_v<decltype(*std::declval<R>()), T>);
+
+}  // namespace detail
+
+/// A value or an error, with the interface of `std::expected<T, E>`. It converts to and from that.
+/// As there, testing a `Result<bool>` tells whether it has a value, not what the value is.
+template <class T, class E>
+class [[nodiscard]] Result {
+  using Stored = std::conditional_t<std::is_void_v<T>, detail::Unit, std::remove_cv_t<T>>;
+  static constexpr bool copyable =
+      std::is_copy_constructible_v<Stored> && std::is_copy_constructible_v<E>;
+  static constexpr bool moves_safely =
+      std::is_nothrow_move_constructible_v<Stored> && std::is_nothrow_move_constructible_v<E>;
+
+ public:
+  /// @name Types, as in std::expected
+  /// @{
+  using value_type = T;
+  using error_type = E;
+  using unexpected_type = Unexpected<E>;
+  template <class U>
+  using rebind = Result<U, E>;
+  /// @}
+
+  /// @name Construction, as in std::expected. An Error also converts without Unexpected.
+  /// @{
+  constexpr Result()
+    requires std::is_default_constructible_v<Stored>
+      : value_() {}
+
+  template <class U = Stored>
+    requires(!std::is_void_v<T> && !detail::Failure<U> &&
+             !std::is_same_v<std::remove_cvref_t<U>, Result> &&
+             !std::is_same_v<std::remove_cvref_t<U>, std::in_place_t> &&
+             (!detail::Expected<U> || detail::Expected<Stored>) &&
+             (!std::is_same_v<std::remove_cvref_t<U>, Error> || !std::is_same_v<E, Error>) &&
+             std::is_constructible_v<Stored, U>)
+  constexpr explicit(!std::is_convertible_v<U, Stored>) Result(U&& value)
+      : value_(std::forward<U>(value)) {}
+
+  template <class G>
+    requires(std::is_same_v<G, Error> && std::is_same_v<E, Error>)
+  constexpr Result(const G& error) noexcept : error_(error), has_value_(false) {}
+
+  template <detail::Failure U>
+    requires std::is_constructible_v<E, decltype(std::declval<U>().error())>
+  constexpr explicit(!std::is_convertible_v<decltype(std::declval<U>().error()), E>)
+      Result(U&& failure)
+      : error_(std::forward<U>(failure).error()), has_value_(false) {}
+
+  template <detail::Expected R>
+    requires(!std::is_same_v<std::remove_cvref_t<R>, Result> &&
+             !std::is_same_v<std::remove_cvref_t<R>, Stored> && detail::ResultFrom<T, E, R>)
+  constexpr explicit(!detail::ImplicitResultFrom<T, E, R>) Result(R&& other) {
+    construct_from(std::forward<R>(other));
+  }
+
+  template <class... Args>
+    requires std::is_constructible_v<Stored, Args...>
+  constexpr explicit Result(std::in_place_t, Args&&... args)
+      : value_(std::forward<Args>(args)...) {}
+  template <class U, class... Args>
+  constexpr explicit Result(std::in_place_t, std::initializer_list<U> list, Args&&... args)
+      : value_(list, std::forward<Args>(args)...) {}
+  template <class... Args>
+    requires std::is_constructible_v<E, Args...>
+  constexpr explicit Result(Unexpect, Args&&... args)
+      : error_(std::forward<Args>(args)...), has_value_(false) {}
+  template <class U, class... Args>
+  constexpr explicit Result(Unexpect, std::initializer_list<U> list, Args&&... args)
+      : error_(list, std::forward<Args>(args)...), has_value_(false) {}
+
+  constexpr Result(const Result& other)
+    requires copyable
+  {
+    construct_from(other);
+  }
+  constexpr Result(Result&& other) noexcept(moves_safely) { construct_from(std::move(other)); }
+  constexpr ~Result() { destroy(); }
+  /// @}
+
+  /// @name Assignment, as in std::expected. The old content stays if making the new one throws.
+  /// @{
+  constexpr Result& operator=(const Result& other)
+    requires copyable
+  {
+    if (this != &other) replace_with(Result(other));
+    return *this;
+  }
+  constexpr Result& operator=(Result&& other) noexcept(moves_safely) {
+    // Through a temporary, as `other` may live inside what is about to be destroyed.
+    replace_with(Result(std::move(other)));
+    return *this;
+  }
+
+  template <class... Args>
+  constexpr decltype(auto) emplace(Args&&... args) {
+    *this = Result(std::in_place, std::forward<Args>(args)...);
+    return **this;
+  }
+  template <class U, class... Args>
+  constexpr decltype(auto) emplace(std::initializer_list<U> list, Args&&... args) {
+    *this = Result(std::in_place, list, std::forward<Args>(args)...);
+    return **this;
+  }
+
+  constexpr void swap(Result& other) noexcept(moves_safely) {
+    other = std::exchange(*this, std::move(other));
+  }
+  friend constexpr void swap(Result& a, Result& b) noexcept(moves_safely) { a.swap(b); }
+  /// @}
+
+  /// @name Observers, as in std::expected
+  /// `value()` throws `BadResultAccess` on an error, or prints it and aborts where exceptions are
+  /// off. `*`, `->` and `error()` only assert.
+  /// @{
+  [[nodiscard]] constexpr bool has_value() const noexcept { return has_value_; }
+  constexpr explicit operator bool() const noexcept { return has_value_; }
+
+  constexpr T* operator->() noexcept { return std::addressof(**this); }
+  constexpr const T* operator->() const noexcept { return std::addressof(**this); }
+
+#define CULVERT_DETAIL_RESULT_MEMBERS(qualifiers)                                           \
+  constexpr decltype(auto) operator*() qualifiers noexcept {                                \
+    assert(has_value_);                                                                     \
+    if constexpr (!std::is_void_v<T>) return static_cast<T qualifiers>(value_);             \
+  }                                                                                         \
+  template <bool Throws = CULVERT_DETAIL_EXCEPTIONS>                                        \
+  constexpr decltype(auto) value() qualifiers {                                             \
+    if (!has_value_) detail::bad_result_access<Throws>(static_cast<E qualifiers>(error_));  \
+    return *static_cast<Result qualifiers>(*this);                                          \
+  }                                                                                         \
+  constexpr E qualifiers error() qualifiers noexcept {                                      \
+    assert(!has_value_);                                                                    \
+    return static_cast<E qualifiers>(error_);                                               \
+  }                                                                                         \
+  template <class U = Stored>                                                               \
+  constexpr Stored value_or(U&& fallback) qualifiers {                                      \
+    if (has_value_) return static_cast<Stored qualifiers>(value_);                          \
+    return static_cast<Stored>(std::forward<U>(fallback));                                  \
+  }                                                                                         \
+  template <class G = E>                                                                    \
+  constexpr E error_or(G&& fallback) qualifiers {                                           \
+    if (has_value_) return std::forward<G>(fallback);                                       \
+    return static_cast<E qualifiers>(error_);                                               \
+  }                                                                                         \
+  template <class F>                                                                        \
+  constexpr auto and_then(F&& f) qualifiers {                                               \
+    return chain(static_cast<Result qualifiers>(*this), std::forward<F>(f));                \
+  }                                                                                         \
+  template <class F>                                                                        \
+  constexpr auto or_else(F&& f) qualifiers {                                                \
+    return recover(static_cast<Result qualifiers>(*this), std::forward<F>(f));              \
+  }                                                                                         \
+  template <class F>                                                                        \
+  constexpr auto transform(F&& f) qualifiers {                                              \
+    return map_value(static_cast<Result qualifiers>(*this), std::forward<F>(f));            \
+  }                                                                                         \
+  template <class F>                                                                        \
+  constexpr auto transform_error(F&& f) qualifiers {                                        \
+    return map_error(static_cast<Result qualifiers>(*this), std::forward<F>(f));            \
+  }                                                                                         \
+  template <detail::Expected R>                                                             \
+    requires(!detail::is_result<R> &&                                                       \
+             detail::ImplicitResultFrom<typename R::value_type, typename R::error_type,     \
+                                        Result qualifiers>)                                 \
+  constexpr operator R() qualifiers {                                                       \
+    if (!has_value_) return typename R::unexpected_type(static_cast<E qualifiers>(error_)); \
+    return with_value<R>(static_cast<Result qualifiers>(*this));                            \
+  }
+
+  // `*`, `value`, `error`, `value_or`, `error_or`, `and_then`, `or_else`, `transform`,
+  // `transform_error` and the conversion to `std::expected`, for each kind of reference.
+  CULVERT_DETAIL_RESULT_MEMBERS(&)
+  CULVERT_DETAIL_RESULT_MEMBERS(const&)
+  CULVERT_DETAIL_RESULT_MEMBERS(&&)
+  CULVERT_DETAIL_RESULT_MEMBERS(const&&)
+#undef CULVERT_DETAIL_RESULT_MEMBERS
+  /// @}
+
+  /// Compares with another result, an `Unexpected` or a value, as `std::expected` does.
+  template <class U>
+  constexpr bool operator==(const U& other) const {
+    if constexpr (detail::Expected<U>) {
+      if (has_value_ != other.has_value()) return false;
+      if (!has_value_) return error_ == other.error();
+      return detail::value_arguments(*this) == detail::value_arguments(other);
+    } else if constexpr (detail::Failure<const U&>) {
+      return !has_value_ && error_ == other.error();
+    } else {
+      return has_value_ && value_ == other;
+    }
+  }
+
+ private:
+  friend std::string culvert_describe(const Result& result) {
+    if (!result.has_value_) return detail::describe_any(result.error_);
+    return std::is_void_v<T> ? "success" : detail::describe_any(result.value_);
+  }
+
+  template <class R>
+  constexpr void construct_from(R&& other) {
+    has_value_ = other.has_value();
+    if (!has_value_) {
+      std::construct_at(std::addressof(error_), std::forward<R>(other).error());
+    } else if constexpr (std::is_void_v<T>) {
+      std::construct_at(std::addressof(value_));
+    } else {
+      std::construct_at(std::addressof(value_), *std::forward<R>(other));
+    }
+  }
+
+  constexpr void destroy() noexcept {
+    if (has_value_) {
+      value_.~Stored();
+    } else {
+      error_.~E();
+    }
+  }
+
+  constexpr void replace_with(Result&& other) {
+    if constexpr (moves_safely) {
+      destroy();
+      construct_from(std::move(other));
+    } else if (has_value_ && other.has_value_) {
+      value_ = std::move(other.value_);
+    } else if (!has_value_ && !other.has_value_) {
+      error_ = std::move(other.error_);
+    } else if (has_value_) {
+      switch_member(value_, error_, other.error_);
+    } else {
+      switch_member(error_, value_, other.value_);
+    }
+  }
+
+  /// Needs one of the two types to move without throwing, as `std::expected` does.
+  template <class Old, class New>
+  constexpr void switch_member(Old& old_member, New& new_member, New& incoming) {
+    if constexpr (std::is_nothrow_move_constructible_v<New>) {
+      old_member.~Old();
+      std::construct_at(std::addressof(new_member), std::move(incoming));
+    } else {
+      static_assert(std::is_nothrow_move_constructible_v<Old>);
+      struct Undo {
+        Old saved;
+        Old* place;
+        constexpr ~Undo() {
+          if (place != nullptr) std::construct_at(place, std::move(saved));
+        }
+      } undo{std::move(old_member), std::addressof(old_member)};
+      old_member.~Old();
+      std::construct_at(std::addressof(new_member), std::move(incoming));
+      undo.place = nullptr;
+    }
+    has_value_ = !has_value_;
+  }
+
+  template <class R, class Self>
+  static constexpr R with_value(Self&& self) {
+    if constexpr (std::is_void_v<T>) {
+      return R();
+    } else {
+      return R(std::in_place, *std::forward<Self>(self));
+    }
+  }
+
+  // std::apply stands in for std::invoke, whose header is costly.
+  template <class Self, class F>
+  static constexpr decltype(auto) on_value(Self&& self, F&& f) {
+    return std::apply(std::forward<F>(f), detail::value_arguments(std::forward<Self>(self)));
+  }
+  template <class Self, class F>
+  static constexpr decltype(auto) on_error(Self&& self, F&& f) {
+    return std::apply(std::forward<F>(f), std::forward_as_tuple(std::forward<Self>(self).error()));
+  }
+
+  template <class Self, class F>
+  static constexpr auto chain(Self&& self, F&& f) {
+    using R = std::remove_cvref_t<decltype(on_value(std::declval<Self>(), std::declval<F>()))>;
+    static_assert(detail::is_result<R>,
+                  "culvert: the function given to and_then must return a Result");
+    if (!self.has_value_) return R(unexpect, std::forward<Self>(self).error());
+    return R(on_value(std::forward<Self>(self), std::forward<F>(f)));
+  }
+
+  template <class Self, class F>
+  static constexpr auto recover(Self&& self, F&& f) {
+    using R = std::remove_cvref_t<decltype(on_error(std::declval<Self>(), std::declval<F>()))>;
+    static_assert(detail::is_result<R>,
+                  "culvert: the function given to or_else must return a Result");
+    if (self.has_value_) return with_value<R>(std::forward<Self>(self));
+    return R(on_error(std::forward<Self>(self), std::forward<F>(f)));
+  }
+
+  template <class Self, class F>
+  static constexpr auto map_value(Self&& self, F&& f) {
+    using U = std::remove_cvref_t<decltype(on_value(std::declval<Self>(), std::declval<F>()))>;
+    using R = Result<U, E>;
+    if (!self.has_value_) return R(unexpect, std::forward<Self>(self).error());
+    if constexpr (std::is_void_v<U>) {
+      on_value(std::forward<Self>(self), std::forward<F>(f));
+      return R();
+    } else {
+      return R(std::in_place, on_value(std::forward<Self>(self), std::forward<F>(f)));
+    }
+  }
+
+  template <class Self, class F>
+  static constexpr auto map_error(Self&& self, F&& f) {
+    using G = std::remove_cvref_t<decltype(on_error(std::declval<Self>(), std::declval<F>()))>;
+    if (self.has_value_) return with_value<Result<T, G>>(std::forward<Self>(self));
+    return Result<T, G>(unexpect, on_error(std::forward<Self>(self), std::forward<F>(f)));
+  }
+
+  union {
+    Stored value_;
+    E error_;
+  };
+  bool has_value_ = true;
+};
+
+}  // namespace culvert
