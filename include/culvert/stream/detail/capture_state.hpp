@@ -1,0 +1,192 @@
+#pragma once
+
+// What Culvert knows about a capture, whoever began it, and later what the graph keeps alive.
+
+#include <culvert/core/detail/tracked.hpp>
+
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+namespace culvert::detail {
+
+class CaptureState;
+
+/// The captures that work may still be enqueued in. Not owning.
+struct Captures {
+  static constexpr Part part = Part::captures;
+  std::recursive_mutex mutex;
+  std::vector<CaptureState*> open;
+};
+
+/// Makes `graph`, its clones and its executables hold `block` until their last launch is done.
+/// It adds about as much again to the host's cost of each launch, so `GraphExec` tracks its own.
+inline CUresult tie_to_graph(Block& block, CUgraph graph) noexcept {
+  const auto on_destroy = [](void* held) {
+    const CallbackScope callback;
+    static_cast<Block*>(held)->drop();
+    --process().user_objects;
+  };
+  CUuserObject object = nullptr;
+  CUresult status =
+      driver().UserObjectCreate(&object, &block, on_destroy, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+  if (status != CUDA_SUCCESS) return status;
+  block.retain();
+  ++process().user_objects;
+  status = driver().GraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+  if (status != CUDA_SUCCESS) driver().UserObjectRelease(object, 1);
+  return status;
+}
+
+class CaptureState final : public Block {
+ public:
+  enum class Origin : unsigned char { culvert, foreign };
+
+  /// `outer` is the capture of which this is a conditional body.
+  CaptureState(Origin began_by, cuuint64_t capture_id, Ref<CaptureState> outer = {})
+      : origin(began_by), id(capture_id), parent(std::move(outer)) {
+    auto& captures = process().parts.get<Captures>();
+    const std::scoped_lock lock{captures.mutex};
+    captures.open.push_back(this);
+  }
+  ~CaptureState() override { close(); }
+
+  /// Null if Culvert has not met that capture.
+  static Ref<CaptureState> find(cuuint64_t capture_id) {
+    auto& captures = process().parts.get<Captures>();
+    const std::scoped_lock lock{captures.mutex};
+    for (auto state = captures.open.rbegin(); state != captures.open.rend(); ++state) {
+      if ((*state)->id == capture_id && (*state)->try_retain()) {
+        return Ref<CaptureState>::adopt(*state);
+      }
+    }
+    return {};
+  }
+
+  /// The state of a running capture, made now if someone else began it.
+  static CUresult join(cuuint64_t capture_id, CUgraph graph, Ref<CaptureState>& state) {
+    const std::scoped_lock lock{process().parts.get<Captures>().mutex};
+    state = find(capture_id);
+    if (state) return CUDA_SUCCESS;
+    auto made = make_block<CaptureState>(Origin::foreign, capture_id);
+    const CUresult status = tie_to_graph(*made, graph);
+    if (status == CUDA_SUCCESS) {
+      state = std::move(made);
+    } else {
+      made->close();
+    }
+    return status;
+  }
+
+  void close() noexcept {
+    auto& captures = process().parts.get<Captures>();
+    const std::scoped_lock lock{captures.mutex};
+    std::erase(captures.open, this);
+  }
+
+  CaptureState& root() noexcept { return parent ? parent->root() : *this; }
+
+  /// Says whether `block` is new here.
+  bool keep(Block& block) {
+    CaptureState& top = root();
+    const std::scoped_lock lock{top.mutex_};
+    std::size_t low = 0;
+    for (std::size_t high = top.kept_.size(); low < high;) {
+      const std::size_t middle = (low + high) / 2;
+      if (address_of(top.kept_[middle].get()) < address_of(&block)) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    if (low < top.kept_.size() && top.kept_[low].get() == &block) return false;
+    top.kept_.emplace(top.kept_.begin() + static_cast<std::ptrdiff_t>(low), &block);
+    return true;
+  }
+
+  /// Keeps `block`, and sees to it that no launch of the graph overtakes its allocation.
+  CUresult use(Tracked& block, CUstream stream) {
+    if (const CUresult status = block.seal_births()) return status;
+    const bool first = keep(block);
+    CaptureState& top = root();
+    for (const Ref<Fence>& birth : block.births()) {
+      if (top.origin == Origin::foreign) {
+        // Culvert will not see the launches, so the graph itself must wait.
+        if (birth->is_done()) continue;
+        if (parent) return CUDA_ERROR_NOT_READY;
+        if (const CUresult status = birth->hold_back(stream, CU_EVENT_WAIT_EXTERNAL)) return status;
+      } else if (first) {
+        const std::scoped_lock lock{top.mutex_};
+        top.births_.push_back(birth);
+      }
+    }
+    return CUDA_SUCCESS;
+  }
+
+  /// Keeps the library handles that are bound to `lane`.
+  void keep_companions(Lane& lane) {
+    std::vector<Ref<Block>> alive;
+    {
+      const std::scoped_lock lock{lane.mutex};
+      for (Block* block : lane.companions) {
+        if (block->try_retain()) alive.push_back(Ref<Block>::adopt(block));
+      }
+    }
+    for (const Ref<Block>& block : alive) keep(*block);
+  }
+
+  /// Work is missing from the graph. The first cause stays.
+  void note_failure(const Error& error) {
+    if (parent) parent->note_failure(error);
+    const std::scoped_lock lock{mutex_};
+    if (outcome_) outcome_ = error;
+  }
+  Result<void> outcome() {
+    const std::scoped_lock lock{mutex_};
+    return outcome_;
+  }
+
+  void note_fork(CUstream stream) {
+    const std::scoped_lock lock{mutex_};
+    forks_ += text({forks_.empty() ? "" : ", ", static_cast<const void*>(stream)});
+  }
+  std::string forks() {
+    const std::scoped_lock lock{mutex_};
+    return forks_;
+  }
+
+  /// Stops the capture from ending. False if it is ending already.
+  [[nodiscard]] bool pin() noexcept {
+    int pins = pins_;
+    while (pins >= 0 && !pins_.compare_exchange_weak(pins, pins + 1)) {
+    }
+    return pins >= 0;
+  }
+  void unpin() noexcept { --pins_; }
+  /// Refuses all later pins. False while there is one.
+  [[nodiscard]] bool begin_ending() noexcept {
+    int none = 0;
+    return pins_.compare_exchange_strong(none, -1) || none < 0;
+  }
+
+  // Once the capture has ended:
+  [[nodiscard]] std::span<const Ref<Fence>> births() const noexcept { return births_; }
+  [[nodiscard]] bool keeps_nothing() const noexcept { return kept_.empty(); }
+
+  const Origin origin;
+  const cuuint64_t id;
+  const Ref<CaptureState> parent;
+  std::atomic<bool> prioritized{false};  ///< A launch asked for a priority of its own.
+  /// A conditional body was invalidated, after which destroying the graph crashes the driver.
+  std::atomic<bool> damaged{false};
+
+ private:
+  std::mutex mutex_;
+  std::vector<Ref<Block>> kept_;  ///< Sorted by address.
+  std::vector<Ref<Fence>> births_;
+  Result<void> outcome_;
+  std::string forks_;
+  std::atomic<int> pins_{0};
+};
+
+}  // namespace culvert::detail

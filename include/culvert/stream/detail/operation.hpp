@@ -1,0 +1,217 @@
+#pragma once
+
+// The one path by which work reaches a target. It makes the context current, notices captures,
+// tracks what the work uses, and tells a capture or a recorder about failures.
+
+#include <culvert/core/detail/sweep.hpp>
+#include <culvert/stream/detail/capture_state.hpp>
+#include <culvert/stream/recorder.hpp>
+
+namespace culvert::detail {
+
+/// A stream for the length of one call, with its context current.
+class StreamAccess {
+ public:
+  StreamAccess(const Sink& sink, const Call& the_call) noexcept
+      : call(the_call), stream(sink.stream), lane(sink.lane) {}
+  StreamAccess(const StreamAccess&) = delete;
+  StreamAccess& operator=(const StreamAccess&) = delete;
+
+  /// Succeeds in a capture too, even an invalidated one, where `context` may stay null.
+  Result<void> open() {
+    if (lane == nullptr) return open_borrowed();
+    context = &lane->stream_context;
+    CULVERT_TRY(call(scope_.enter(context->handle)));
+    return lane->is_watched() ? call(driver().StreamIsCapturing(stream, &capture_status))
+                              : Result<void>{};
+  }
+
+  /// For what makes the host wait for or ask about the stream: refused before a capture sees it.
+  Result<void> open_outside_capture() {
+    CULVERT_TRY(open());
+    if (is_capturing()) return call.refused_in_capture();
+    return {};
+  }
+
+  [[nodiscard]] bool is_capturing() const noexcept {
+    return capture_status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  const Call call;
+  CUstream const stream;
+  Lane* lane;  ///< Null only for a borrowed stream that is capturing.
+  Context* context = nullptr;
+  CUstreamCaptureStatus capture_status = CU_STREAM_CAPTURE_STATUS_NONE;
+
+ private:
+  Result<void> open_borrowed() {
+    if (stream == nullptr) return call.moved_from("stream");
+    CULVERT_TRY(load_driver(call));
+    if (is_default_stream(stream)) {
+      CULVERT_ASSIGN(context, current_context(call));
+      CULVERT_TRY(call(scope_.enter(context->handle)));
+    } else if (in_callback()) {
+      return call.fail(cudaErrorNotPermitted);
+    }
+    CULVERT_TRY(call(driver().StreamIsCapturing(stream, &capture_status)));
+    if (capture_status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) return {};
+    if (is_capturing()) {
+      CULVERT_ASSIGN(context, context_of(stream, call));
+    } else {
+      CULVERT_ASSIGN(borrowed_, borrow_lane(stream, call));
+      lane = borrowed_.get();
+      context = &lane->stream_context;
+    }
+    return call(scope_.enter(context->handle));
+  }
+
+  ContextScope scope_;
+  LaneUser borrowed_;
+};
+
+/// Where the next node of a capture goes. Valid until the next call on the stream.
+struct CaptureEdge {
+  cuuint64_t id = 0;
+  CUgraph graph = nullptr;
+  const CUgraphNode* nodes = nullptr;
+  const CUgraphEdgeData* data = nullptr;
+  std::size_t count = 0;
+};
+
+class Operation : public StreamAccess {
+ public:
+  Operation(const Target& target, const char* name) noexcept
+      : StreamAccess(Internals::sink(target), {name, target.where()}),
+        recorder(Internals::sink(target).recorder) {}
+
+  Result<void> begin() {
+    if (recorder != nullptr) {
+      context = recorder->context_;
+      if (context != nullptr) return {};
+      return call.fail(cudaErrorIllegalState, {"the Recorder's round is over"});
+    }
+    CULVERT_TRY(open());
+    if (is_capturing()) return join_capture();
+    return call(lane->seal_births());
+  }
+
+  /// Whether the work runs later, perhaps often, and not in the order of this call.
+  [[nodiscard]] bool is_deferred() const noexcept { return recorder != nullptr || is_capturing(); }
+
+  /// Keeps `owner`, which may be null, alive for the work that follows. Not for a recorder.
+  Result<void> admit(Tracked* owner) {
+    if (owner == nullptr) return {};
+    if (owner == moved_from_owner()) return call.moved_from("buffer");
+    if (capture) return call(capture->use(*owner, stream));
+    needs_mark_ = !lane->is_owned();
+    return call(owner->use_on(*lane, stream));
+  }
+  Result<void> admit(std::span<const Use> uses) {
+    for (const Use& use : uses) CULVERT_TRY(admit(use.owner));
+    return {};
+  }
+
+  /// Enqueues `work`, or has the recorder note it.
+  template <class Work>
+  Result<void> submit(const Work& work, const Footprint& footprint) {
+    if (recorder != nullptr) {
+      for (const Use& use : footprint.uses) {
+        if (use.owner == moved_from_owner()) return call.moved_from("buffer");
+      }
+      recorder->note(work, footprint);
+      return {};
+    }
+    CULVERT_TRY(admit(footprint.uses));
+    if constexpr (requires { work.owner; }) CULVERT_TRY(admit(work.owner));
+    if constexpr (std::is_same_v<Work, KernelWork>) {
+      if (capture && (work.shape.options & LaunchShape::prioritized) != 0)
+        capture->root().prioritized = true;
+    }
+    return call(issue(work, stream));
+  }
+
+  Result<CaptureEdge> capture_edge() {
+    if (!is_capturing())
+      return call.fail(cudaErrorIllegalState, {"the stream is not being captured"});
+    CaptureEdge edge;
+    CULVERT_TRY(call(driver().StreamGetCaptureInfo(stream, &capture_status, &edge.id, &edge.graph,
+                                                   &edge.nodes, &edge.data, &edge.count)));
+    if (edge.graph == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
+    return edge;
+  }
+
+  /// Call it whatever `begin` returned.
+  void finish(const Result<void>& outcome) {
+    if (needs_mark_ && lane->mark_use(stream) != CUDA_SUCCESS) {
+      // The work is queued and nothing will tell when it ends, so it must end now.
+      const RelaxedScope relaxed;
+      driver().StreamSynchronize(stream);
+    }
+    if (recorder != nullptr) {
+      if (!outcome) recorder->note_failure(outcome.error());
+      recorder->end_operation();
+    } else if (!outcome) {
+      note_failure(outcome.error());
+    } else {
+      sweep_sometimes();
+    }
+  }
+
+  Recorder* const recorder;
+  Ref<CaptureState> capture;
+
+ private:
+  Result<void> join_capture() {
+    CULVERT_ASSIGN(const CaptureEdge edge, capture_edge());
+    CULVERT_TRY(call(CaptureState::join(edge.id, edge.graph, capture)));
+    if (lane != nullptr) capture->keep_companions(*lane);
+    return {};
+  }
+
+  CULVERT_DETAIL_COLD void note_failure(const Error& error) {
+    // If the stream could not be asked, the work was meant for this thread's capture, if any.
+    if (!capture && !in_callback() && this_thread().capture != 0 &&
+        (lane == nullptr || is_capturing() || lane->is_capturing())) {
+      capture = CaptureState::find(this_thread().capture);
+    }
+    if (capture) capture->note_failure(error);
+  }
+
+  bool needs_mark_ = false;
+};
+
+/// Runs `body(Operation&)` for a target that may be a recorder.
+template <class Body>
+Result<void> submit_to(const Target& target, const char* name, Body&& body) {
+  Operation operation{target, name};
+  Result<void> outcome = operation.begin();
+  if (outcome) outcome = body(operation);
+  operation.finish(outcome);
+  return outcome;
+}
+
+/// Runs `body(Operation&)`, which calls the driver itself, so that a recorder cannot take it.
+template <class Body>
+Result<void> enqueue_on(const Target& target, const char* name, Body&& body) {
+  return submit_to(target, name, [&](Operation& operation) -> Result<void> {
+    if (operation.recorder == nullptr) return body(operation);
+    return operation.call.fail(cudaErrorNotSupported,
+                               {"a Recorder cannot note this: put it in Recorder::section"});
+  });
+}
+
+/// Returns `error`, found before anything was enqueued, and fails the target's capture or round.
+CULVERT_DETAIL_COLD inline Error refuse(const Target& target, const Error& error) {
+  Operation operation{target, ""};
+  static_cast<void>(operation.begin());
+  operation.finish(error);
+  return error;
+}
+
+/// `target` without its recorder.
+inline Target stream_of(const Target& target) noexcept {
+  const Sink& sink = Internals::sink(target);
+  return Internals::make<Target>(Sink{sink.stream, sink.lane, nullptr}, target.where());
+}
+
+}  // namespace culvert::detail

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <culvert/stream/detail/operation.hpp>
+
+#include <atomic>
+#include <concepts>
+#include <exception>
+#include <optional>
+
+namespace culvert {
+
+namespace detail {
+
+/// Runs a user's callable on CUDA's thread. Nothing leaves it, and CUDA calls in it are refused.
+template <bool Catches, class Run>
+void run_in_callback(const Call& call, Run&& run) noexcept {
+  const CallbackScope callback;
+  const auto run_and_report = [&] {
+    if (const Result<void> outcome = run(); !outcome) report_error(outcome.error());
+  };
+#if CULVERT_DETAIL_EXCEPTIONS
+  try {
+    run_and_report();
+  } catch (const std::exception& exception) {
+    report_error(call.fail(cudaErrorUnknown, {"it threw an exception: ", exception.what()}));
+  } catch (...) {
+    report_error(call.fail(cudaErrorUnknown, {"it threw something that is no std::exception"}));
+  }
+#else
+  static_cast<void>(call);
+  run_and_report();
+#endif
+}
+
+/// A callable on its way through a stream. Like a buffer it is released when its uses are done, so
+/// its destructor runs outside the callback, and also if the callback never does.
+template <class F, bool Catches>
+class Closure final : public Tracked {
+ public:
+  Closure(F callable, Location where)
+      : callable_(std::move(callable)), call_{"host callback", where} {}
+
+  static void CUDA_CB run(void* self) noexcept {
+    auto& closure = *static_cast<Closure*>(self);
+    if (closure.running_.fetch_add(1) >= 0) {
+      run_in_callback<Catches>(closure.call_, [&] { return run_body(*closure.callable_); });
+    }
+    --closure.running_;
+  }
+
+  Readiness poll() noexcept override {
+    int idle = 0;
+    const bool done = is_idle() && running_.compare_exchange_strong(idle, cancelled);
+    return done ? Readiness::ready : Readiness::waiting;
+  }
+
+  void destroy() noexcept override {
+    if (!ended_by_fault()) return Tracked::destroy();
+    // After a fault nothing says whether CUDA is about to call `run`, so the shell must stay.
+    callable_.reset();
+    bury(*this);
+  }
+
+ private:
+  static constexpr int cancelled = -(1 << 30);
+
+  std::optional<F> callable_;
+  Call call_;
+  std::atomic<int> running_{0};
+};
+
+/// CUDA calls this kind exactly once, fault or not, so the callback holds the reference.
+template <class F, bool Catches>
+struct StatusClosure final : Block {
+  StatusClosure(F f, Location where) : callable(std::move(f)), call{"host callback", where} {}
+
+  static void CUDA_CB run(CUstream /*stream*/, CUresult status, void* self) noexcept {
+    const CallbackScope callback;
+    const auto closure = Ref<StatusClosure>::adopt(static_cast<StatusClosure*>(self));
+    run_in_callback<Catches>(closure->call, [&] {
+      return run_body(closure->callable, Call{"earlier work", closure->call.where}(status));
+    });
+  }
+
+  F callable;
+  Call call;
+};
+
+}  // namespace detail
+
+/// Runs `callable()` on a thread of CUDA's once the earlier work is done. Later work waits for it.
+///
+/// It may return a `Result<void>`. Errors and exceptions go to the error handler. It must not call
+/// CUDA, and Culvert calls in it fail, but it may own and destroy Culvert objects.
+/// It does not run after a fault. In a capture it runs at each launch of the graph.
+/// It is destroyed once, when it can run no more, inside a later Culvert call such as
+/// `synchronize`.
+template <std::invocable F, bool Catches = CULVERT_DETAIL_EXCEPTIONS>
+Result<void> launch_host(const Target& target, F callable) {
+  using Closure = detail::Closure<F, Catches>;
+  detail::sweep(detail::Sweep::quick);
+  const auto closure = detail::make_block<Closure>(std::move(callable), target.where());
+  return detail::submit_to(target, "launch_host", [&](detail::Operation& operation) {
+    return operation.submit(detail::HostWork{&Closure::run, closure.get(), closure.get()},
+                            {.uses = {}, .opaque = true});
+  });
+}
+
+/// Like `launch_host`, but runs `callable(Result<void>)` even after a fault, with the stream's
+/// status. Refused in a capture.
+template <std::invocable<Result<void>> F, bool Catches = CULVERT_DETAIL_EXCEPTIONS>
+Result<void> launch_host_with_status(const Target& target, F callable) {
+  using Closure = detail::StatusClosure<F, Catches>;
+  detail::sweep(detail::Sweep::quick);
+  auto closure = detail::make_block<Closure>(std::move(callable), target.where());
+  return detail::enqueue_on(
+      target, "launch_host_with_status", [&](detail::Operation& operation) -> Result<void> {
+        if (operation.capture) {
+          return operation.call.refused_in_capture(
+              "a graph has no status to give; use launch_host");
+        }
+        CULVERT_TRY(operation.call(
+            detail::driver().StreamAddCallback(operation.stream, &Closure::run, closure.get(), 0)));
+        static_cast<void>(closure.detach());
+        return {};
+      });
+}
+
+}  // namespace culvert

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <culvert/core/use.hpp>
+#include <culvert/stream/detail/work.hpp>
+#include <culvert/stream/target.hpp>
+
+#include <initializer_list>
+#include <span>
+
+namespace culvert {
+
+namespace detail {
+
+class Operation;
+
+/// What a piece of work touches.
+struct Footprint {
+  std::span<const Use> uses;
+  bool opaque = false;  ///< It may touch more, through a raw pointer, a struct or a closure.
+};
+
+/// A callable that enqueues raw work, borrowed for one call.
+struct SectionBody {
+  void* callable;
+  Result<void> (*run)(void* callable, cudaStream_t stream);
+};
+
+/// Calls `body`, which returns a `Result<void>` or nothing.
+template <class Body, class... Args>
+Result<void> run_body(Body&& body, Args&&... args) {
+  if constexpr (std::is_void_v<decltype(body(std::forward<Args>(args)...))>) {
+    body(std::forward<Args>(args)...);
+    return {};
+  } else {
+    return body(std::forward<Args>(args)...);
+  }
+}
+
+}  // namespace detail
+
+/// A target that notes operations instead of enqueuing them. `Replay` hands one to its body.
+/// It takes `launch`, `copy`, `fill`, `launch_host` and the buffer factories; anything else goes in
+/// a `section`. An operation that fails makes the round fail, even if its result is ignored.
+class Recorder {
+ public:
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+
+  /// Declares all that the next operation touches through raw pointers, structs or closures, so
+  /// that it need not be ordered against everything. Keeps those buffers alive for it too.
+  virtual Recorder& touching(std::span<const Use> uses) = 0;
+  /// The same, from a braced list: `launch(r.touching({reads(a), writes(b)}), ...)`.
+  Recorder& touching(std::initializer_list<Use> uses) {
+    return touching(std::span{uses.begin(), uses.size()});
+  }
+
+  /// Captures what `body(cudaStream_t)` enqueues on the stream it is given, such as cuBLAS calls,
+  /// as one operation. `body` runs now, and returns a `Result<void>` or nothing.
+  template <class Body>
+  Result<void> section(Body body, Location where = Location::current()) {
+    const auto run = [](void* callable, cudaStream_t stream) {
+      return detail::run_body(*static_cast<Body*>(callable), stream);
+    };
+    return note(detail::SectionBody{&body, run}, where);
+  }
+
+ protected:
+  /// @cond
+  Recorder() = default;
+  ~Recorder() = default;
+
+  virtual void note(const detail::KernelWork& work, const detail::Footprint& footprint) = 0;
+  virtual void note(const detail::CopyWork& work, const detail::Footprint& footprint) = 0;
+  virtual void note(const detail::FillWork& work, const detail::Footprint& footprint) = 0;
+  virtual void note(const detail::HostWork& work, const detail::Footprint& footprint) = 0;
+  virtual Result<void> note(detail::SectionBody body, Location where) = 0;
+  virtual void note_failure(const Error& error) = 0;
+  /// The operation is over, whether it came to any notes or to several.
+  virtual void end_operation() noexcept = 0;
+
+  detail::Sink stream_;  ///< Where the notes will go, and where buffers are allocated.
+  detail::Context* context_ = nullptr;
+  /// @endcond
+
+ private:
+  friend struct detail::Internals;
+  friend class detail::Operation;
+  friend std::string culvert_describe(const Recorder& recorder) {
+    return detail::text(
+        {"Recorder(stream ", detail::describe_stream(recorder.stream_.stream), ")"});
+  }
+
+  detail::Sink sink() noexcept { return {stream_.stream, stream_.lane, this}; }
+};
+
+}  // namespace culvert

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <culvert/core/detail/lane.hpp>
+
+#include <concepts>
+#include <cstddef>
+
+namespace culvert {
+
+class Recorder;
+
+namespace detail {
+
+/// Where work goes. A null `stream` stands for a moved-from owner: default streams have names.
+struct Sink {
+  CUstream stream = nullptr;
+  Lane* lane = nullptr;  ///< Null if the stream is borrowed.
+  Recorder* recorder = nullptr;
+};
+
+/// Spells out what the null stream means in the caller's translation unit.
+template <bool PerThread>
+CUstream name_default_stream(cudaStream_t stream) noexcept {
+  if (stream != nullptr) return stream;
+  return PerThread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+}
+
+inline bool is_default_stream(CUstream stream) noexcept {
+  return stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+inline std::string describe_stream(CUstream stream) {
+  if (stream == nullptr) return "empty";
+  if (!is_default_stream(stream)) return text({static_cast<const void*>(stream)});
+  return stream == CU_STREAM_LEGACY ? "legacy" : "per-thread";
+}
+
+/// Another library's stream reference, such as `cuda::stream_ref`.
+template <class S>
+concept ForeignStream = requires(const S& stream) {
+  { stream.get() } -> std::same_as<cudaStream_t>;
+};
+
+}  // namespace detail
+
+/// The first parameter of everything that enqueues work. It also notes the caller's file and line.
+/// It borrows, so use it as a parameter and never store it.
+class Target {
+ public:
+  /// From a `Stream`, `StreamRef`, `Enqueue`, `Recorder` or `Resources`.
+  template <class S>
+    requires(!std::same_as<std::remove_cvref_t<S>, Target> &&
+             requires(S& source) { detail::Internals::sink(source); })
+  Target(S&& source, Location where = Location::current()) noexcept
+      : sink_(detail::Internals::sink(source)), where_(where) {}
+
+  /// From a raw stream. A null one means what it means in the calling file: the legacy stream, or
+  /// the per-thread one. A literal `0` or `nullptr` does not compile.
+  template <std::same_as<cudaStream_t> S, bool PerThread = CULVERT_DETAIL_PER_THREAD_STREAM>
+  Target(S stream, Location where = Location::current()) noexcept
+      : sink_{detail::name_default_stream<PerThread>(stream)}, where_(where) {}
+
+  /// From another library's stream reference, such as `cuda::stream_ref`.
+  template <detail::ForeignStream S, bool PerThread = CULVERT_DETAIL_PER_THREAD_STREAM>
+  Target(const S& stream, Location where = Location::current()) noexcept
+      : sink_{detail::name_default_stream<PerThread>(stream.get())}, where_(where) {}
+
+  /// The caller.
+  [[nodiscard]] Location where() const noexcept { return where_; }
+
+ private:
+  friend struct detail::Internals;
+  friend std::string culvert_describe(const Target& target) {
+    return detail::text({"Target(", target.sink_.recorder != nullptr ? "recorder for " : "",
+                         "stream ", detail::describe_stream(target.sink_.stream), ")"});
+  }
+
+  Target(detail::Sink sink, Location where) noexcept : sink_(sink), where_(where) {}
+  [[nodiscard]] const detail::Sink& sink() const noexcept { return sink_; }
+
+  detail::Sink sink_;
+  Location where_;
+};
+
+}  // namespace culvert
