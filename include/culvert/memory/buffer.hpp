@@ -1,0 +1,326 @@
+#pragma once
+
+#include <culvert/memory/fill.hpp>
+
+#include <cstring>
+#include <initializer_list>
+#include <memory>
+
+namespace culvert {
+
+namespace detail {
+
+/// Gives `bytes` at `data` their first value, from `source` or, if that is null, zeros.
+inline Result<void> initialize(const Target& target, const char* name, Allocation& block,
+                               const Use* source) {
+  if (block.bytes == 0) return {};
+  const Use whole{block.data, block.bytes, Access::write, &block};
+  if (source == nullptr) {
+    constexpr std::byte zero[1]{};
+    return fill_bytes(target, name, whole, zero);
+  }
+  return submit_to(target, name, [&](Operation& operation) -> Result<void> {
+    Use from = *source;
+    Ref<Allocation> snapshot;
+    if (operation.is_deferred()) {
+      CULVERT_ASSIGN(const Residence residence, residence_of(from, operation.call));
+      if (residence == Residence::pageable ||
+          (residence == Residence::pinned && from.owner == nullptr)) {
+        CULVERT_ASSIGN(snapshot, allocate_now(MemoryKind::pinned, from.bytes, nullptr,
+                                              operation.context, operation.call));
+        std::memcpy(snapshot->data, from.data, from.bytes);
+        from = {snapshot->data, from.bytes, Access::read, snapshot.get()};
+      }
+    }
+    return submit_copy(operation, {from.data, block.data, block.bytes}, {from, whole},
+                       Pageable::refuse);
+  });
+}
+
+}  // namespace detail
+
+/// Owns `size()` elements of one kind of memory. Use the names `Buffer`, `PinnedBuffer`,
+/// `ManagedBuffer` and `HostBuffer`.
+///
+/// It may be destroyed at any time, on any thread: the memory is reused only once the work and the
+/// graphs that were given it are done. That does not cover raw pointers from `data()`; see
+/// `Enqueue`. Its first use on another stream waits for its allocation and its first contents. In a
+/// capture the memory is allocated at once, and only the filling is captured.
+template <class T, MemoryKind Kind>
+class BasicBuffer {
+  static_assert(detail::Element<T> && !std::is_const_v<T>,
+                "culvert: a buffer's elements must be copyable byte by byte, and not const");
+  static_assert(alignof(T) <= MemoryResource::alignment,
+                "culvert: a buffer's elements may be aligned to at most 256 bytes");
+  static constexpr bool on_host = Kind != MemoryKind::device;
+  using Resource = std::shared_ptr<MemoryResource>;
+
+ public:
+  /// The element type.
+  using value_type = T;
+  /// Where the elements live.
+  static constexpr MemoryKind kind = Kind;
+
+  /// Like a moved-from buffer: it has no elements, and giving it to an operation is an error.
+  BasicBuffer() = default;
+  /// Leaves `other` without memory.
+  BasicBuffer(BasicBuffer&& other) noexcept
+      : block_(std::move(other.block_)),
+        data_(std::exchange(other.data_, nullptr)),
+        size_(std::exchange(other.size_, 0)) {}
+  /// Leaves `other` without memory.
+  BasicBuffer& operator=(BasicBuffer&& other) noexcept {
+    BasicBuffer incoming{std::move(other)};
+    std::swap(block_, incoming.block_);
+    data_ = incoming.data_;
+    size_ = incoming.size_;
+    return *this;
+  }
+  ~BasicBuffer() = default;
+
+  /// @name On the device of a target
+  /// From `resource`, or the default one if that is null. Device memory is allocated and filled in
+  /// stream order. The other kinds are ready for the host on return, unless they are made `from`
+  /// a buffer or a `Span`, which is a copy in stream order.
+  /// @{
+  static Result<BasicBuffer> uninitialized(const Target& target, Count size,
+                                           Resource resource = {}) {
+    return make(&target, size, std::move(resource), {"Buffer::uninitialized", target.where()},
+                [](detail::Allocation&) { return Result<void>{}; });
+  }
+
+  static Result<BasicBuffer> zeros(const Target& target, Count size, Resource resource = {}) {
+    return make(&target, size, std::move(resource), {"Buffer::zeros", target.where()},
+                [&](detail::Allocation& block) {
+                  return on_host ? set_on_host(block, nullptr)
+                                 : detail::initialize(target, "Buffer::zeros", block, nullptr);
+                });
+  }
+
+  /// A copy of a host range, a buffer or a span. In a capture a host range is read now, not at
+  /// launch.
+  template <detail::Contiguous Source>
+  static Result<BasicBuffer> from(const Target& target, const Source& source,
+                                  Resource resource = {}) {
+    static_assert(std::is_same_v<const detail::ElementOf<const Source>, const T>,
+                  "culvert: the source of Buffer::from has another element type than the buffer");
+    const detail::Call call{"Buffer::from", target.where()};
+    const Use use = reads(detail::span_of(source));
+    if (use.owner == detail::moved_from_owner()) return call.moved_from("source buffer");
+    return make(&target, std::size(source), std::move(resource), call,
+                [&](detail::Allocation& block) {
+                  return on_host && !detail::Memory<Source>
+                             ? set_on_host(block, use.data)
+                             : detail::initialize(target, call.operation, block, &use);
+                });
+  }
+  static Result<BasicBuffer> from(const Target& target, std::initializer_list<T> values,
+                                  Resource resource = {}) {
+    return from(target, std::span{values.begin(), values.size()}, std::move(resource));
+  }
+  /// @}
+
+  /// @name Without a stream, on the current device. Not for device memory.
+  /// @{
+  static Result<BasicBuffer> uninitialized(Count size, Resource resource = {},
+                                           Location where = Location::current())
+    requires on_host
+  {
+    return make(nullptr, size, std::move(resource), {"Buffer::uninitialized", where},
+                [](detail::Allocation&) { return Result<void>{}; });
+  }
+
+  static Result<BasicBuffer> zeros(Count size, Resource resource = {},
+                                   Location where = Location::current())
+    requires on_host
+  {
+    return make(nullptr, size, std::move(resource), {"Buffer::zeros", where},
+                [](detail::Allocation& block) { return set_on_host(block, nullptr); });
+  }
+
+  template <detail::Contiguous Source>
+    requires on_host && (!detail::Memory<Source>) &&
+             std::is_same_v<const detail::ElementOf<const Source>, const T>
+  static Result<BasicBuffer> from(const Source& source, Resource resource = {},
+                                  Location where = Location::current()) {
+    return make(nullptr, std::size(source), std::move(resource), {"Buffer::from", where},
+                [&](detail::Allocation& block) { return set_on_host(block, std::data(source)); });
+  }
+  /// @}
+
+  /// Takes over memory from elsewhere. `deleter(T*)` runs once, when the GPU is done with it, as
+  /// `mode` says; the default suits `cudaFree`. After an error the memory is still the caller's.
+  template <std::invocable<T*> Deleter>
+  static Result<BasicBuffer> adopt(T* data, Count size, Deleter deleter,
+                                   ReleaseMode mode = Kind == MemoryKind::host
+                                                          ? ReleaseMode::when_idle
+                                                          : ReleaseMode::blocking,
+                                   Location where = Location::current()) {
+    const detail::Call call{"Buffer::adopt", where};
+    CULVERT_ASSIGN(const std::size_t bytes, detail::byte_size(size, sizeof(T), call));
+    CULVERT_ASSIGN(detail::Context* const context,
+                   detail::check_adoption(data, bytes, Kind, mode, call));
+    auto block = detail::make_block<detail::AdoptedAllocation<T, Deleter>>(context, Kind, mode,
+                                                                           std::move(deleter));
+    block->data = data;
+    block->bytes = bytes;
+    return BasicBuffer{std::move(block)};
+  }
+
+  /// A second owner of the same memory.
+  [[nodiscard]] BasicBuffer share() const noexcept {
+    return block_ ? BasicBuffer{block_} : BasicBuffer{};
+  }
+
+  /// Moves to new memory from the same resource, in stream order: the elements that fit are kept
+  /// and new ones are zero. Earlier work, graphs and other owners keep the old memory, and spans of
+  /// it must not be used again. After an error nothing has changed.
+  Result<void> resize(const Target& target, Count size) {
+    const detail::Call call{"Buffer::resize", target.where()};
+    if (!block_) return call.moved_from("buffer");
+    if (size.value() == size_) return {};
+    const auto carry_over = [&](detail::Allocation& block) -> Result<void> {
+      const std::size_t kept = block.bytes < size_bytes() ? block.bytes : size_bytes();
+      auto* const start = static_cast<std::byte*>(block.data);
+      CULVERT_TRY(detail::copy_bytes(target, call.operation,
+                                     {data_, kept, Access::read, block_.get()},
+                                     {start, kept, Access::write, &block}, 1, Pageable::refuse));
+      if (on_host) {
+        if (kept != block.bytes) std::memset(start + kept, 0, block.bytes - kept);
+        return {};
+      }
+      constexpr std::byte zero[1]{};
+      return detail::fill_bytes(target, call.operation,
+                                {start + kept, block.bytes - kept, Access::write, &block}, zero);
+    };
+    CULVERT_ASSIGN(*this, make(&target, size, block_->resource, call, carry_over));
+    return {};
+  }
+
+  /// @name As in std::vector
+  /// @{
+  [[nodiscard]] T* data() noexcept { return data_; }
+  [[nodiscard]] const T* data() const noexcept { return data_; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] std::size_t size_bytes() const noexcept { return size_ * sizeof(T); }
+  [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
+  /// @}
+
+  /// @name Access from the host, for all kinds but device memory. Synchronize first.
+  /// @{
+  [[nodiscard]] T* begin() noexcept
+    requires on_host
+  {
+    return data_;
+  }
+  [[nodiscard]] const T* begin() const noexcept
+    requires on_host
+  {
+    return data_;
+  }
+  [[nodiscard]] T* end() noexcept
+    requires on_host
+  {
+    return data_ + size_;
+  }
+  [[nodiscard]] const T* end() const noexcept
+    requires on_host
+  {
+    return data_ + size_;
+  }
+  T& operator[](Count index) noexcept
+    requires on_host
+  {
+    return data_[index.value()];
+  }
+  const T& operator[](Count index) const noexcept
+    requires on_host
+  {
+    return data_[index.value()];
+  }
+  /// @}
+
+  /// @name Views, which do not own. See Span.
+  /// @{
+  [[nodiscard]] Span<T> span() noexcept { return detail::span_of(*this); }
+  [[nodiscard]] Span<const T> span() const noexcept { return detail::span_of(*this); }
+  operator Span<T>() noexcept { return span(); }
+  operator Span<const T>() const noexcept { return span(); }
+  Result<Span<T>> subspan(Count offset, Count count, Location where = Location::current()) {
+    return span().subspan(offset, count, where);
+  }
+  Result<Span<const T>> subspan(Count offset, Count count,
+                                Location where = Location::current()) const {
+    return span().subspan(offset, count, where);
+  }
+  /// @}
+
+  /// The device that it was made on. An error for host memory, which has none.
+  Result<Device> device(Location where = Location::current()) const {
+    const detail::Call call{"Buffer::device", where};
+    if (!block_) return call.moved_from("buffer");
+    if (block_->context == nullptr) return call.invalid({"host memory belongs to no device"});
+    return Device{block_->context->device};
+  }
+
+  /// Where the memory came from. Null if it was adopted.
+  [[nodiscard]] Resource resource() const noexcept { return block_ ? block_->resource : nullptr; }
+
+ private:
+  friend struct detail::Internals;
+  friend std::string culvert_describe(const BasicBuffer& buffer) {
+    if (!buffer.block_) return "Buffer(empty)";
+    return detail::text({"Buffer(", buffer.size_, " elements of ", sizeof(T), " bytes, ",
+                         to_string(Kind), " memory at ", static_cast<const void*>(buffer.data_),
+                         ")"});
+  }
+
+  explicit BasicBuffer(detail::Ref<detail::Allocation> block) noexcept
+      : block_(std::move(block)),
+        data_(static_cast<T*>(block_->data)),
+        size_(block_->bytes / sizeof(T)) {}
+
+  [[nodiscard]] detail::Tracked* block() const noexcept {
+    return block_ ? block_.get() : detail::moved_from_owner();
+  }
+
+  static Result<void> set_on_host(detail::Allocation& block, const void* source) noexcept {
+    if (block.bytes != 0 && source != nullptr) std::memcpy(block.data, source, block.bytes);
+    if (block.bytes != 0 && source == nullptr) std::memset(block.data, 0, block.bytes);
+    return {};
+  }
+
+  template <class Initialize>
+  static Result<BasicBuffer> make(const Target* target, Count size, Resource resource,
+                                  const detail::Call& call, Initialize&& initialize) {
+    CULVERT_ASSIGN(const std::size_t bytes, detail::byte_size(size, sizeof(T), call));
+    if (target != nullptr) {
+      CULVERT_ASSIGN(auto block, detail::allocate_for(*target, Kind, bytes, std::move(resource),
+                                                      call, initialize));
+      return BasicBuffer{std::move(block)};
+    }
+    CULVERT_ASSIGN(auto block,
+                   detail::allocate_now(Kind, bytes, std::move(resource), nullptr, call));
+    CULVERT_TRY(initialize(*block));
+    return BasicBuffer{std::move(block)};
+  }
+
+  detail::Ref<detail::Allocation> block_;
+  T* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+/// Device memory.
+template <class T>
+using Buffer = BasicBuffer<T, MemoryKind::device>;
+/// Host memory that kernels can reach, and that copies at full speed without blocking.
+template <class T>
+using PinnedBuffer = BasicBuffer<T, MemoryKind::pinned>;
+/// Memory that migrates to whoever touches it. Its release waits for `collect()` or the like.
+template <class T>
+using ManagedBuffer = BasicBuffer<T, MemoryKind::managed>;
+/// Pageable host memory. Needs no GPU; a graph can keep it alive, unlike a `std::vector`.
+template <class T>
+using HostBuffer = BasicBuffer<T, MemoryKind::host>;
+
+}  // namespace culvert

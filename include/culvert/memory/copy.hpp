@@ -1,0 +1,110 @@
+#pragma once
+
+#include <culvert/core/detail/residence.hpp>
+#include <culvert/memory/detail/staged_copy.hpp>
+
+namespace culvert {
+
+/// What a copy in a capture or a `Replay` does about pageable memory that Culvert does not own,
+/// such as a `std::vector`. The graph reads or writes that address at every launch.
+enum class Pageable : unsigned char {
+  refuse,          ///< Gives an error.
+  outlives_graph,  ///< You vouch that the memory stays where it is until the last launch is done.
+};
+
+namespace detail {
+
+/// Refuses memory that a graph could outlive.
+inline Result<void> check_deferrable(const Use& use, const Call& call) {
+  CULVERT_ASSIGN(const Residence residence, residence_of(use, call));
+  if (use.owner != nullptr || residence != Residence::pageable) return {};
+  return call.fail(
+      cudaErrorStreamCaptureUnsupported,
+      {"a graph would use the pageable memory at ", use.data,
+       " at every launch, and cannot keep it alive: use a PinnedBuffer, or vouch for it "
+       "with Pageable::outlives_graph"});
+}
+
+/// `uses` are the source and the destination, of the same extent as `work`.
+inline Result<void> submit_copy(Operation& operation, const CopyWork& work, const Use (&uses)[2],
+                                Pageable pageable) {
+  const Call& call = operation.call;
+  for (const Use& use : uses) {
+    if (use.owner == moved_from_owner()) return call.moved_from("buffer");
+    if (use.data == nullptr && use.bytes != 0)
+      return call.invalid({"a span is null but not empty"});
+  }
+  if (work.width == 0 || work.rows == 0) return {};
+  if (operation.is_deferred()) {
+    for (const Use& use : uses) {
+      if (pageable == Pageable::refuse) CULVERT_TRY(check_deferrable(use, call));
+    }
+  } else if (work.rows == 1 && work.width >= process().parts.get<Staging>().min_bytes) {
+    CULVERT_ASSIGN(const Residence from, residence_of(uses[0], call));
+    CULVERT_ASSIGN(const Residence to, residence_of(uses[1], call));
+    const bool up = from == Residence::pageable && to == Residence::device;
+    if (up || (from == Residence::device && to == Residence::pageable)) {
+      using Direction = StagedCopy::Direction;
+      CULVERT_TRY(operation.admit(uses));
+      CULVERT_ASSIGN(
+          const bool done,
+          StagedCopy::run(operation, work, up ? Direction::to_device : Direction::to_host));
+      if (done) return {};
+    }
+  }
+  return operation.submit(work, {uses});
+}
+
+inline Result<void> copy_bytes(const Target& target, const char* name, const Use& source,
+                               const Use& destination, std::size_t element_size,
+                               Pageable pageable) {
+  return submit_to(target, name, [&](Operation& operation) -> Result<void> {
+    if (source.owner == moved_from_owner() || destination.owner == moved_from_owner()) {
+      return operation.call.moved_from("buffer");
+    }
+    if (source.bytes != destination.bytes) {
+      return operation.call.invalid({"the source has ", source.bytes / element_size,
+                                     " elements and the destination has ",
+                                     destination.bytes / element_size});
+    }
+    const CUdeviceptr from = address_of(source.data);
+    const CUdeviceptr to = address_of(destination.data);
+    if (from < to + source.bytes && to < from + source.bytes) {
+      return operation.call.invalid({"the source at ", source.data, " and the destination at ",
+                                     destination.data, " overlap; each has ", source.bytes,
+                                     " bytes"});
+    }
+    return submit_copy(operation, {source.data, to_pointer(to), source.bytes},
+                       {source, destination}, pageable);
+  });
+}
+
+}  // namespace detail
+
+/// Copies between any two of: buffers, spans and contiguous host ranges, of one length and type.
+///
+/// It runs in stream order. With pageable memory it may block, as CUDA's does: a pageable source
+/// may be changed once it returns. Synchronize before you read a destination on the host.
+/// Buffers stay alive until it is done; memory that Culvert does not own is yours to keep alive.
+template <detail::Contiguous Source, detail::Contiguous Destination>
+Result<void> copy(const Target& target, Source&& source, Destination&& destination,
+                  Pageable pageable = Pageable::refuse) {
+  using T = detail::ElementOf<Destination>;
+  static_assert(
+      !std::is_const_v<T>,
+      "culvert: the destination of copy is const (the order is source, then destination)");
+  static_assert(std::is_same_v<const detail::ElementOf<Source>, const T>,
+                "culvert: the source and the destination of copy have different element types");
+  static_assert(detail::Element<T>, "culvert: these elements cannot be copied byte by byte");
+  return detail::copy_bytes(target, "copy", reads(detail::span_of(source)),
+                            detail::use_of(detail::span_of(destination), Access::write), sizeof(T),
+                            pageable);
+}
+
+/// @cond
+inline std::string culvert_describe(Pageable pageable) {
+  return pageable == Pageable::refuse ? "refuse" : "outlives graph";
+}
+/// @endcond
+
+}  // namespace culvert

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <culvert/memory/copy.hpp>
+
+#include <cstring>
+#include <span>
+
+namespace culvert {
+
+namespace detail {
+
+/// The length of the shortest prefix of `value` that, repeated, gives all of it.
+inline std::size_t period_of(std::span<const std::byte> value) noexcept {
+  for (std::size_t period = 1; period < value.size(); period *= 2) {
+    if (value.size() % period == 0 &&
+        std::memcmp(value.data(), value.data() + period, value.size() - period) == 0) {
+      return period;
+    }
+  }
+  return value.size();
+}
+
+/// Gives `emit` the memsets and copies that fill `bytes` at `start` with `value`. CUDA sets at most
+/// four bytes at a time, so a longer value is set column by column, and where `may_copy` only in a
+/// prefix that copies then double.
+template <class Emit>
+Result<void> plan_fill(std::byte* start, std::size_t bytes, std::span<const std::byte> value,
+                       bool may_copy, Emit&& emit) {
+  constexpr std::size_t most_rows = 16384;
+  const std::size_t period = period_of(value);
+  std::uint32_t unit = 4;
+  while (period % unit != 0 || address_of(start) % unit != 0) unit /= 2;
+  const auto word_at = [&](std::size_t offset) {
+    std::uint32_t word = 0;
+    std::memcpy(&word, value.data() + offset, unit);
+    return word;
+  };
+  if (period == unit) return emit(FillWork{start, word_at(0), unit, bytes / unit});
+
+  const std::size_t rows = may_copy && bytes / period > most_rows ? most_rows : bytes / period;
+  for (std::size_t offset = 0; offset < period; offset += unit) {
+    CULVERT_TRY(emit(FillWork{start + offset, word_at(offset), unit, 1, rows, period}));
+  }
+  for (std::size_t done = rows * period; done < bytes; done *= 2) {
+    CULVERT_TRY(emit(CopyWork{start, start + done, done < bytes - done ? done : bytes - done}));
+  }
+  return {};
+}
+
+inline void fill_on_host(std::byte* start, std::size_t bytes,
+                         std::span<const std::byte> value) noexcept {
+  for (std::size_t at = 0; at < bytes; at += value.size()) {
+    std::memcpy(start + at, value.data(), value.size());
+  }
+}
+
+inline Result<void> fill_bytes(const Target& target, const char* name, const Use& destination,
+                               std::span<const std::byte> value) {
+  return submit_to(target, name, [&](Operation& operation) -> Result<void> {
+    const Call& call = operation.call;
+    if (destination.owner == moved_from_owner()) return call.moved_from("buffer");
+    if (destination.bytes == 0) return {};
+    if (destination.data == nullptr) return call.invalid({"the span is null but not empty"});
+    auto* const start = static_cast<std::byte*>(const_cast<void*>(destination.data));
+    CULVERT_ASSIGN(const Residence residence, residence_of(destination, call));
+    if (residence != Residence::pageable) {
+      return plan_fill(
+          start, destination.bytes, value, residence == Residence::device,
+          [&](const auto& work) { return operation.submit(work, {{&destination, 1}}); });
+    }
+    if (operation.is_deferred()) {
+      return call.refused_in_capture("a graph cannot fill pageable memory; use a PinnedBuffer");
+    }
+    CULVERT_TRY(block_on([&] { return driver().StreamSynchronize(operation.stream); }, call));
+    fill_on_host(start, destination.bytes, value);
+    return {};
+  });
+}
+
+}  // namespace detail
+
+/// Sets every element of a buffer, a span or a host range to `value`, in stream order.
+/// Pageable memory is filled by the host, so that blocks, and is refused in a capture.
+template <detail::Contiguous Destination>
+Result<void> fill(const Target& target, Destination&& destination,
+                  const std::remove_const_t<detail::ElementOf<Destination>>& value) {
+  using T = detail::ElementOf<Destination>;
+  static_assert(!std::is_const_v<T>, "culvert: the destination of fill is const");
+  static_assert(detail::Element<T>, "culvert: these elements cannot be set byte by byte");
+  return detail::fill_bytes(target, "fill",
+                            detail::use_of(detail::span_of(destination), Access::write),
+                            std::as_bytes(std::span{&value, 1}));
+}
+
+}  // namespace culvert

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <culvert/core/result.hpp>
+
+#include <cstddef>
+
+namespace culvert {
+
+/// Where memory lives.
+enum class MemoryKind : unsigned char {
+  host,     ///< Pageable. Kernels cannot reach it.
+  pinned,   ///< On the host. Kernels reach it, and copies of it are asynchronous.
+  managed,  ///< Migrates between the host and the GPUs.
+  device,   ///< On one GPU. The host cannot reach it.
+};
+
+/// When Culvert may call a resource's `deallocate`.
+enum class ReleaseMode : unsigned char {
+  /// Both calls take effect in the order of the stream they are given, like `cudaMallocAsync`.
+  stream_ordered,
+  /// Once the GPU is done with the memory. The call does not wait for other work.
+  when_idle,
+  /// Once the GPU is done with it, and where the caller blocks anyway, such as `collect()`: the
+  /// call may wait for all running kernels, like `cudaFree`.
+  blocking,
+};
+
+/// A source of memory for buffers. Implement it to bring your own; it must be thread-safe.
+///
+/// A buffer keeps its resource alive. Culvert calls it outside host callbacks, with the stream's
+/// context current, in relaxed capture mode, and never with a capturing stream. The stream is valid
+/// only during the call, and is null for `MemoryKind::host`.
+class MemoryResource {
+ public:
+  /// Every allocation starts at a multiple of this.
+  static constexpr std::size_t alignment = 256;
+
+  MemoryResource() = default;
+  MemoryResource(const MemoryResource&) = delete;
+  MemoryResource& operator=(const MemoryResource&) = delete;
+  virtual ~MemoryResource() = default;
+
+  /// Never changes.
+  [[nodiscard]] virtual MemoryKind kind() const noexcept = 0;
+  /// Never changes.
+  [[nodiscard]] virtual ReleaseMode release_mode() const noexcept = 0;
+
+  /// `bytes` is never zero. Give `cudaErrorMemoryAllocation` when there is too little: Culvert then
+  /// reclaims what it can, calls `trim`, and asks again.
+  virtual Result<void*> allocate(std::size_t bytes, cudaStream_t stream) = 0;
+  /// `bytes` is what was asked for. `stream` need not be the one that `allocate` was given.
+  virtual void deallocate(void* memory, std::size_t bytes, cudaStream_t stream) noexcept = 0;
+  /// Gives back the memory that it keeps for reuse. Must not wait for the GPU.
+  virtual void trim() noexcept {}
+};
+
+/// @cond
+inline std::string culvert_describe(MemoryKind kind) {
+  constexpr const char* names[] = {"host", "pinned", "managed", "device"};
+  return names[static_cast<int>(kind)];
+}
+inline std::string culvert_describe(ReleaseMode mode) {
+  constexpr const char* names[] = {"stream-ordered", "when idle", "blocking"};
+  return names[static_cast<int>(mode)];
+}
+inline std::string culvert_describe(const MemoryResource& resource) {
+  return detail::text({"MemoryResource(", to_string(resource.kind()), ", release ",
+                       to_string(resource.release_mode()), ")"});
+}
+/// @endcond
+
+}  // namespace culvert

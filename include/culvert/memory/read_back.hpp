@@ -1,0 +1,55 @@
+#pragma once
+
+#include <culvert/memory/copy.hpp>
+
+#include <vector>
+
+namespace culvert {
+
+namespace detail {
+
+/// Copies `source` to the host and waits. Being refused does not fail a capture or a round.
+inline Result<void> read_back(const Target& target, const char* name, const Use& source,
+                              void* host) {
+  const Call call{name, target.where()};
+  const Sink& sink = Internals::sink(target);
+  if (sink.recorder != nullptr) {
+    return call.fail(cudaErrorNotSupported,
+                     {"what a Recorder notes runs only after the body: read back after the round"});
+  }
+  StreamAccess access{sink, call};
+  CULVERT_TRY(access.open_outside_capture());
+  CULVERT_TRY(
+      copy_bytes(target, name, source, {host, source.bytes, Access::write}, 1, Pageable::refuse));
+  return block_on([&] { return driver().StreamSynchronize(access.stream); }, call);
+}
+
+}  // namespace detail
+
+/// The contents of a buffer or a span, after the work on `target`. Blocks.
+/// Refused during a capture, which stays valid.
+template <detail::Memory Source>
+Result<std::vector<typename Source::value_type>> to_vector(const Target& target,
+                                                           const Source& source) {
+  using T = typename Source::value_type;
+  static_assert(!std::is_same_v<T, bool>,
+                "culvert: std::vector<bool> is not contiguous; copy into a HostBuffer<bool>");
+  std::vector<T> values(source.size());
+  CULVERT_TRY(detail::read_back(target, "to_vector", reads(source), values.data()));
+  return values;
+}
+
+/// One element of a buffer or a span, after the work on `target`. Blocks.
+/// Refused during a capture, which stays valid.
+template <detail::Memory Source>
+Result<typename Source::value_type> read_value(const Target& target, const Source& source,
+                                               Count index = 0) {
+  const auto element = detail::span_of(source).subspan(index, 1, target.where());
+  if (!element)
+    return Error{element.error().code(), "read_value", element.error().cause(), target.where()};
+  typename Source::value_type value{};
+  CULVERT_TRY(detail::read_back(target, "read_value", reads(*element), &value));
+  return value;
+}
+
+}  // namespace culvert

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <culvert/core/use.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <type_traits>
+#include <utility>
+
+namespace culvert {
+
+/// An index or a number of elements, of any integer type. A negative one is an error where used.
+class Count {
+ public:
+  /// From any integer.
+  template <std::integral I>
+  constexpr Count(I value) noexcept : value_(static_cast<std::size_t>(value)) {
+    if constexpr (std::is_signed_v<I>) negative_ = value < 0;
+  }
+
+  /// Huge if the number was negative.
+  [[nodiscard]] constexpr std::size_t value() const noexcept { return value_; }
+  /// Whether the number was negative.
+  [[nodiscard]] constexpr bool is_negative() const noexcept { return negative_; }
+
+ private:
+  friend std::string culvert_describe(Count count) {
+    return count.negative_ ? detail::text({static_cast<std::ptrdiff_t>(count.value_)})
+                           : detail::text({count.value_});
+  }
+
+  std::size_t value_;
+  bool negative_ = false;
+};
+
+/// A view of elements in any kind of memory, usable in kernels too.
+///
+/// It does not own, and must not be used once its buffer is gone. It does know that buffer, so work
+/// enqueued through it is tracked like work on the buffer itself.
+template <class T>
+class Span {
+ public:
+  /// @name Types, as in std::span
+  /// @{
+  using element_type = T;
+  using value_type = std::remove_cv_t<T>;
+  /// @}
+
+  /// Empty.
+  Span() = default;
+  /// Over memory that Culvert does not own. Keeping that alive is up to you.
+  CULVERT_DETAIL_HOST_DEVICE constexpr Span(T* data, std::size_t size) noexcept
+      : data_(data), size_(size) {}
+  /// Adds const.
+  template <class U>
+    requires std::same_as<const U, T> && (!std::is_const_v<U>)
+  CULVERT_DETAIL_HOST_DEVICE constexpr Span(const Span<U>& other) noexcept
+      : data_(other.data_), size_(other.size_), owner_(other.owner_) {}
+
+  /// @name As in std::span. Only code that can reach the memory may dereference; nothing is
+  /// checked.
+  /// @{
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE constexpr T* data() const noexcept { return data_; }
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE constexpr std::size_t size() const noexcept {
+    return size_;
+  }
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE constexpr std::size_t size_bytes() const noexcept {
+    return size_ * sizeof(T);
+  }
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE constexpr bool empty() const noexcept {
+    return size_ == 0;
+  }
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE constexpr T* begin() const noexcept { return data_; }
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE constexpr T* end() const noexcept {
+    return data_ + size_;
+  }
+  template <std::integral Index>
+  CULVERT_DETAIL_HOST_DEVICE constexpr T& operator[](Index index) const noexcept {
+    return data_[index];
+  }
+  /// @}
+
+  /// `count` elements from `offset` on, or an error if they are not all inside. Host only.
+  Result<Span> subspan(Count offset, Count count, Location where = Location::current()) const {
+    const detail::Call call{"subspan", where};
+    if (owner_ == detail::moved_from_owner()) return call.moved_from("buffer");
+    if (offset.value() > size_ || count.value() > size_ - offset.value()) {
+      return call.invalid({to_string(count), " elements at offset ", to_string(offset),
+                           " do not fit in ", size_, " elements"});
+    }
+    return Span{data_ + offset.value(), count.value(), owner_};
+  }
+
+  /// All from `offset` on.
+  Result<Span> subspan(Count offset, Location where = Location::current()) const {
+    return subspan(offset, offset.value() < size_ ? size_ - offset.value() : 0, where);
+  }
+
+ private:
+  template <class>
+  friend class Span;
+  friend struct detail::Internals;
+  friend std::string culvert_describe(const Span& span) {
+    return detail::text({"Span(", span.size_, " elements of ", sizeof(T), " bytes at ",
+                         static_cast<const void*>(span.data_), ")"});
+  }
+
+  constexpr Span(T* data, std::size_t size, detail::Tracked* owner) noexcept
+      : data_(data), size_(size), owner_(owner) {}
+  [[nodiscard]] detail::Tracked* block() const noexcept { return owner_; }
+
+  T* data_ = nullptr;
+  std::size_t size_ = 0;
+  detail::Tracked* owner_ = nullptr;
+};
+
+namespace detail {
+
+template <class T>
+inline constexpr bool is_span = false;
+template <class T>
+inline constexpr bool is_span<Span<T>> = true;
+
+/// A buffer, a `Span`, or a contiguous host range such as a vector, an array or a `std::span`.
+template <class R>
+concept Contiguous = requires(R& range) {
+  requires std::is_pointer_v<decltype(std::data(range))>;
+  std::size(range);
+};
+
+/// With its const.
+template <Contiguous R>
+using ElementOf = std::remove_pointer_t<decltype(std::data(std::declval<R&>()))>;
+
+template <Contiguous R>
+Span<ElementOf<R>> span_of(R& range) noexcept {
+  Tracked* owner = nullptr;
+  if constexpr (Memory<std::remove_cv_t<R>>) owner = Internals::block(range);
+  return Internals::make<Span<ElementOf<R>>>(std::data(range),
+                                             static_cast<std::size_t>(std::size(range)), owner);
+}
+
+/// What may be copied byte by byte. Wider than "trivially copyable", which `__half2` is not.
+template <class T>
+concept Element = std::is_trivially_destructible_v<T> && !std::is_polymorphic_v<T>;
+
+}  // namespace detail
+}  // namespace culvert
