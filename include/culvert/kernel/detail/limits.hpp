@@ -1,0 +1,122 @@
+#pragma once
+
+// Which limit a launch breaks. Calls no CUDA.
+
+#include <culvert/core/device.hpp>
+#include <culvert/kernel/launch_config.hpp>
+#include <culvert/stream/detail/work.hpp>
+
+namespace culvert::detail {
+
+struct KernelLimits {
+  DeviceLimits device;
+  int max_threads = 0;
+  int registers = 0;  ///< Per thread.
+  std::size_t static_shared = 0;
+  int ptx_version = 0;     ///< 90 for 9.0.
+  Extent fixed_cluster{0};  ///< From `__cluster_dims__`; x is 0 if there is none.
+  bool has_clusters = false;
+};
+
+constexpr std::int64_t volume(const Extent& size) noexcept { return size.x * size.y * size.z; }
+
+/// The cluster that the launch would have, or 1x1x1.
+constexpr Extent effective_cluster(const LaunchConfig& config, const KernelLimits& limits) noexcept {
+  return config.has_cluster() || limits.fixed_cluster.x == 0 ? config.cluster() : limits.fixed_cluster;
+}
+
+constexpr bool fits(const Extent& size, dim3 limit) noexcept {
+  return size.x > 0 && size.y > 0 && size.z > 0 && size.x <= limit.x && size.y <= limit.y &&
+         size.z <= limit.z;
+}
+
+CULVERT_DETAIL_COLD inline Error explain_axes(const char* what, const char* unit, const Extent& size,
+                                              dim3 limit, const Call& call) {
+  if (size.x <= 0 || size.y <= 0 || size.z <= 0) {
+    return call.invalid({what, " of ", to_string(size), unit, " is empty or negative; each axis needs at least 1"});
+  }
+  const int axis = size.x > limit.x ? 0 : size.y > limit.y ? 1 : 2;
+  const std::int64_t sizes[] = {size.x, size.y, size.z};
+  const unsigned limits[] = {limit.x, limit.y, limit.z};
+  const char* const names[] = {".x of ", ".y of ", ".z of "};
+  return call.invalid({what, names[axis], sizes[axis], unit, " exceeds this device's limit of ", limits[axis]});
+}
+
+CULVERT_DETAIL_COLD inline Error explain_block(const Extent& block, const KernelLimits& limits,
+                                               const Call& call) {
+  constexpr unsigned safe = 1U << 20;  // Three of these multiply without overflow.
+  if (!fits(block, {safe, safe, safe}) || volume(block) <= limits.max_threads) {
+    return explain_axes("block", " threads", block, limits.device.max_block, call);
+  }
+  // Registers are handed out in eights, and to four warps at a time.
+  const std::int64_t threads = volume(block);
+  const std::int64_t group = std::int64_t{4} * limits.device.warp_size;
+  const std::int64_t registers = (threads + group - 1) / group * group * ((limits.registers + 7) / 8 * 8);
+  if (threads <= limits.device.max_threads_per_block &&
+      registers > limits.device.max_registers_per_block) {
+    return call.fail(cudaErrorLaunchOutOfResources,
+                     {"block of ", threads, " threads needs ", registers, " registers (",
+                      limits.registers, " a thread), which exceeds this device's limit of ",
+                      limits.device.max_registers_per_block, "; this kernel's limit is ",
+                      limits.max_threads, " threads"});
+  }
+  return call.invalid({"block of ", threads, " threads exceeds this kernel's limit of ", limits.max_threads});
+}
+
+inline Result<void> check_cluster(const LaunchConfig& config, const KernelLimits& limits,
+                                  const Call& call) {
+  const Extent cluster = effective_cluster(config, limits);
+  const Extent grid = config.grid();
+  const auto refuse = [&](Pieces why) {
+    return call.fail(cudaErrorInvalidClusterSize, {"cluster of ", to_string(cluster), " blocks ", text(why)});
+  };
+  if (!limits.has_clusters) return refuse({"needs compute capability 9.0 or later"});
+  if (cluster.x <= 0 || cluster.y <= 0 || cluster.z <= 0) return refuse({"is empty or negative"});
+  if (limits.fixed_cluster.x != 0 && cluster != limits.fixed_cluster) {
+    return refuse({"differs from this kernel's __cluster_dims__ of ", to_string(limits.fixed_cluster)});
+  }
+  if (grid.x % cluster.x != 0 || grid.y % cluster.y != 0 || grid.z % cluster.z != 0) {
+    return refuse({"does not divide the grid of ", to_string(grid)});
+  }
+  return {};
+}
+
+/// All limits that need no occupancy calculation.
+inline Result<void> check_limits(const LaunchConfig& config, const KernelLimits& limits,
+                                 const Call& call) {
+  if (!fits(config.block(), limits.device.max_block) || volume(config.block()) > limits.max_threads) {
+    return explain_block(config.block(), limits, call);
+  }
+  if (!fits(config.grid(), limits.device.max_grid)) {
+    return explain_axes("grid", " blocks", config.grid(), limits.device.max_grid, call);
+  }
+  const std::size_t room = limits.device.max_shared_memory_per_block - limits.static_shared;
+  if (config.shared_memory() > room) {
+    return call.invalid({"dynamic shared memory of ", config.shared_memory(),
+                         " bytes exceeds this kernel's limit of ", room, " (the device's ",
+                         limits.device.max_shared_memory_per_block, " less ", limits.static_shared,
+                         " static bytes)"});
+  }
+  if (config.has_cluster() || limits.fixed_cluster.x != 0) return check_cluster(config, limits, call);
+  return {};
+}
+
+/// For a `config` that passed `check_limits`.
+inline LaunchShape shape_of(const LaunchConfig& config, const KernelLimits& limits) noexcept {
+  const auto narrow = [](std::int64_t size) { return static_cast<unsigned>(size); };
+  const Extent grid = config.grid();
+  const Extent block = config.block();
+  const Extent cluster = config.cluster();
+  const bool programmatic = config.is_programmatic() && limits.ptx_version >= 90;
+  return {{narrow(grid.x), narrow(grid.y), narrow(grid.z)},
+          {narrow(block.x), narrow(block.y), narrow(block.z)},
+          static_cast<unsigned>(config.shared_memory()),
+          {narrow(cluster.x), narrow(cluster.y), narrow(cluster.z)},
+          config.priority(),
+          (config.is_cooperative() ? LaunchShape::cooperative : 0) |
+              (programmatic ? LaunchShape::programmatic : 0) |
+              (config.has_priority() ? LaunchShape::prioritized : 0) |
+              (config.has_cluster() ? LaunchShape::clustered : 0)};
+}
+
+}  // namespace culvert::detail

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <culvert/core/detail/text.hpp>
+#include <culvert/core/print.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace culvert {
+
+/// A size along up to three axes, from integers of any type or a `dim3`. Nothing is cut off:
+/// a size that is negative or too large is an error at the launch.
+struct Extent {
+  /// Axes that are left out are 1.
+  template <std::integral X, std::integral Y = int, std::integral Z = int>
+  constexpr Extent(X along_x, Y along_y = 1, Z along_z = 1) noexcept
+      : x(widen(along_x)), y(widen(along_y)), z(widen(along_z)) {}
+  /// From CUDA's type.
+  constexpr Extent(dim3 size) noexcept : x(size.x), y(size.y), z(size.z) {}
+
+  std::int64_t x;  ///< The first axis.
+  std::int64_t y;  ///< The second axis.
+  std::int64_t z;  ///< The third axis.
+
+  /// Compares all axes.
+  friend constexpr bool operator==(const Extent&, const Extent&) = default;
+
+ private:
+  friend std::string culvert_describe(const Extent& size) {
+    if (size.z != 1) return detail::text({size.x, "x", size.y, "x", size.z});
+    return size.y != 1 ? detail::text({size.x, "x", size.y}) : detail::text({size.x});
+  }
+
+  template <class I>
+  static constexpr std::int64_t widen(I value) noexcept {
+    return std::cmp_greater(+value, INT64_MAX) ? INT64_MAX : static_cast<std::int64_t>(value);
+  }
+};
+
+/// How to launch a kernel. A plain value: the `with_` calls return a changed copy.
+class LaunchConfig {
+ public:
+  /// `LaunchConfig{64, 256}`, `LaunchConfig{{8, 8}, {16, 16}}`, or from two `dim3`.
+  constexpr LaunchConfig(Extent grid, Extent block) noexcept : grid_(grid), block_(block) {}
+
+  /// Enough blocks for one thread per element, so the kernel must check its bounds.
+  /// With no elements, a launch does nothing and succeeds.
+  static constexpr LaunchConfig for_elements(Extent elements, Extent block) noexcept {
+    const auto cover = [](std::int64_t count, std::int64_t per_block) {
+      return count <= 0 || per_block <= 0 ? count : (count - 1) / per_block + 1;
+    };
+    LaunchConfig config{
+        {cover(elements.x, block.x), cover(elements.y, block.y), cover(elements.z, block.z)}, block};
+    config.empty_ = (elements.x == 0 || elements.y == 0 || elements.z == 0) && elements.x >= 0 &&
+                    elements.y >= 0 && elements.z >= 0;
+    return config;
+  }
+
+  /// The same with blocks of 256 threads: 256 for a row, 32x8 for a plane, 32x4x2 for a volume.
+  static constexpr LaunchConfig for_elements(Extent elements) noexcept {
+    if (elements.z != 1) return for_elements(elements, {32, 4, 2});
+    return for_elements(elements, elements.y != 1 ? Extent{32, 8} : Extent{256});
+  }
+
+  /// Dynamic shared memory per block. `launch` opts in to more than 48 KiB for you.
+  [[nodiscard]] constexpr LaunchConfig with_shared_memory(std::size_t bytes) const noexcept {
+    return with(&LaunchConfig::shared_bytes_, bytes);
+  }
+  /// Groups blocks into clusters of this many. The grid must be a multiple of it.
+  [[nodiscard]] constexpr LaunchConfig with_cluster(Extent blocks) const noexcept {
+    return with(&LaunchConfig::cluster_, blocks).with(&LaunchConfig::clustered_, true);
+  }
+  /// Overrides the stream's priority. Lower numbers run first; CUDA clamps to the device's range.
+  [[nodiscard]] constexpr LaunchConfig with_priority(int priority) const noexcept {
+    return with(&LaunchConfig::priority_, priority).with(&LaunchConfig::prioritized_, true);
+  }
+  /// Lets the kernel synchronize its whole grid, which must then fit on the device at once.
+  [[nodiscard]] constexpr LaunchConfig cooperative(bool on = true) const noexcept {
+    return with(&LaunchConfig::cooperative_, on);
+  }
+  /// Programmatic dependent launch: the kernel may start before the previous one has ended, and
+  /// must call `cudaGridDependencySynchronize()` before it touches what that one does. Ignored for
+  /// a kernel compiled for a target below 9.0, where that call does nothing.
+  [[nodiscard]] constexpr LaunchConfig programmatic(bool on = true) const noexcept {
+    return with(&LaunchConfig::programmatic_, on);
+  }
+
+  /// @name What was asked for
+  /// @{
+  [[nodiscard]] constexpr Extent grid() const noexcept { return grid_; }
+  [[nodiscard]] constexpr Extent block() const noexcept { return block_; }
+  [[nodiscard]] constexpr Extent cluster() const noexcept { return cluster_; }
+  [[nodiscard]] constexpr std::size_t shared_memory() const noexcept { return shared_bytes_; }
+  [[nodiscard]] constexpr int priority() const noexcept { return priority_; }
+  [[nodiscard]] constexpr bool has_cluster() const noexcept { return clustered_; }
+  [[nodiscard]] constexpr bool has_priority() const noexcept { return prioritized_; }
+  [[nodiscard]] constexpr bool is_cooperative() const noexcept { return cooperative_; }
+  [[nodiscard]] constexpr bool is_programmatic() const noexcept { return programmatic_; }
+  /// @}
+
+  /// Whether it is `for_elements` of none.
+  [[nodiscard]] constexpr bool empty() const noexcept { return empty_; }
+
+  /// Compares everything.
+  friend constexpr bool operator==(const LaunchConfig&, const LaunchConfig&) = default;
+
+ private:
+  friend std::string culvert_describe(const LaunchConfig& config) {
+    using detail::text;
+    return text({"LaunchConfig(grid ", to_string(config.grid_), ", block ", to_string(config.block_),
+                 config.clustered_ ? ", cluster " + to_string(config.cluster_) : "",
+                 config.shared_bytes_ != 0 ? text({", ", config.shared_bytes_, " shared bytes"}) : "",
+                 config.prioritized_ ? text({", priority ", config.priority_}) : "",
+                 config.cooperative_ ? ", cooperative" : "",
+                 config.programmatic_ ? ", programmatic" : "", ")"});
+  }
+
+  template <class T>
+  [[nodiscard]] constexpr LaunchConfig with(T LaunchConfig::* field, T value) const noexcept {
+    LaunchConfig changed = *this;
+    changed.*field = value;
+    return changed;
+  }
+
+  Extent grid_;
+  Extent block_;
+  Extent cluster_{1};
+  std::size_t shared_bytes_ = 0;
+  int priority_ = 0;
+  bool clustered_ = false;
+  bool prioritized_ = false;
+  bool cooperative_ = false;
+  bool programmatic_ = false;
+  bool empty_ = false;
+};
+
+}  // namespace culvert
