@@ -1,0 +1,24 @@
+#pragma once
+
+/// @file
+/// All of Culvert but `interop/` and `format.hpp`.
+
+#include <culvert/core/detail/config.hpp>
+
+#if defined(CULVERT_DETAIL_SUPPORTED) || defined(DOXYGEN)
+#include <culvert/core/check.hpp>
+#include <culvert/core/collect.hpp>
+#include <culvert/core/device.hpp>
+#include <culvert/graph/capture.hpp>
+#include <culvert/graph/conditional.hpp>
+#include <culvert/kernel/launch.hpp>
+#include <culvert/memory/buffer.hpp>
+#include <culvert/memory/read_back.hpp>
+#include <culvert/stream/enqueue.hpp>
+#include <culvert/stream/launch_host.hpp>
+#include <culvert/stream/stream.hpp>
+#include <culvert/version.hpp>
+#endif
+
+/// Owners, launches, memory and graphs over the CUDA runtime. Usually `namespace cu = culvert;`.
+namespace culvert {}

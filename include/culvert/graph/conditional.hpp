@@ -1,0 +1,138 @@
+#pragma once
+
+#include <culvert/graph/capture.hpp>
+
+#include <concepts>
+#include <span>
+
+namespace culvert {
+
+/// The flag that one conditional node of a graph tests. Pass it to kernels by value.
+class Condition {
+ public:
+  /// `target` must be capturing, and the node must be added to the same capture or body.
+  /// Each launch of the graph starts with the flag at `initial`.
+  static Result<Condition> create(const Target& target, bool initial = false) {
+    CUgraphConditionalHandle handle = 0;
+    CULVERT_TRY(detail::enqueue_on(
+        target, "Condition::create", [&](detail::Operation& operation) -> Result<void> {
+          CULVERT_ASSIGN(const detail::CaptureEdge edge, operation.capture_edge());
+          return operation.call(detail::driver().GraphConditionalHandleCreate(
+              &handle, edge.graph, operation.context->handle, initial ? 1 : 0,
+              CU_GRAPH_COND_ASSIGN_DEFAULT));
+        }));
+    return Condition{handle};
+  }
+
+#if defined(__CUDACC__) || defined(DOXYGEN)
+  /// Sets the flag from a kernel of the same graph. One thread is enough.
+  template <class = void>
+  __device__ void set(bool value) const {
+    cudaGraphSetConditional(handle_, value ? 1 : 0);
+  }
+#endif
+
+  /// For `cudaGraphSetConditional`.
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE cudaGraphConditionalHandle native() const noexcept {
+    return handle_;
+  }
+
+ private:
+  friend std::string culvert_describe(Condition condition) {
+    return detail::text({"Condition(", condition.handle_, ")"});
+  }
+  explicit Condition(cudaGraphConditionalHandle handle) noexcept : handle_(handle) {}
+
+  cudaGraphConditionalHandle handle_;
+};
+
+namespace detail {
+
+/// Captures `body` into `graph`, on a stream of its own.
+template <class Body>
+Result<void> capture_body(Operation& outer, CUgraph graph, Body& body) {
+  CULVERT_ASSIGN(const Stream stream, Stream::create_in(*outer.context, {}, outer.call));
+  CULVERT_ASSIGN(const auto open, OpenCapture::begin(stream, CU_STREAM_CAPTURE_MODE_RELAXED,
+                                                     outer.call, graph, outer.capture));
+  const Result<void> outcome = run_body(body, static_cast<const StreamRef&>(stream));
+  if (!outcome) return first_cause(outcome.error(), *open->state);
+  CUgraph unused = nullptr;
+  CULVERT_TRY(open->finish(unused, outer.call));
+  return {};
+}
+
+/// An exception from a body that is caught inside the capture must not leave half a body.
+class BodyGuard {
+ public:
+  explicit BodyGuard(Operation& operation) noexcept : operation_(&operation) {}
+  BodyGuard(const BodyGuard&) = delete;
+  BodyGuard& operator=(const BodyGuard&) = delete;
+  ~BodyGuard() {
+    if (operation_ == nullptr) return;
+    operation_->capture->note_failure(
+        operation_->call.fail(cudaErrorUnknown, {"its body threw an exception"}));
+  }
+  void dismiss() noexcept { operation_ = nullptr; }
+
+ private:
+  Operation* operation_;
+};
+
+template <class... Bodies>
+Result<void> add_conditional(const Target& target, const char* name,
+                             CUgraphConditionalNodeType type, Condition condition,
+                             Bodies&... bodies) {
+  return enqueue_on(target, name, [&](Operation& operation) -> Result<void> {
+    const Call& call = operation.call;
+    CULVERT_ASSIGN(const CaptureEdge edge, operation.capture_edge());
+    CUgraphNodeParams description{};
+    description.type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
+    description.conditional = {condition.native(), type, sizeof...(Bodies), nullptr,
+                               operation.context->handle};
+    CUgraphNode node = nullptr;
+    const CUresult status =
+        driver().GraphAddNode(&node, edge.graph, edge.nodes, edge.data, edge.count, &description);
+    if (status == CUDA_ERROR_INVALID_VALUE) {
+      return call.invalid(
+          {"a Condition serves one node, in the capture or body that it was created in"});
+    }
+    CULVERT_TRY(call(status));
+    CULVERT_TRY(call(driver().StreamUpdateCaptureDependencies(operation.stream, &node, nullptr, 1,
+                                                              CU_STREAM_SET_CAPTURE_DEPENDENCIES)));
+    Result<void> outcome;
+    const CUgraph* graph = description.conditional.phGraph_out;
+    BodyGuard guard{operation};
+    static_cast<void>(((outcome = capture_body(operation, *graph++, bodies)).has_value() && ...));
+    guard.dismiss();
+    return outcome;
+  });
+}
+
+}  // namespace detail
+
+/// Adds to the capture of `target` a node that runs a body if `condition` is set.
+///
+/// `body(const StreamRef&)` is called once, now, and enqueues on the stream it is given. It returns
+/// a `Result<void>` or nothing. It may launch, copy, fill, make buffers and nest conditionals;
+/// CUDA allows no host callbacks, external events or pageable memory there.
+template <std::invocable<const StreamRef&> Body>
+Result<void> capture_if(const Target& target, Condition condition, Body&& body) {
+  return detail::add_conditional(target, "capture_if", CU_GRAPH_COND_TYPE_IF, condition, body);
+}
+
+/// Like `capture_if`, with a second body for when `condition` is not set.
+template <std::invocable<const StreamRef&> Then, std::invocable<const StreamRef&> Else>
+Result<void> capture_if_else(const Target& target, Condition condition, Then&& then_body,
+                             Else&& else_body) {
+  return detail::add_conditional(target, "capture_if_else", CU_GRAPH_COND_TYPE_IF, condition,
+                                 then_body, else_body);
+}
+
+/// Like `capture_if`, but the GPU repeats the body until one of its kernels clears `condition`.
+template <std::invocable<const StreamRef&> Body>
+Result<void> capture_while(const Target& target, Condition condition, Body&& body) {
+  return detail::add_conditional(target, "capture_while", CU_GRAPH_COND_TYPE_WHILE, condition,
+                                 body);
+}
+
+}  // namespace culvert
