@@ -1,0 +1,26 @@
+#pragma once
+
+#include <culvert/stream/target.hpp>
+
+namespace testing {
+
+/// Holds streams up with a running kernel until it is opened or destroyed. After 10 seconds it
+/// gives way and fails the test, so a call that waits for the GPU shows as a failure, not a hang.
+/// Load your own kernels before you close one.
+class Gate {
+ public:
+  Gate();
+  /// Also calls `hold`.
+  explicit Gate(const culvert::Target& stream);
+  ~Gate();
+  Gate(const Gate&) = delete;
+  Gate& operator=(const Gate&) = delete;
+
+  void hold(const culvert::Target& stream);
+  void open() noexcept;
+
+ private:
+  volatile int* flags_;
+};
+
+}  // namespace testing
