@@ -68,3 +68,5 @@ if(NOT MSVC)
     set_tests_properties("compile_fail: ${name}" PROPERTIES LABELS compile_fail TIMEOUT 180)
   endforeach()
 endif()
+
+add_subdirectory(packaging)

@@ -1,0 +1,7 @@
+# A `@name` group documents its members together. Doxygen accepts that only from a comment on the
+# first member, so this repeats the group's title there. Line numbers do not change.
+\|/// @name |h
+\|/// @\{$|{
+  g
+  s|.*@name (.*)|/** @{ */ /** \1 */|
+}
