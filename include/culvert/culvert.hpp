@@ -11,7 +11,13 @@
 #include <culvert/core/device.hpp>
 #include <culvert/graph/capture.hpp>
 #include <culvert/graph/conditional.hpp>
+#include <culvert/graph/replay.hpp>
+#include <culvert/kernel/attributes.hpp>
 #include <culvert/kernel/launch.hpp>
+#include <culvert/kernel/launch_array.hpp>
+#include <culvert/kernel/module_registry.hpp>
+#include <culvert/kernel/occupancy.hpp>
+#include <culvert/kernel/variable.hpp>
 #include <culvert/memory/buffer.hpp>
 #include <culvert/memory/read_back.hpp>
 #include <culvert/stream/enqueue.hpp>

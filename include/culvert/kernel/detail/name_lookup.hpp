@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace culvert::detail {
@@ -27,6 +28,30 @@ inline std::string comparable_name(std::string_view name) {
   }
   return text;
 }
+
+/// Other names for symbols, such as the spelling with which a template instance was asked for.
+class Aliases {
+ public:
+  void add(std::string_view name, std::string symbol) {
+    entries_.push_back({comparable_name(name), std::move(symbol)});
+  }
+
+  /// The symbol, or null.
+  [[nodiscard]] const std::string* find(std::string_view name) const {
+    const std::string wanted = comparable_name(name);
+    for (const Entry& entry : entries_) {
+      if (entry.name == wanted) return &entry.symbol;
+    }
+    return nullptr;
+  }
+
+ private:
+  struct Entry {
+    std::string name;
+    std::string symbol;
+  };
+  std::vector<Entry> entries_;
+};
 
 /// The indices of the `symbols` that `name` can mean. It may be a symbol, or a C++ name with or
 /// without namespaces, template arguments and parameters. A symbol beats a whole name, which beats

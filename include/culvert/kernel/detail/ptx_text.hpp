@@ -1,35 +1,56 @@
 #pragma once
 
+#include <culvert/kernel/detail/byte_reader.hpp>
+
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
 
 namespace culvert::detail {
 
+/// UTF-16 as UTF-8.
+inline std::string narrow_utf16(std::string_view bytes, bool big_endian) {
+  const auto unit = [&](std::size_t at) {
+    const std::uint64_t value = read_field(bytes, at, 2);
+    return big_endian ? (value >> 8U) | ((value & 0xffU) << 8U) : value;
+  };
+  std::string narrow;
+  for (std::size_t at = 0; at + 2 <= bytes.size(); at += 2) {
+    std::uint64_t point = unit(at);
+    if ((point & 0xfc00U) == 0xd800U && (unit(at + 2) & 0xfc00U) == 0xdc00U) {
+      at += 2;
+      point = 0x10000U + ((point & 0x3ffU) << 10U) + (unit(at) & 0x3ffU);
+    }
+    constexpr unsigned first_bits[] = {0x00, 0xc0, 0xe0, 0xf0};
+    unsigned more = 0;
+    for (const std::uint64_t bound : {0x80U, 0x800U, 0x10000U}) more += point >= bound ? 1U : 0U;
+    narrow += static_cast<char>(first_bits[more] | (point >> (6 * more)));
+    while (more-- > 0) narrow += static_cast<char>(0x80U | ((point >> (6 * more)) & 0x3fU));
+  }
+  return narrow;
+}
+
 /// Undoes what editors and shells do to a text file: a byte-order mark, UTF-16, CR or CRLF line
-/// ends, padding at the end, a missing final newline. Characters outside ASCII stay outside it, but
-/// are not kept exactly.
+/// ends, padding at the end, a missing final newline.
 inline std::string plain_text(std::string_view bytes) {
-  std::size_t step = 1;
-  std::size_t low = 0;  // where in a UTF-16 unit its low byte is
-  const bool marked = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
-  if (marked || (bytes.size() >= 2 && (bytes[0] == '\0') != (bytes[1] == '\0'))) {
-    step = 2;
-    low = bytes[0] == '\xfe' || bytes[0] == '\0' ? 1 : 0;
-    if (marked) bytes.remove_prefix(2);
+  std::string narrow;
+  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff") ||
+      (bytes.size() >= 2 && (bytes[0] == '\0') != (bytes[1] == '\0'))) {
+    narrow = narrow_utf16(bytes, bytes[0] == '\xfe' || bytes[0] == '\0');
+    bytes = narrow;
   }
   while (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
 
   std::string text;
-  text.reserve((bytes.size() / step) + 1);
+  text.reserve(bytes.size() + 1);
   char previous = '\0';
-  for (std::size_t at = 0; at + step <= bytes.size(); at += step) {
-    const char c = step == 2 && bytes[at + 1 - low] != '\0' ? '\x80' : bytes[at + low];
+  for (const char c : bytes) {
     if (c != '\n' || previous != '\r') text += c == '\r' ? '\n' : c;
     previous = c;
   }
-  while (!text.empty() && (text.back() == '\0' || text.back() == '\x1a')) text.pop_back();
+  while (text.ends_with('\0') || text.ends_with('\x1a')) text.pop_back();
   if (!text.ends_with('\n')) text += '\n';
   return text;
 }

@@ -1,0 +1,78 @@
+#pragma once
+
+// Compares C++ types with what is known of a loaded kernel's parameters. Calls no CUDA.
+
+#include <culvert/kernel/detail/kernel_name.hpp>
+#include <culvert/stream/detail/work.hpp>
+
+#include <array>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace culvert::detail {
+
+/// A parameter of a signature, or an argument of a launch.
+struct GivenType {
+  std::size_t size;
+  TypeShape shape;
+  std::string_view name;
+};
+
+template <class... T>
+inline constexpr std::array<GivenType, sizeof...(T)> given_types{
+    GivenType{sizeof(T), shape_of<T>(), type_name<T>()}...};  // NOLINT(bugprone-sizeof-expression)
+
+enum class Given : unsigned char {
+  signature,
+  arguments,  ///< A `Span` begins with its pointer, so it serves for a pointer parameter too.
+};
+
+/// The types of the leading parameters that `symbol` tells, for a kernel that has `count`.
+inline std::vector<NamedType> parameter_types(std::string_view symbol, std::size_t count) {
+  KernelName name = read_kernel_name(symbol);
+  const bool consistent =
+      name.complete ? name.parameters.size() == count : name.parameters.size() <= count;
+  return consistent ? std::move(name.parameters) : std::vector<NamedType>{};
+}
+
+inline Result<void> check_count(std::size_t given, std::size_t wanted, Given role,
+                                const Call& call) {
+  if (given == wanted) return {};
+  return call.invalid(
+      {"the kernel has ", wanted, wanted == 1 ? " parameter" : " parameters",
+       role == Given::signature ? ", but the signature has " : ", but it was given ", given});
+}
+
+CULVERT_DETAIL_COLD inline Error explain_mismatch(std::size_t index, const GivenType& given,
+                                                  std::size_t size,
+                                                  std::span<const NamedType> types, Given role,
+                                                  const Call& call) {
+  const std::string wanted =
+      index < types.size() ? text({"`", types[index].text, "` of "}) : "one of ";
+  return call.invalid({role == Given::signature ? "the signature's parameter " : "argument ",
+                       index + 1, " is `", given.name, "` of ", given.size,
+                       " bytes, but the kernel takes ", wanted, size, " bytes"});
+}
+
+/// Checks the count and the sizes always, and the types as far as `types` goes.
+inline Result<void> check_types(std::span<const GivenType> given,
+                                std::span<const Parameter> parameters,
+                                std::span<const NamedType> types, Given role, const Call& call) {
+  CULVERT_TRY(check_count(given.size(), parameters.size(), role, call));
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    std::size_t size = given[i].size;
+    TypeShape shape = given[i].shape;
+    if (role == Given::arguments && shape.access == TypeShape::Access::span &&
+        parameters[i].size == sizeof(void*)) {
+      size = sizeof(void*);
+      shape.access = TypeShape::Access::pointer;
+    }
+    if (size != parameters[i].size || (i < types.size() && !fits(shape, types[i].shape))) {
+      return explain_mismatch(i, given[i], parameters[i].size, types, role, call);
+    }
+  }
+  return {};
+}
+
+}  // namespace culvert::detail

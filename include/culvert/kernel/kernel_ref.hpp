@@ -1,0 +1,64 @@
+#pragma once
+
+#include <culvert/kernel/function.hpp>
+
+namespace culvert {
+
+/// The parameter of calls that take either a `Function` or a `__global__` function. It also notes
+/// the caller's file and line. It borrows, so use it as a parameter and never store it.
+class KernelRef {
+ public:
+  /// From a function, on its own device.
+  template <class Signature>
+  KernelRef(const Function<Signature>& function, Location where = Location::current()) noexcept
+      : function_(detail::Internals::block(function)),
+        source_{function_, &detail::find_function},
+        where_(where) {}
+
+  /// From a `__global__` function, on the current device or, as `{kernel, device}`, on that one.
+  /// The call that takes it loads the kernel, which waits for running kernels the first time.
+  template <class... Params, class Targets = CULVERT_DETAIL_COMPILED_FOR>
+  CULVERT_DETAIL_LOCAL KernelRef(void (*kernel)(Params...), DeviceChoice device = {},
+                                 Location where = Location::current()) noexcept
+      : source_{reinterpret_cast<const void*>(kernel), &detail::find_kernel<Targets>},
+        device_(device),
+        where_(where) {}
+
+  /// @cond
+  [[nodiscard]] detail::KernelSource source() const noexcept { return source_; }
+  [[nodiscard]] Location where() const noexcept { return where_; }
+
+  /// Runs `body(kernel, context, call)` with the kernel's context current, unseen by any capture.
+  template <class Body>
+  auto visit(const char* operation, Body body) const
+      -> std::invoke_result_t<Body&, const detail::Kernel&, detail::Context&, const detail::Call&> {
+    const detail::Call call{operation, where_};
+    if (source_.key == nullptr) return call.moved_from("function");
+    CULVERT_ASSIGN(detail::Context* const context,
+                   function_ != nullptr ? Result<detail::Context*>{function_->kernel_context}
+                                        : device_.context(call));
+    CULVERT_ASSIGN(const detail::Kernel* const kernel, source_.find(source_.key, *context, call));
+    detail::ContextScope scope;
+    CULVERT_TRY(call(scope.enter(context->handle)));
+    if (!context->is_alive()) return call.fail(cudaErrorContextIsDestroyed);
+    const detail::RelaxedScope relaxed;
+    return body(*kernel, *context, call);
+  }
+  /// @endcond
+
+ private:
+  friend std::string culvert_describe(const KernelRef& kernel) {
+    return detail::text({"KernelRef(",
+                         kernel.function_ != nullptr
+                             ? detail::demangle(kernel.function_->kernel->mangled_name)
+                             : detail::text({kernel.source_.key}),
+                         ")"});
+  }
+
+  const detail::FunctionBlock* function_ = nullptr;
+  detail::KernelSource source_;
+  DeviceChoice device_;
+  Location where_;
+};
+
+}  // namespace culvert

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <culvert/kernel/module.hpp>
+
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace culvert {
+
+/// Modules by name. All calls are safe from several threads at once, and none holds up another
+/// while it loads.
+///
+/// Replacing or removing a name changes only what later lookups find. Functions that were looked up
+/// before, their queued launches and graphs go on running the module that they came from.
+class ModuleRegistry {
+ public:
+  /// Gives `name` to `loaded`, in place of any module that had it. An empty module is an error.
+  Result<void> add(std::string_view name, Module loaded, Location where = Location::current()) {
+    if (loaded.native() == nullptr)
+      return detail::Call{"ModuleRegistry::add", where}.moved_from("module");
+    const std::scoped_lock lock{mutex_};
+    const std::size_t index = index_of(name);
+    if (index == entries_.size()) entries_.push_back({std::string(name), {}});
+    std::swap(entries_[index].loaded, loaded);  // The old one is dropped after the lock.
+    return {};
+  }
+
+  /// `Module::load`, then `add`. After an error the name means what it did before.
+  Result<void> load(std::string_view name, ModuleImage image, ModuleOptions options = {},
+                    Location where = Location::current()) {
+    CULVERT_ASSIGN(Module loaded, Module::load(image, options, where));
+    return add(name, std::move(loaded), where);
+  }
+
+  /// `Module::load_file`, then `add`. After an error the name means what it did before.
+  Result<void> load_file(std::string_view name, const Path& path, ModuleOptions options = {},
+                         Location where = Location::current()) {
+    CULVERT_ASSIGN(Module loaded, Module::load_file(path, options, where));
+    return add(name, std::move(loaded), where);
+  }
+
+  /// A second owner of the module called `name`. The error lists the names that there are.
+  Result<Module> find(std::string_view name, Location where = Location::current()) const {
+    {
+      const std::scoped_lock lock{mutex_};
+      if (const std::size_t index = index_of(name); index != entries_.size())
+        return entries_[index].loaded.share();
+    }
+    const std::vector<std::string> known = names();
+    return detail::Call{"ModuleRegistry::find", where}.fail(
+        cudaErrorSymbolNotFound,
+        {"no module is called `", name, "`; the registry ",
+         known.empty() ? "is empty" : "has " + detail::list_symbols(known)});
+  }
+
+  /// `find`, then `Module::function`.
+  template <class Signature = Untyped>
+  Result<Function<Signature>> function(std::string_view module_name, std::string_view kernel_name,
+                                       Location where = Location::current()) const {
+    CULVERT_ASSIGN(const Module found, find(module_name, where));
+    return found.function<Signature>(kernel_name, where);
+  }
+
+  /// Forgets `name`, and says whether it was there. Never waits for the GPU.
+  bool remove(std::string_view name) {
+    Module removed;  // Dropped after the lock.
+    const std::scoped_lock lock{mutex_};
+    const std::size_t index = index_of(name);
+    if (index == entries_.size()) return false;
+    removed = std::move(entries_[index].loaded);
+    entries_.erase(entries_.begin() + static_cast<std::ptrdiff_t>(index));
+    return true;
+  }
+
+  /// Whether a module is called `name`.
+  [[nodiscard]] bool contains(std::string_view name) const {
+    const std::scoped_lock lock{mutex_};
+    return index_of(name) != entries_.size();
+  }
+
+  /// In the order in which they were first added.
+  [[nodiscard]] std::vector<std::string> names() const {
+    const std::scoped_lock lock{mutex_};
+    std::vector<std::string> all;
+    all.reserve(entries_.size());
+    for (const Entry& entry : entries_) all.push_back(entry.name);
+    return all;
+  }
+
+ private:
+  friend std::string culvert_describe(const ModuleRegistry& registry) {
+    return detail::text({"ModuleRegistry(", detail::list_symbols(registry.names()), ")"});
+  }
+
+  struct Entry {
+    std::string name;
+    Module loaded;
+  };
+
+  [[nodiscard]] std::size_t index_of(std::string_view name) const noexcept {
+    std::size_t index = 0;
+    while (index < entries_.size() && entries_[index].name != name) ++index;
+    return index;
+  }
+
+  mutable std::mutex mutex_;  ///< Never held across a CUDA call.
+  std::vector<Entry> entries_;
+};
+
+}  // namespace culvert
