@@ -20,6 +20,7 @@
 #include <culvert/kernel/variable.hpp>
 #include <culvert/memory/buffer.hpp>
 #include <culvert/memory/read_back.hpp>
+#include <culvert/resources/resources.hpp>
 #include <culvert/stream/enqueue.hpp>
 #include <culvert/stream/launch_host.hpp>
 #include <culvert/stream/stream.hpp>

@@ -1,0 +1,75 @@
+#pragma once
+
+/// @file
+/// cuBLAS handles and statuses. Link `CUDA::cublas`.
+
+#include <culvert/interop/detail/library_handle.hpp>
+#include <culvert/memory/buffer.hpp>
+
+#include <cublas_v2.h>
+
+namespace culvert {
+
+/// Brings a cuBLAS call in: `CULVERT_TRY(check(cublasSgemm(...), "cublasSgemm"))`.
+/// The error has the nearest CUDA code, and its cause names the status.
+inline Result<void> check(cublasStatus_t status, const char* operation = "a cuBLAS call",
+                          Location where = Location::current()) {
+  cudaError_t code = cudaErrorUnknown;
+  switch (status) {
+    case CUBLAS_STATUS_SUCCESS: return {};
+    case CUBLAS_STATUS_NOT_INITIALIZED: code = cudaErrorInitializationError; break;
+    case CUBLAS_STATUS_ALLOC_FAILED: code = cudaErrorMemoryAllocation; break;
+    case CUBLAS_STATUS_INVALID_VALUE: code = cudaErrorInvalidValue; break;
+    case CUBLAS_STATUS_ARCH_MISMATCH:
+    case CUBLAS_STATUS_NOT_SUPPORTED: code = cudaErrorNotSupported; break;
+    default: break;
+  }
+  return detail::Call{operation, where}.fail(
+      code, {cublasGetStatusString(status), " (", cublasGetStatusName(status), ")"});
+}
+
+namespace detail {
+
+struct Cublas {
+  static Result<Cublas> create(const Resources& resources, const StreamRef& setup) {
+    CULVERT_ASSIGN(const Device device, resources.device());
+    CULVERT_ASSIGN(const int major, device.attribute(cudaDevAttrComputeCapabilityMajor));
+    const std::size_t mebibytes = major >= 9 ? 32 : 4;  // What cuBLAS's manual recommends.
+    Cublas made;
+    // First, so that running out of memory leaves no handle to destroy inside a capture.
+    CULVERT_ASSIGN(made.workspace, Buffer<std::byte>::uninitialized(setup, mebibytes << 20,
+                                                                    resources.large_workspace()));
+    cublasHandle_t raw = nullptr;
+    CULVERT_TRY(blame_memory(check(cublasCreate(&raw), "cublasCreate")));
+    made.handle.reset(raw);
+    // In this order: setting the stream resets the workspace.
+    CULVERT_TRY(check(cublasSetStream(raw, resources.stream().native()), "cublasSetStream"));
+    CULVERT_TRY(check(cublasSetWorkspace(raw, made.workspace.data(), made.workspace.size()),
+                      "cublasSetWorkspace"));
+    return made;
+  }
+
+  Buffer<std::byte> workspace;
+  LibraryHandle<cublasHandle_t, cublasDestroy> handle;
+};
+
+}  // namespace detail
+
+/// The cuBLAS handle of `resources`, bound to its stream; see `Resources::handle`. It has a
+/// workspace from `large_workspace`, so captured calls make no allocation nodes. Do not destroy it,
+/// or set its stream, which would discard that workspace.
+inline Result<cublasHandle_t> cublas_handle(const Resources& resources,
+                                            Location where = Location::current()) {
+  CULVERT_ASSIGN(auto* const cublas, detail::library_handle<detail::Cublas>(resources, where));
+  return cublas->handle.get();
+}
+
+/// The memory that any call on `cublas_handle` may write. List it with `writes` where a `Replay`
+/// orders such calls by what they declare.
+inline Result<Span<std::byte>> cublas_workspace(const Resources& resources,
+                                                Location where = Location::current()) {
+  CULVERT_ASSIGN(auto* const cublas, detail::library_handle<detail::Cublas>(resources, where));
+  return cublas->workspace.span();
+}
+
+}  // namespace culvert

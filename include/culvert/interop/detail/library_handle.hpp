@@ -1,0 +1,43 @@
+#pragma once
+
+// What the handles of cuBLAS, cuSOLVER and cuSPARSE have in common.
+
+#include <culvert/resources/resources.hpp>
+
+#include <memory>
+#include <type_traits>
+
+namespace culvert::detail {
+
+template <auto Destroy>
+struct DestroyWith {
+  /// These fail only once the context is lost, which is no news.
+  void operator()(auto* handle) const noexcept { static_cast<void>(Destroy(handle)); }
+};
+
+template <class Handle, auto Destroy>
+using LibraryHandle = std::unique_ptr<std::remove_pointer_t<Handle>, DestroyWith<Destroy>>;
+
+/// A library that lacks memory for a handle often says "not initialized" or "internal error".
+/// Calling that what it is gets memory reclaimed and the call tried again.
+inline Result<void> blame_memory(Result<void> created) {
+  constexpr std::size_t scarce = std::size_t{256} << 20;
+  MemoryInfo memory;
+  if (created || driver().MemGetInfo(&memory.free, &memory.total) != CUDA_SUCCESS ||
+      memory.free >= scarce) {
+    return created;
+  }
+  const Error& error = created.error();
+  return Error{cudaErrorMemoryAllocation, error.operation(),
+               text({error.cause(), "; the device has ", to_string(memory)}), error.location()};
+}
+
+/// A library's error from inside a `create`, at the user's line.
+template <class Kind>
+Result<Kind*> library_handle(const Resources& resources, Location where) {
+  Result<Kind*> found = resources.handle<Kind>(where);
+  if (found) return found;
+  return Error{found.error().code(), found.error().operation(), found.error().cause(), where};
+}
+
+}  // namespace culvert::detail

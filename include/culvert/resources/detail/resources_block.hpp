@@ -1,0 +1,119 @@
+#pragma once
+
+// What the owners of a `Resources` share, and what graphs and queued work keep alive.
+
+#include <culvert/resources/workspace.hpp>
+#include <culvert/stream/stream.hpp>
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace culvert::detail {
+
+/// Its address names the type, without RTTI. Not const, so that no linker merges two.
+template <class Kind>
+inline char handle_key = 0;
+
+template <class Kind>
+constexpr bool release_blocks() noexcept {
+  if constexpr (requires { Kind::release_mode; }) {
+    return Kind::release_mode == ReleaseMode::blocking;
+  } else {
+    return true;
+  }
+}
+
+class ResourcesBlock final : public Tracked {
+ public:
+  ResourcesBlock(Context& owner, StreamRef main_stream, const WorkspaceOptions& resolved)
+      : Tracked(&owner),
+        stream(std::move(main_stream)),
+        workspace(resolved.upstream, *resolved.limit, TrackedKind::workspace, owner.device),
+        large_workspace(resolved.large_upstream, SIZE_MAX, TrackedKind::large_workspace,
+                        owner.device) {
+    home = Ref<Lane>{Internals::sink(stream).lane};
+  }
+  ~ResourcesBlock() override {
+    if (companion_of_) {
+      const std::scoped_lock lock{companion_of_->mutex};
+      std::erase(companion_of_->companions, static_cast<Block*>(this));
+    }
+    while (!handles_.empty()) handles_.pop_back();
+  }
+
+  Readiness poll() noexcept override {
+    if (handles_.empty()) return Readiness::ready;  // Streams and buffers look after themselves.
+    if (!is_idle()) return Readiness::waiting;
+    if (!blocking_) return Readiness::ready;
+    // Libraries synchronize the device as they go, which ruins a capture even in relaxed mode.
+    return context->captures == 0 ? Readiness::blocking : Readiness::waiting;
+  }
+
+  [[nodiscard]] std::size_t held_bytes() const noexcept override {
+    return workspace.usage().used + large_workspace.usage().used;
+  }
+
+  /// Finds the handle, or has `make(StreamRef setup)` make it. `operation` is open on `stream`.
+  template <class Kind, class Make>
+  Result<Kind*> handle(Operation& operation, Make&& make) {
+    CULVERT_TRY(operation.admit(this));
+    const std::scoped_lock lock{mutex_};
+    accompany(operation.lane);
+    for (const Handle& known : handles_) {
+      if (known.key == &handle_key<Kind>) return static_cast<Kind*>(known.object.get());
+    }
+    if (!operation.is_capturing()) sweep_if_crowded();
+    pin_this_library();
+    const RelaxedScope relaxed;
+    CULVERT_ASSIGN(const Stream setup, Stream::create_in(*context, {}, operation.call));
+    CULVERT_ASSIGN(Kind made, with_reclaim([&] { return make(setup); }));
+    const auto object = std::make_shared<Kind>(std::move(made));
+    blocking_ = blocking_ || release_blocks<Kind>();
+    // Kept even if its set-up failed, since destroying it here could block.
+    const Result<void> ready = setup.synchronize(operation.call.where);
+    handles_.push_back({ready ? &handle_key<Kind> : nullptr, object});
+    CULVERT_TRY(ready);
+    return object.get();
+  }
+
+  /// The first `count` workers, made now if need be.
+  Result<std::vector<StreamRef>> workers(std::size_t count, const Call& call) {
+    const std::scoped_lock lock{mutex_};
+    while (workers_.size() < count) {
+      CULVERT_ASSIGN(const int priority, stream.priority(call.where));
+      CULVERT_ASSIGN(Stream worker, Stream::create_in(*context, {.priority = priority}, call));
+      CULVERT_TRY(enqueue_on({worker, call.where}, call.operation,
+                             [this](Operation& operation) { return operation.admit(this); }));
+      workers_.push_back(worker);
+    }
+    return std::vector<StreamRef>(workers_.data(), workers_.data() + count);
+  }
+
+  const StreamRef stream;
+  Workspace workspace;
+  Workspace large_workspace;
+
+ private:
+  struct Handle {
+    const void* key;
+    std::shared_ptr<void> object;
+  };
+
+  /// Has every later capture of `lane` keep the handles, which users may have put aside by then.
+  void accompany(Lane* lane) {
+    if (lane == nullptr || companion_of_) return;
+    companion_of_ = Ref<Lane>{lane};
+    const std::scoped_lock lock{lane->mutex};
+    lane->companions.push_back(this);
+  }
+
+  std::recursive_mutex mutex_;  ///< Recursive, because making one handle may ask for another.
+  std::vector<StreamRef> workers_;
+  std::vector<Handle> handles_;  ///< In the order in which they were finished.
+  bool blocking_ = false;
+  Ref<Lane> companion_of_;
+};
+
+}  // namespace culvert::detail

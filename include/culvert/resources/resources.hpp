@@ -1,0 +1,215 @@
+#pragma once
+
+#include <culvert/memory/memory_tracker.hpp>
+#include <culvert/memory/span.hpp>
+#include <culvert/resources/detail/resources_block.hpp>
+#include <culvert/resources/fork.hpp>
+#include <culvert/stream/enqueue.hpp>
+
+#include <concepts>
+#include <initializer_list>
+#include <memory>
+
+namespace culvert {
+
+class Resources;
+
+/// For `Resources::create`.
+struct ResourcesOptions {
+  DeviceChoice device{};         ///< Where its streams run.
+  WorkspaceOptions workspace{};  ///< Its scratch memory.
+};
+
+/// A type that `Resources::handle` can make: `static Result<Kind> create(const Resources&, const
+/// StreamRef& setup)`.
+///
+/// `create` binds the handle to `resources.stream()`, but enqueues its own work, such as an upload,
+/// on `setup`: that is never captured, and is finished before anyone gets the handle. It may ask
+/// for other kinds, and must not keep a `share()`. It is called again after running out of memory.
+///
+/// The destructor is taken to block, as `cublasDestroy` does, and so waits for `collect()` or the
+/// like. If it does not, declare `static constexpr auto release_mode = ReleaseMode::when_idle`.
+template <class Kind>
+concept HandleKind =
+    std::move_constructible<Kind> && requires(const Resources& resources, const StreamRef& setup) {
+      { Kind::create(resources, setup) } -> std::same_as<Result<Kind>>;
+    };
+
+/// The one object that a GPU library passes around: a stream, worker streams, library handles and
+/// scratch memory. It is a `Target` for its stream.
+///
+/// Its calls are safe from several threads at once. Destroying it never waits: queued work and
+/// graphs keep its handles alive, and those are then destroyed in the reverse order of their
+/// making.
+class Resources {
+ public:
+  /// The most workers that `fork` gives.
+  static constexpr std::size_t max_workers = 128;
+
+  /// Empty, like a moved-from one: every call on it gives an error.
+  Resources() = default;
+  /// Leaves `other` empty.
+  Resources(Resources&& other) noexcept = default;
+  /// Leaves `other` empty.
+  Resources& operator=(Resources&& other) noexcept = default;
+  ~Resources() = default;
+
+  /// With a new non-blocking stream.
+  static Result<Resources> create(ResourcesOptions options = {},
+                                  Location where = Location::current()) {
+    return on_new_stream(std::move(options), {"Resources::create", where});
+  }
+
+  /// On `stream` and its device, for good. A raw stream is only borrowed: it is never destroyed
+  /// here, and must outlast the last call on the `Resources`, though not its destruction.
+  static Result<Resources> with_stream(const StreamRef& stream, WorkspaceOptions workspace = {},
+                                       Location where = Location::current()) {
+    return on_stream(stream, std::move(workspace), {"Resources::with_stream", where});
+  }
+
+  /// Like `create`, with a `MemoryTracker` that writes `csv_path` until the last owner is gone.
+  static Result<Resources> with_memory_tracking(
+      const Path& csv_path, std::chrono::nanoseconds interval = TrackingOptions{}.interval,
+      ResourcesOptions options = {}, Location where = Location::current()) {
+    const TrackingOptions tracking{.interval = interval, .device = options.device};
+    CULVERT_ASSIGN(Resources resources,
+                   on_new_stream(std::move(options), {"Resources::with_memory_tracking", where}));
+    CULVERT_ASSIGN(resources.tracker_, MemoryTracker::start(csv_path, tracking, where));
+    return resources;
+  }
+
+  /// A second owner of the same streams, handles, workspaces and tracker.
+  [[nodiscard]] Resources share() const noexcept { return Resources{block_, tracker_.share()}; }
+
+  /// The main stream.
+  [[nodiscard]] StreamRef stream() const noexcept {
+    return detail::Internals::make<StreamRef>(sink());
+  }
+
+  /// Where its streams run. Safe in a capture.
+  Result<Device> device(Location where = Location::current()) const {
+    if (!block_) return detail::Call{"Resources::device", where}.moved_from("Resources");
+    return Device{block_->context->device};
+  }
+
+  /// Blocks until the main stream's work is done. Refused during a capture, which stays valid.
+  Result<void> sync_stream(Location where = Location::current()) const {
+    const detail::Call call{"Resources::sync_stream", where};
+    if (!block_) return call.moved_from("Resources");
+    return detail::synchronize(sink(), call);
+  }
+
+  /// Makes `workers` streams, 1 to `max_workers`, wait for the main stream's work so far. They are
+  /// made on first use, with its priority, and all forks share them.
+  Result<Fork> fork(Count workers, Location where = Location::current()) const {
+    const detail::Call call{"Resources::fork", where};
+    if (!block_) return call.moved_from("Resources");
+    std::vector<StreamRef> streams;
+    CULVERT_TRY(detail::enqueue_on(
+        {*this, where}, call.operation, [&](detail::Operation& /*operation*/) -> Result<void> {
+          if (workers.value() == 0 || workers.value() > max_workers) {
+            return call.invalid(
+                {"asked for ", to_string(workers), " workers, but a fork has 1 to ", max_workers});
+          }
+          CULVERT_ASSIGN(streams, block_->workers(workers.value(), call));
+          return {};
+        }));
+    Fork scope{stream(), where};
+    for (const StreamRef& worker : streams) CULVERT_TRY(scope.add(worker));
+    return scope;
+  }
+
+  /// The one handle of that kind, which is made at the first call. That may block, but is safe in a
+  /// capture. A failure is not remembered. The pointer is valid as long as the `Resources`.
+  template <HandleKind Kind>
+  Result<Kind*> handle(Location where = Location::current()) const {
+    const detail::Call call{"Resources::handle", where};
+    if (!block_) return call.moved_from("Resources");
+    Kind* found = nullptr;
+    const auto make = [this](const StreamRef& setup) { return Kind::create(*this, setup); };
+    CULVERT_TRY(detail::enqueue_on(
+        {*this, where}, call.operation, [&](detail::Operation& operation) -> Result<void> {
+          if (operation.context != block_->context) {
+            return call.fail(
+                cudaErrorInvalidDevice,
+                {"its default stream was bound on device ", block_->context->device,
+                 ", but another context is current, on device ", operation.context->device});
+          }
+          CULVERT_ASSIGN(found, block_->handle<Kind>(operation, make));
+          return {};
+        }));
+    return found;
+  }
+
+  /// Opens an `Enqueue` on the main stream, for library calls. It admits `uses` and the handles.
+  Result<Enqueue> enqueue(std::initializer_list<Use> uses = {},
+                          Location where = Location::current()) const {
+    if (!block_) return detail::Call{"Resources::enqueue", where}.moved_from("Resources");
+    CULVERT_ASSIGN(Enqueue scope, Enqueue::begin({*this, where}, uses));
+    CULVERT_TRY(scope.admit({.owner = block()}, where));
+    return scope;
+  }
+
+  /// Device memory for temporaries, up to a limit: give it to a buffer's factory. Beyond the limit
+  /// that fails with `cudaErrorMemoryAllocation`. Null if this object is empty.
+  [[nodiscard]] std::shared_ptr<MemoryResource> workspace() const {
+    return block_ ? block_->workspace.resource() : nullptr;
+  }
+  /// The same without a limit, for temporaries that cannot be split into batches.
+  [[nodiscard]] std::shared_ptr<MemoryResource> large_workspace() const {
+    return block_ ? block_->large_workspace.resource() : nullptr;
+  }
+  /// How full `workspace` is. Zeros if this object is empty.
+  [[nodiscard]] WorkspaceUsage workspace_usage() const noexcept {
+    return block_ ? block_->workspace.usage() : WorkspaceUsage{};
+  }
+
+  /// The tracker, which is empty unless this object came from `with_memory_tracking`.
+  [[nodiscard]] const MemoryTracker& memory_tracker() const noexcept { return tracker_; }
+
+ private:
+  friend struct detail::Internals;
+  friend std::string culvert_describe(const Resources& resources) {
+    if (!resources.block_) return "Resources(empty)";
+    return detail::text({"Resources(", to_string(resources.stream()), ", ",
+                         to_string(resources.workspace_usage()), ")"});
+  }
+
+  explicit Resources(detail::Ref<detail::ResourcesBlock> shared,
+                     MemoryTracker tracker = {}) noexcept
+      : tracker_(std::move(tracker)), block_(std::move(shared)) {}
+
+  static Result<Resources> on_new_stream(ResourcesOptions options, const detail::Call& call) {
+    CULVERT_ASSIGN(detail::Context* const context, options.device.context(call));
+    CULVERT_ASSIGN(const Stream created, Stream::create_in(*context, {}, call));
+    return on_stream(created, std::move(options.workspace), call);
+  }
+
+  static Result<Resources> on_stream(const StreamRef& main_stream, WorkspaceOptions options,
+                                     const detail::Call& call) {
+    detail::StreamAccess access{detail::Internals::sink(main_stream), call};
+    CULVERT_TRY(access.open());
+    if (access.context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
+    CULVERT_ASSIGN(const WorkspaceOptions resolved,
+                   detail::resolve(std::move(options), access.context->device, call));
+    return Resources{
+        detail::make_block<detail::ResourcesBlock>(*access.context, main_stream, resolved)};
+  }
+
+  [[nodiscard]] detail::Tracked* block() const noexcept { return block_.get(); }
+  [[nodiscard]] detail::Sink sink() const noexcept {
+    return block_ ? detail::Internals::sink(block_->stream) : detail::Sink{};
+  }
+
+  MemoryTracker tracker_;  ///< First, so that it ends last.
+  detail::Ref<detail::ResourcesBlock> block_;
+};
+
+/// @cond
+inline std::string culvert_describe(const ResourcesOptions& options) {
+  return detail::text(
+      {"ResourcesOptions(on ", to_string(options.device), ", ", to_string(options.workspace), ")"});
+}
+/// @endcond
+
+}  // namespace culvert
