@@ -21,9 +21,11 @@
 #include <culvert/memory/buffer.hpp>
 #include <culvert/memory/read_back.hpp>
 #include <culvert/resources/resources.hpp>
+#include <culvert/stream/attributes.hpp>
 #include <culvert/stream/enqueue.hpp>
 #include <culvert/stream/launch_host.hpp>
 #include <culvert/stream/stream.hpp>
+#include <culvert/stream/value_batch.hpp>
 #include <culvert/version.hpp>
 #endif
 

@@ -1,0 +1,179 @@
+#pragma once
+
+#include <culvert/core/use.hpp>
+#include <culvert/stream/stream_ref.hpp>
+
+namespace culvert {
+
+/// How the L2 cache treats a line.
+enum class CachePolicy : unsigned char {
+  normal = CU_ACCESS_PROPERTY_NORMAL,          ///< As without a window.
+  streaming = CU_ACCESS_PROPERTY_STREAMING,    ///< Evicted first.
+  persisting = CU_ACCESS_PROPERTY_PERSISTING,  ///< Evicted last, within the set-aside part of L2.
+};
+
+/// Addresses that a stream's kernels cache in a way of their own. A hint that keeps nothing alive.
+struct AccessPolicyWindow {
+  const void* data = nullptr;                 ///< The first byte.
+  std::size_t bytes = 0;                      ///< Zero for no window.
+  float hit_ratio = 1;                        ///< The share of lines that get `hit`, from 0 to 1.
+  CachePolicy hit = CachePolicy::persisting;  ///< For that share.
+  CachePolicy miss = CachePolicy::streaming;  ///< For the rest. Not `persisting`.
+
+  /// A persisting window over a buffer or a span.
+  template <detail::Memory M>
+  static AccessPolicyWindow over(const M& memory, float ratio = 1) noexcept {
+    return {memory.data(), memory.size_bytes(), ratio};
+  }
+
+  /// Compares all fields.
+  friend bool operator==(const AccessPolicyWindow&, const AccessPolicyWindow&) = default;
+};
+
+/// How a host thread waits in a stream's `synchronize`, when that has no timeout.
+enum class SyncPolicy : unsigned char {
+  automatic = CU_SYNC_POLICY_AUTO,       ///< CUDA chooses.
+  spin = CU_SYNC_POLICY_SPIN,            ///< Wakes soonest, and takes a whole core.
+  yield = CU_SYNC_POLICY_YIELD,          ///< Spins, but lets other threads run.
+  block = CU_SYNC_POLICY_BLOCKING_SYNC,  ///< Sleeps.
+};
+
+namespace detail {
+
+inline Result<void> check_window(const AccessPolicyWindow& window, std::size_t most_bytes,
+                                 const Call& call) {
+  if (const bool valid = window.hit_ratio >= 0 && window.hit_ratio <= 1; !valid) {
+    return call.invalid({"the hit ratio ", double{window.hit_ratio}, " is outside 0 to 1"});
+  }
+  if (window.miss == CachePolicy::persisting) {
+    return call.invalid({"the policy for misses must be normal or streaming, not persisting"});
+  }
+  if (window.data == nullptr && window.bytes != 0) {
+    return call.invalid({"the window is null but not empty"});
+  }
+  if (window.bytes <= most_bytes) return {};
+  return call.invalid(
+      {"a window of ", window.bytes, " bytes exceeds this device's limit of ", most_bytes});
+}
+
+/// Runs `body(StreamAccess&)`, unseen by captures of other streams.
+template <class Body>
+Result<void> with_attributes(const StreamRef& stream, const Call& call, Body&& body) {
+  StreamAccess access{Internals::sink(stream), call};
+  CULVERT_TRY(access.open());
+  if (access.is_capturing()) {
+    return call.refused_in_capture("read and set a stream's attributes before it begins");
+  }
+  const RelaxedScope relaxed;
+  return body(access);
+}
+
+inline Result<CUstreamAttrValue> read_attribute(const StreamRef& stream, CUstreamAttrID which,
+                                                const Call& call) {
+  CUstreamAttrValue value{};
+  CULVERT_TRY(with_attributes(stream, call, [&](const StreamAccess& access) {
+    return call(driver().StreamGetAttribute(access.stream, which, &value));
+  }));
+  return value;
+}
+
+}  // namespace detail
+
+/// Applies to the kernels launched on `stream` from now on; `{}` removes the window.
+/// Like all calls on attributes it is refused while the stream is captured, and that stays valid.
+inline Result<void> set_access_policy(const StreamRef& stream, const AccessPolicyWindow& window,
+                                      Location where = Location::current()) {
+  const detail::Call call{"set_access_policy", where};
+  return detail::with_attributes(stream, call, [&](detail::StreamAccess& access) -> Result<void> {
+    CULVERT_ASSIGN(const int most_bytes, Device{access.context->device}.attribute(
+                                             cudaDevAttrMaxAccessPolicyWindowSize, where));
+    CULVERT_TRY(detail::check_window(window, static_cast<std::size_t>(most_bytes), call));
+    CUstreamAttrValue value{};
+    value.accessPolicyWindow = {const_cast<void*>(window.data), window.bytes, window.hit_ratio,
+                                static_cast<CUaccessProperty>(window.hit),
+                                static_cast<CUaccessProperty>(window.miss)};
+    return call(detail::driver().StreamSetAttribute(
+        access.stream, CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW, &value));
+  });
+}
+
+/// The window as the driver holds it, which may have aligned it.
+inline Result<AccessPolicyWindow> access_policy(const StreamRef& stream,
+                                                Location where = Location::current()) {
+  CULVERT_ASSIGN(const CUstreamAttrValue value,
+                 detail::read_attribute(stream, CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW,
+                                        {"access_policy", where}));
+  const CUaccessPolicyWindow& window = value.accessPolicyWindow;
+  return AccessPolicyWindow{window.base_ptr, window.num_bytes, window.hitRatio,
+                            static_cast<CachePolicy>(window.hitProp),
+                            static_cast<CachePolicy>(window.missProp)};
+}
+
+/// Applies to later calls of `synchronize` on `stream`.
+inline Result<void> set_sync_policy(const StreamRef& stream, SyncPolicy policy,
+                                    Location where = Location::current()) {
+  const detail::Call call{"set_sync_policy", where};
+  if (policy < SyncPolicy::automatic || policy > SyncPolicy::block) {
+    return call.invalid({static_cast<int>(policy), " is not a SyncPolicy"});
+  }
+  return detail::with_attributes(stream, call, [&](const detail::StreamAccess& access) {
+    CUstreamAttrValue value{};
+    value.syncPolicy = static_cast<CUsynchronizationPolicy>(policy);
+    return call(detail::driver().StreamSetAttribute(
+        access.stream, CU_STREAM_ATTRIBUTE_SYNCHRONIZATION_POLICY, &value));
+  });
+}
+
+/// `automatic` until it is set.
+inline Result<SyncPolicy> sync_policy(const StreamRef& stream,
+                                      Location where = Location::current()) {
+  CULVERT_ASSIGN(const CUstreamAttrValue value,
+                 detail::read_attribute(stream, CU_STREAM_ATTRIBUTE_SYNCHRONIZATION_POLICY,
+                                        {"sync_policy", where}));
+  const auto policy = static_cast<SyncPolicy>(value.syncPolicy);
+  return policy < SyncPolicy::automatic ? SyncPolicy::automatic : policy;
+}
+
+/// Gives `stream` the attributes of `source`, a stream of the same device. It keeps its priority.
+inline Result<void> copy_attributes_from(const StreamRef& stream, const StreamRef& source,
+                                         Location where = Location::current()) {
+  const detail::Call call{"copy_attributes_from", where};
+  return detail::with_attributes(source, call, [&](const detail::StreamAccess& from) {
+    return detail::with_attributes(stream, call, [&](detail::StreamAccess& to) -> Result<void> {
+      if (to.context != from.context) {
+        return call.invalid({"the streams are in different contexts, on devices ",
+                             to.context->device, " and ", from.context->device});
+      }
+      const detail::Driver& api = detail::driver();
+      CUstreamAttrValue before{};
+      int after = 0;
+      CULVERT_TRY(call(api.StreamGetPriority(to.stream, &before.priority)));
+      CULVERT_TRY(call(api.StreamCopyAttributes(to.stream, from.stream)));
+      CULVERT_TRY(call(api.StreamGetPriority(to.stream, &after)));
+      if (after == before.priority) return {};
+      return call(api.StreamSetAttribute(to.stream, CU_STREAM_ATTRIBUTE_PRIORITY, &before));
+    });
+  });
+}
+
+/// @cond
+inline std::string culvert_describe(CachePolicy policy) {
+  if (policy == CachePolicy::normal) return "normal";
+  return policy == CachePolicy::streaming ? "streaming" : "persisting";
+}
+inline std::string culvert_describe(const AccessPolicyWindow& window) {
+  return detail::text({"AccessPolicyWindow(", window.bytes, " bytes at ", window.data, ", ",
+                       double{window.hit_ratio}, " of them ", to_string(window.hit), ", the rest ",
+                       to_string(window.miss), ")"});
+}
+inline std::string culvert_describe(SyncPolicy policy) {
+  switch (policy) {
+    case SyncPolicy::spin: return "spin";
+    case SyncPolicy::yield: return "yield";
+    case SyncPolicy::block: return "block";
+    default: return "automatic";
+  }
+}
+/// @endcond
+
+}  // namespace culvert

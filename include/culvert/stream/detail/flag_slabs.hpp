@@ -1,0 +1,81 @@
+#pragma once
+
+// The memory under flags. Value operations refuse pool memory, and freeing plain pinned memory
+// waits for every kernel, so flags are carved from slabs that last as long as their context.
+
+#include <culvert/core/detail/reclaim.hpp>
+#include <culvert/core/detail/tracked.hpp>
+
+#include <cstddef>
+#include <mutex>
+#include <vector>
+
+namespace culvert::detail {
+
+/// One for each context.
+class FlagSlabs {
+ public:
+  static constexpr Part part = Part::memory;
+
+  CUresult take(Context& context, void*& slot) {
+    while ((slot = take_spare()) == nullptr) {
+      // Flags whose work has ended are a cheaper source than a new slab.
+      sweep(Sweep::full);
+      if ((slot = take_spare()) != nullptr) break;
+      if (const CUresult status = with_reclaim([&] { return grow(context); })) return status;
+    }
+    return CUDA_SUCCESS;
+  }
+
+  void give_back(void* slot) noexcept {
+    const std::scoped_lock lock{mutex_};
+    spare_.push_back(slot);  // `grow` has made the room.
+  }
+
+ private:
+  static constexpr std::size_t slot_bytes =
+      64;  ///< A cache line, so that polling disturbs no other.
+  static constexpr std::size_t slab_slots = 1024;
+
+  void* take_spare() noexcept {
+    const std::scoped_lock lock{mutex_};
+    if (spare_.empty()) return nullptr;
+    void* const slot = spare_.back();
+    spare_.pop_back();
+    return slot;
+  }
+
+  CUresult grow(const Context& context) {
+    void* slab = nullptr;
+    const CUresult status = run_in(context, [&] {
+      return driver().MemHostAlloc(&slab, slot_bytes * slab_slots,
+                                   CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    });
+    if (status != CUDA_SUCCESS) return status;
+    const std::scoped_lock lock{mutex_};
+    slots_ += slab_slots;
+    spare_.reserve(slots_);
+    for (std::size_t i = slab_slots; i-- != 0;) {
+      spare_.push_back(static_cast<std::byte*>(slab) + i * slot_bytes);
+    }
+    return CUDA_SUCCESS;
+  }
+
+  std::mutex mutex_;  ///< Never held across a CUDA call.
+  std::vector<void*> spare_;
+  std::size_t slots_ = 0;
+};
+
+struct FlagBlock final : Tracked {
+  explicit FlagBlock(Context& owner) noexcept : Tracked(&owner) {
+    residence = Residence::pinned;
+    serial = process().allocations.fetch_add(1, std::memory_order_relaxed);
+  }
+  ~FlagBlock() override {
+    if (slot != nullptr) context->parts.get<FlagSlabs>().give_back(slot);
+  }
+
+  void* slot = nullptr;
+};
+
+}  // namespace culvert::detail

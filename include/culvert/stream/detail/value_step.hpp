@@ -1,0 +1,228 @@
+#pragma once
+
+// One write, wait or barrier as plain data, and the path that checks and enqueues a run of them.
+
+#include <culvert/core/detail/residence.hpp>
+#include <culvert/stream/detail/operation.hpp>
+#include <culvert/stream/flag.hpp>
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+namespace culvert::detail {
+
+template <class T>
+concept Word = std::integral<T> && (sizeof(T) == 4 || sizeof(T) == 8);
+
+/// A flag, a buffer, a `Span` or a pointer. With its const, but not its volatile.
+template <class Place>
+struct WordIn {};
+template <class T>
+struct WordIn<T*> {
+  using type = std::remove_volatile_t<T>;
+};
+template <class T>
+struct WordIn<T* const> : WordIn<T*> {};
+template <class Place>
+  requires Memory<std::remove_const_t<Place>>
+struct WordIn<Place> : WordIn<decltype(std::declval<Place&>().data())> {};
+
+template <class Place>
+using WordOf = typename WordIn<std::remove_reference_t<Place>>::type;
+template <class Place>
+using ValueFor = std::remove_const_t<WordOf<Place>>;
+
+template <class T>
+inline constexpr bool is_flag = false;
+template <class T>
+inline constexpr bool is_flag<BasicFlag<T>> = true;
+
+struct ValueStep {
+  CUstreamBatchMemOpType type{};
+  unsigned flags = 0;
+  const void* address = nullptr;
+  std::uint64_t value = 0;
+  Tracked* owner = nullptr;
+  std::size_t elements = 1;  ///< Of the span that was given.
+  unsigned char width = 0;   ///< In bytes. A barrier has none.
+  bool in_flag = false;      ///< The memory is known to be suitable.
+
+  [[nodiscard]] bool is_wait() const noexcept {
+    return type == CU_STREAM_MEM_OP_WAIT_VALUE_32 || type == CU_STREAM_MEM_OP_WAIT_VALUE_64;
+  }
+};
+
+template <class Place>
+ValueStep step_on(Place& place, ValueFor<Place> value, CUstreamBatchMemOpType narrow,
+                  CUstreamBatchMemOpType wide, unsigned flags) noexcept {
+  using T = ValueFor<Place>;
+  static_assert(Word<T>, "culvert: value operations work on integers of 32 or 64 bits");
+  ValueStep step{.type = sizeof(T) == 4 ? narrow : wide,
+                 .flags = flags,
+                 .value = static_cast<std::make_unsigned_t<T>>(value),
+                 .width = sizeof(T),
+                 .in_flag = is_flag<std::remove_const_t<Place>>};
+  if constexpr (std::is_pointer_v<Place>) {
+    step.address = const_cast<const T*>(place);
+  } else {
+    step.address = const_cast<const T*>(place.data());
+    step.owner = Internals::block(place);
+    step.elements = place.size();
+  }
+  return step;
+}
+
+/// What can be told from the step alone.
+inline Result<void> check_shape(const ValueStep& step, const Call& call) {
+  if (step.owner == moved_from_owner()) return call.moved_from(step.in_flag ? "flag" : "buffer");
+  if (step.elements != 1) {
+    return call.invalid({"a value operation takes 1 element, but was given ", step.elements,
+                         ": choose one with subspan"});
+  }
+  if (step.address == nullptr) return call.invalid({"the address is null"});
+  if ((address_of(step.address) & (step.width - 1U)) != 0) {
+    return call.invalid({"the address ", step.address, " is misaligned: a value of ",
+                         8 * step.width, " bits needs a multiple of ", +step.width});
+  }
+  return {};
+}
+
+/// Checks the steps of one call. It asks the driver once for each feature and each allocation.
+class StepChecker {
+ public:
+  StepChecker(int device, const Call& call) noexcept : device_(device), call_(call) {}
+
+  /// `more` says that other steps follow.
+  Result<void> check(const ValueStep& step, bool more) {
+    if (step.width == 0) return {};
+    CULVERT_TRY(check_shape(step, call_));
+    if (step.width == 8 && !has_wide_) {
+      CULVERT_TRY(require(has_wide_, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS,
+                          "value operations of 64 bits"));
+    }
+    if (step.is_wait()) CULVERT_TRY(check_wait(step.flags));
+    if (step.in_flag) return {};
+    for (const Range& range : suitable_) {
+      if (address_of(step.address) - range.start < range.bytes) return {};
+    }
+    CULVERT_TRY(check_memory(step));
+    if (more) remember(step.address);
+    return {};
+  }
+
+ private:
+  struct Range {
+    CUdeviceptr start = 0;
+    std::size_t bytes = 0;
+  };
+
+  Result<void> require(bool& known, CUdevice_attribute feature, const char* name) const {
+    int supported = 0;
+    CULVERT_TRY(call_(driver().DeviceGetAttribute(&supported, feature, device_)));
+    known = supported != 0;
+    if (known) return {};
+    return call_.fail(cudaErrorNotSupported, {"device ", device_, " does not support ", name});
+  }
+
+  Result<void> check_wait(unsigned flags) {
+    const unsigned comparison = flags & ~unsigned{CU_STREAM_WAIT_VALUE_FLUSH};
+    if (comparison > CU_STREAM_WAIT_VALUE_NOR) {
+      return call_.invalid({comparison, " is not a Comparison"});
+    }
+    if (comparison == CU_STREAM_WAIT_VALUE_NOR && !has_nor_) {
+      CULVERT_TRY(require(has_nor_, CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR,
+                          "Comparison::bitwise_nor"));
+    }
+    if (comparison == flags || has_flush_) return {};
+    return require(has_flush_, CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES, "the flush option");
+  }
+
+  Result<void> check_memory(const ValueStep& step) const {
+    CULVERT_ASSIGN(const PointerFacts facts, inspect(step.address, call_));
+    const char* kind = facts.pooled ? "pool" : nullptr;
+    if (facts.residence == Residence::managed) kind = "managed";
+    if (facts.residence == Residence::pageable) kind = "pageable";
+    if (kind == nullptr) return {};
+    return call_.invalid({"the address ", step.address, " is in ", kind,
+                          " memory, which value operations cannot use: use a Flag, or a device or "
+                          "pinned buffer from a PlainResource"});
+  }
+
+  void remember(const void* address) noexcept {
+    Range range;
+    CUpointer_attribute questions[] = {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                       CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void* answers[] = {&range.start, &range.bytes};
+    if (driver().PointerGetAttributes(2, questions, answers, address_of(address)) == CUDA_SUCCESS) {
+      suitable_[remembered_++ % std::size(suitable_)] = range;
+    }
+  }
+
+  int device_;
+  const Call& call_;
+  bool has_wide_ = false;
+  bool has_nor_ = false;
+  bool has_flush_ = false;
+  Range suitable_[8]{};
+  std::size_t remembered_ = 0;
+};
+
+inline void translate(const ValueStep& step, CUstreamBatchMemOpParams& out) noexcept {
+  const auto set = [&step](auto fields) {
+    fields.operation = step.type;
+    fields.address = address_of(step.address);
+    fields.flags = step.flags;
+    if (step.width == 8) {
+      fields.value64 = step.value;
+    } else {
+      fields.value = static_cast<cuuint32_t>(step.value);
+    }
+    return fields;
+  };
+  out = {};
+  if (step.width == 0) {
+    out.memoryBarrier = {step.type, step.flags};
+  } else if (step.is_wait()) {
+    out.waitValue = set(decltype(out.waitValue){});
+  } else {
+    out.writeValue = set(decltype(out.writeValue){});
+  }
+}
+
+inline CUresult issue(std::span<const ValueStep> steps, CUstream stream) noexcept {
+  constexpr std::size_t most = 255;  // The driver's limit for one call.
+  CUstreamBatchMemOpParams chunk[most];
+  while (!steps.empty()) {
+    const std::size_t count = steps.size() < most ? steps.size() : most;
+    for (std::size_t i = 0; i < count; ++i) translate(steps[i], chunk[i]);
+    const CUresult status =
+        driver().StreamBatchMemOp(stream, static_cast<unsigned>(count), chunk, 0);
+    if (status != CUDA_SUCCESS) return status;
+    steps = steps.subspan(count);
+  }
+  return CUDA_SUCCESS;
+}
+
+/// Enqueues all of `steps` or, if one is at fault, none.
+inline Result<void> enqueue_steps(const Target& target, const char* name,
+                                  std::span<const ValueStep> steps) {
+  return enqueue_on(target, name, [&](Operation& operation) -> Result<void> {
+    const Call& call = operation.call;
+    if (!steps.empty() && operation.capture && operation.capture->parent) {
+      return call.refused_in_capture("the body of a conditional node takes no value operations");
+    }
+    StepChecker checker{operation.context->device, call};
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      const Result<void> checked = checker.check(steps[i], i + 1 < steps.size());
+      if (checked) continue;
+      if (steps.size() == 1) return checked;
+      return call.fail(checked.error().code(),
+                       {"entry ", i, " of ", steps.size(), ": ", checked.error().cause()});
+    }
+    for (const ValueStep& step : steps) CULVERT_TRY(operation.admit(step.owner));
+    return call(issue(steps, operation.stream));
+  });
+}
+
+}  // namespace culvert::detail

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <culvert/stream/value.hpp>
+
+#include <vector>
+
+namespace culvert {
+
+/// Who is sure to see the writes before a barrier ahead of those after it.
+enum class BarrierScope : unsigned char {
+  system,  ///< The host and all devices.
+  device,  ///< The stream's own device.
+};
+
+/// A list of writes, waits and barriers, of any length, that costs far less to enqueue than its
+/// entries would one by one. It keeps its flags and buffers alive, and can be enqueued many times.
+/// Adding an entry calls no CUDA and cannot fail: `enqueue` reports what is wrong with it.
+class ValueBatch {
+ public:
+  /// Has no entries.
+  ValueBatch() = default;
+  /// Leaves `other` without entries.
+  ValueBatch(ValueBatch&& other) noexcept = default;
+  /// Leaves `other` without entries.
+  ValueBatch& operator=(ValueBatch&& other) noexcept = default;
+  ~ValueBatch() = default;
+
+  /// Adds what `write_value` does.
+  template <class Place>
+  ValueBatch& write(Place&& place, detail::ValueFor<Place> value, WriteOptions options = {}) {
+    return add(detail::write_step(place, value, options));
+  }
+
+  /// Adds what `wait_value` does.
+  template <class Place>
+  ValueBatch& wait(Place&& place, detail::ValueFor<Place> value, WaitOptions options = {}) {
+    return add(detail::wait_step(place, value, options));
+  }
+
+  /// Adds a memory barrier, for use between writes that have none of their own.
+  ValueBatch& barrier(BarrierScope scope = BarrierScope::system) {
+    return add({.type = CU_STREAM_MEM_OP_BARRIER,
+                .flags = scope == BarrierScope::device ? CU_STREAM_MEMORY_BARRIER_TYPE_GPU
+                                                       : CU_STREAM_MEMORY_BARRIER_TYPE_SYS});
+  }
+
+  /// Checks every entry, then enqueues them in order. After a bad entry, which the error names by
+  /// its index, nothing is enqueued. It can be captured, and is safe from several threads at once.
+  Result<void> enqueue(const Target& target) const {
+    return detail::enqueue_steps(target, "ValueBatch::enqueue", steps_);
+  }
+
+  /// Removes the entries. Work that is already enqueued is not affected.
+  void clear() noexcept {
+    steps_.clear();
+    owners_.clear();
+  }
+
+  /// @name As in std::vector
+  /// @{
+  void reserve(std::size_t entries) {
+    steps_.reserve(entries);
+    owners_.reserve(entries);
+  }
+  [[nodiscard]] std::size_t size() const noexcept { return steps_.size(); }
+  [[nodiscard]] bool empty() const noexcept { return steps_.empty(); }
+  /// @}
+
+ private:
+  friend std::string culvert_describe(const ValueBatch& batch) {
+    return detail::text({"ValueBatch(", batch.size(), " entries)"});
+  }
+
+  ValueBatch& add(const detail::ValueStep& step) {
+    const bool owned = step.owner != nullptr && step.owner != detail::moved_from_owner();
+    if (owned && (owners_.empty() || owners_.back().get() != step.owner)) {
+      owners_.emplace_back(step.owner);
+    }
+    steps_.push_back(step);
+    return *this;
+  }
+
+  std::vector<detail::ValueStep> steps_;
+  std::vector<detail::Ref<detail::Tracked>> owners_;
+};
+
+/// @cond
+inline std::string culvert_describe(BarrierScope scope) {
+  return scope == BarrierScope::device ? "device" : "system";
+}
+/// @endcond
+
+}  // namespace culvert
