@@ -89,6 +89,7 @@ using PFN_cuModuleEnumerateFunctions_v12040 = decltype(&cuModuleEnumerateFunctio
   X(MemcpyHtoDAsync, 3020) \
   X(MemcpyDtoHAsync, 3020) \
   X(Memcpy2DAsync, 3020) \
+  X(MemcpyPeerAsync, 4000) \
   X(MemsetD8Async, 3020) \
   X(MemsetD16Async, 3020) \
   X(MemsetD32Async, 3020) \
