@@ -32,7 +32,9 @@ class Capture {
   Capture(Capture&& other) noexcept = default;
   Capture& operator=(Capture&&) = delete;
   ~Capture() {
-    if (open_ && !open_->is_on_this_thread() && !detail::process().exiting) {
+    if (!open_) return;
+    open_->state->abandoned = true;
+    if (!open_->is_on_this_thread() && !detail::process().exiting) {
       report_error(Error{cudaErrorStreamCaptureWrongThread, "destroying a Capture",
                          "another thread began it, so it ends at one of that thread's next calls"});
     }

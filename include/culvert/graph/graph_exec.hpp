@@ -113,7 +113,9 @@ class GraphExec {
 
   explicit GraphExec(detail::Ref<detail::ExecBlock> block) noexcept : block_(std::move(block)) {}
   [[nodiscard]] detail::Tracked* block() const noexcept {
-    return block_ ? block_->lease.get() : nullptr;
+    if (!block_) return detail::moved_from_owner();
+    const std::scoped_lock lock{block_->mutex};
+    return block_->lease.get();
   }
 
   Result<void> enqueue(const Target& target, const char* name,

@@ -177,7 +177,7 @@ class BasicBuffer {
   /// it must not be used again. After an error nothing has changed.
   Result<void> resize(const Target& target, Count size) {
     const detail::Call call{"Buffer::resize", target.where()};
-    if (!block_) return call.moved_from("buffer");
+    if (!block_) return detail::refuse(target, call.moved_from("buffer"));
     if (size.value() == size_) return {};
     const auto carry_over = [&](detail::Allocation& block) -> Result<void> {
       const std::size_t kept = block.bytes < size_bytes() ? block.bytes : size_bytes();
@@ -193,7 +193,9 @@ class BasicBuffer {
       return detail::fill_bytes(target, call.operation,
                                 {start + kept, block.bytes - kept, Access::write, &block}, zero);
     };
-    CULVERT_ASSIGN(*this, make(&target, size, block_->resource, call, carry_over));
+    auto resized = make(&target, size, block_->resource, call, carry_over);
+    if (!resized) return detail::refuse(target, resized.error());
+    *this = *std::move(resized);
     return {};
   }
 

@@ -9,7 +9,7 @@ namespace culvert {
 
 namespace detail {
 
-/// The length of the shortest prefix of `value` that, repeated, gives all of it.
+/// The shortest power of two that `value` repeats after, or else its length.
 inline std::size_t period_of(std::span<const std::byte> value) noexcept {
   for (std::size_t period = 1; period < value.size(); period *= 2) {
     if (value.size() % period == 0 &&

@@ -88,6 +88,8 @@ class Enqueue {
       outcome = detail::enqueue_on({stream_, where}, "Enqueue::end",
                                    [&](detail::Operation& operation) { return mark(operation); });
     }
+    if (!outcome && !outcome.error().is_sticky() && !lane_.get()->is_owned())
+      outlast_unfenced_work();
     --lane_.get()->open_enqueues;
     admitted_.clear();
     lane_ = {};
@@ -161,6 +163,13 @@ class Enqueue {
       }
     }
     return {};
+  }
+
+  /// Nothing will tell when the work on this borrowed stream ends. Waits for it or, where that is
+  /// not allowed, never releases what it uses.
+  void outlast_unfenced_work() {
+    if (stream_.synchronize(where_)) return;
+    for (Admitted& entry : admitted_) static_cast<void>(entry.owner.detach());
   }
 
   StreamRef stream_;

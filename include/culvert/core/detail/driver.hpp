@@ -19,9 +19,6 @@ struct Driver {
 #undef CULVERT_DETAIL_MEMBER
 };
 
-/// Needs `load_driver` to have succeeded, as it has wherever a `Context` exists.
-inline Driver& driver() noexcept { return *process().driver.load(std::memory_order_acquire); }
-
 inline bool driver_is_loaded() noexcept {
   return process().driver.load(std::memory_order_acquire) != nullptr;
 }
@@ -65,6 +62,13 @@ CULVERT_DETAIL_LOCAL inline Result<void> load_driver_once(const Call& call) {
 inline Result<void> load_driver(const Call& call) {
   if (this_thread().in_callback) return call.fail(cudaErrorNotPermitted);
   return driver_is_loaded() ? Result<void>{} : load_driver_once(call);
+}
+
+/// For callers that know there is a driver, as they do wherever a `Context` exists.
+inline Driver& driver() noexcept {
+  // A library that could not share the process's state may be handed an owner before it made any.
+  if (!driver_is_loaded() && !load_driver_once({"", Location::current()})) std::abort();
+  return *process().driver.load(std::memory_order_relaxed);
 }
 
 /// `cuCtxGetCurrent`, which is also how the driver tells that a host callback is running.

@@ -87,8 +87,8 @@ class Lane final : public Block {
     const bool may_lock = !in_callback();
     std::unique_lock lock{mutex, std::defer_lock};
     if (may_lock) lock.lock();
-    watched_ = true;
     if (may_lock) static_cast<void>(seal_births_locked());  // Tried again at the next use.
+    watched_ = true;
   }
 
   [[nodiscard]] bool is_capturing() const noexcept {

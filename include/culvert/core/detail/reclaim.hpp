@@ -29,28 +29,34 @@ struct Caches {
 /// A pool gives freed memory back only once the host has synchronized with the free. This does so
 /// for every stream where it costs no waiting. False if some stream is still busy.
 inline bool observe_finished_frees() noexcept {
-  std::vector<Ref<Lane>> owned;
+  std::vector<Ref<Lane>> known;
+  auto& lanes = process().parts.get<Lanes>();
+  for (Lanes::Bucket& bucket : lanes.borrowed) {
+    const std::scoped_lock lock{bucket.mutex};
+    known.insert(known.end(), bucket.lanes.begin(), bucket.lanes.end());
+  }
   {
-    auto& lanes = process().parts.get<Lanes>();
     const std::scoped_lock lock{lanes.mutex};
     for (Lane* lane : lanes.owned) {
-      if (lane->try_retain()) owned.push_back(Ref<Lane>::adopt(lane));
+      if (lane->try_retain()) known.push_back(Ref<Lane>::adopt(lane));
     }
   }
   const RelaxedScope relaxed;
   bool all_idle = true;
-  for (const Ref<Lane>& lane : owned) {
+  for (const Ref<Lane>& lane : known) {
     Ref<Fence> fence;
-    if (!lane->fence(fence) || !fence) continue;
+    if (!lane->fence(fence)) {
+      all_idle = false;
+      continue;
+    }
+    if (!fence) continue;
     // Even an idle stream takes a moment to reach a new event.
     const Deadline moment{std::chrono::microseconds{50}};
     while (!fence->is_done() && moment.pause()) {
     }
-    if (fence->is_known_done()) {
+    all_idle = all_idle && fence->is_known_done();
+    if (fence->is_known_done() && lane->stream_context.is_alive())
       driver().EventSynchronize(fence->event());
-    } else {
-      all_idle = false;
-    }
   }
   for (const Context* context = newest_context(); context != nullptr; context = context->next) {
     CUstream stream = context->private_stream;

@@ -68,6 +68,15 @@ class Tracked : public Block {
     return home ? home->seal_births() : CUDA_SUCCESS;
   }
 
+  /// For the only owner.
+  [[nodiscard]] bool used_only_at_home() const noexcept {
+    const History* const history = history_.load(std::memory_order_relaxed);
+    if (history == nullptr) return true;
+    bool others = !history->fences.empty();
+    each_slot(*history, [&](const auto& slot) { others = others || slot.load() != nullptr; });
+    return !others;
+  }
+
   History& history() {
     History* history = history_.load(std::memory_order_acquire);
     if (history != nullptr) return *history;
@@ -82,14 +91,6 @@ class Tracked : public Block {
   std::size_t serial = 0;  ///< Tells allocations apart, which unlike their addresses never repeat.
 
  protected:
-  [[nodiscard]] bool used_only_at_home() const noexcept {
-    const History* const history = history_.load(std::memory_order_relaxed);
-    if (history == nullptr) return true;
-    bool others = !history->fences.empty();
-    each_slot(*history, [&](const auto& slot) { others = others || slot.load() != nullptr; });
-    return !others;
-  }
-
   /// Whether all uses have finished. For `poll`, when nobody can add one.
   [[nodiscard]] bool is_idle() noexcept {
     if (!home && history_.load(std::memory_order_relaxed) == nullptr) return true;

@@ -60,8 +60,9 @@ class OpenCapture final : public Block {
     ContextScope scope;
     CULVERT_TRY(call(scope.enter(context->handle)));
     if (!state->begin_ending()) {
-      return call.fail(cudaErrorIllegalState,
-                       {"an Enqueue that began in this capture is still open"});
+      return call.fail(
+          cudaErrorIllegalState,
+          {"an Enqueue or a conditional body that began in this capture is still open"});
     }
     const Ref<CaptureState> contents = state;
     const CUresult status = end(graph);
@@ -91,10 +92,14 @@ class OpenCapture final : public Block {
     // Until the state exists, another thread would take the capture for someone else's.
     const std::scoped_lock lock{process().parts.get<Captures>().mutex};
     is_body_ = body != nullptr;
+    if (is_body_ && !parent->pin()) return CUDA_ERROR_ILLEGAL_STATE;
     CUresult status =
         is_body_ ? driver().StreamBeginCaptureToGraph(handle, body, nullptr, nullptr, 0, mode)
                  : driver().StreamBeginCapture(handle, mode);
-    if (status != CUDA_SUCCESS) return status;
+    if (status != CUDA_SUCCESS) {
+      if (is_body_) parent->unpin();
+      return status;
+    }
     CUstreamCaptureStatus active{};
     cuuint64_t id = 0;
     status =
@@ -110,6 +115,7 @@ class OpenCapture final : public Block {
     const CUresult status = driver().StreamEndCapture(Internals::sink(stream).stream, &graph);
     if (status != CUDA_SUCCESS && is_body_) ended->root().damaged = true;
     if (status != CUDA_SUCCESS || is_body_ || ended->damaged) graph = nullptr;
+    if (is_body_) ended->parent->unpin();
     ended->close();
     --context->captures;
     if (thread_->capture == ended->id) thread_->capture = CaptureState::find(outer_) ? outer_ : 0;

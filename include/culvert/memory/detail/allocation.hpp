@@ -205,6 +205,9 @@ Result<Ref<Allocation>> allocate_for(const Target& target, MemoryKind kind, std:
     CULVERT_ASSIGN(auto block,
                    allocate_now(kind, bytes, std::move(resource), access.context, call));
     CULVERT_TRY(initialize(*block));
+    if (!block->used_only_at_home()) {  // Its first contents are a copy that is still queued.
+      CULVERT_TRY(call(Fence::record(*access.context, access.stream, block->birth)));
+    }
     return block;
   }
   CULVERT_ASSIGN(auto block,

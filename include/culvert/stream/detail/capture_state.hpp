@@ -105,22 +105,27 @@ class CaptureState final : public Block {
   }
 
   /// Keeps `block`, and sees to it that no launch of the graph overtakes its allocation.
-  CUresult use(Tracked& block, CUstream stream) {
-    if (const CUresult status = block.seal_births()) return status;
+  Result<void> use(Tracked& block, CUstream stream, const Call& call) {
+    CULVERT_TRY(call(block.seal_births()));
     const bool first = keep(block);
     CaptureState& top = root();
     for (const Ref<Fence>& birth : block.births()) {
       if (top.origin == Origin::foreign) {
         // Culvert will not see the launches, so the graph itself must wait.
         if (birth->is_done()) continue;
-        if (parent) return CUDA_ERROR_NOT_READY;
-        if (const CUresult status = birth->hold_back(stream, CU_EVENT_WAIT_EXTERNAL)) return status;
+        if (parent) {
+          return call.fail(
+              cudaErrorNotReady,
+              {"a conditional body in someone else's capture cannot wait for a buffer's "
+               "allocation: synchronize the buffer's stream before the capture"});
+        }
+        CULVERT_TRY(call(birth->hold_back(stream, CU_EVENT_WAIT_EXTERNAL)));
       } else if (first) {
         const std::scoped_lock lock{top.mutex_};
         top.births_.push_back(birth);
       }
     }
-    return CUDA_SUCCESS;
+    return {};
   }
 
   /// Keeps the library handles that are bound to `lane`.
@@ -177,6 +182,7 @@ class CaptureState final : public Block {
   const cuuint64_t id;
   const Ref<CaptureState> parent;
   std::atomic<bool> prioritized{false};  ///< A launch asked for a priority of its own.
+  std::atomic<bool> abandoned{false};    ///< Its `Capture` is gone.
   /// A conditional body was invalidated, after which destroying the graph crashes the driver.
   std::atomic<bool> damaged{false};
 

@@ -19,7 +19,7 @@ class StreamAccess {
 
   /// Succeeds in a capture too, even an invalidated one, where `context` may stay null.
   Result<void> open() {
-    if (lane == nullptr) return open_borrowed();
+    if (lane == nullptr || !lane->is_owned()) return open_borrowed();
     context = &lane->stream_context;
     CULVERT_TRY(call(scope_.enter(context->handle)));
     return lane->is_watched() ? call(driver().StreamIsCapturing(stream, &capture_status))
@@ -91,8 +91,9 @@ class Operation : public StreamAccess {
       return call.fail(cudaErrorIllegalState, {"the Recorder's round is over"});
     }
     CULVERT_TRY(open());
-    if (is_capturing()) return join_capture();
-    return call(lane->seal_births());
+    if (is_capturing()) CULVERT_TRY(join_capture());
+    if (capture && capture->root().abandoned) CULVERT_TRY(leave_abandoned_capture());
+    return capture ? Result<void>{} : call(lane->seal_births());
   }
 
   /// Whether the work runs later, perhaps often, and not in the order of this call.
@@ -102,7 +103,7 @@ class Operation : public StreamAccess {
   Result<void> admit(Tracked* owner) {
     if (owner == nullptr) return {};
     if (owner == moved_from_owner()) return call.moved_from("buffer");
-    if (capture) return call(capture->use(*owner, stream));
+    if (capture) return capture->use(*owner, stream, call);
     needs_mark_ = !lane->is_owned();
     return call(owner->use_on(*lane, stream));
   }
@@ -122,6 +123,12 @@ class Operation : public StreamAccess {
       return {};
     }
     CULVERT_TRY(admit(footprint.uses));
+    return enqueue(work);
+  }
+
+  /// Enqueues `work`, whose uses have been admitted. Not for a recorder.
+  template <class Work>
+  Result<void> enqueue(const Work& work) {
     if constexpr (requires { work.owner; }) CULVERT_TRY(admit(work.owner));
     if constexpr (std::is_same_v<Work, KernelWork>) {
       if (capture && (work.shape.options & LaunchShape::prioritized) != 0)
@@ -166,6 +173,17 @@ class Operation : public StreamAccess {
     CULVERT_TRY(call(CaptureState::join(edge.id, edge.graph, capture)));
     if (lane != nullptr) capture->keep_companions(*lane);
     return {};
+  }
+
+  /// Work must not vanish into a capture that nobody will get a graph from.
+  CULVERT_DETAIL_COLD Result<void> leave_abandoned_capture() {
+    capture.reset();
+    sweep(Sweep::full);
+    CULVERT_TRY(open());
+    if (!is_capturing()) return {};
+    return call.fail(cudaErrorIllegalState,
+                     {"the stream's Capture was destroyed, but cannot end before its Enqueues "
+                      "have, or on another thread than its own"});
   }
 
   CULVERT_DETAIL_COLD void note_failure(const Error& error) {
