@@ -1,0 +1,202 @@
+#pragma once
+
+// Orders operations by the bytes that they touch. Calls no CUDA.
+
+#include <culvert/core/detail/config.hpp>
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace culvert::detail {
+
+/// The bytes from `begin` up to `end`.
+struct Touch {
+  std::uint64_t begin;
+  std::uint64_t end;
+  bool writes;
+
+  bool operator==(const Touch&) const = default;
+};
+
+/// An acyclic graph. Nodes below `operations` are the operations; the rest are joins, which stand
+/// for all of their own dependencies.
+struct Plan {
+  std::uint32_t operations = 0;
+  std::uint32_t nodes = 0;
+  /// For each node, after its dependencies: its number, how many it has, and theirs.
+  std::vector<std::uint32_t> records;
+
+  bool operator==(const Plan&) const = default;
+
+  /// Calls `visit(node, dependencies)` in an order that respects them, until it returns false.
+  template <class Visit>
+  bool each(Visit&& visit) const {
+    for (std::size_t at = 0; at < records.size(); at += 2 + records[at + 1]) {
+      if (!visit(records[at], std::span{records}.subspan(at + 2, records[at + 1]))) return false;
+    }
+    return true;
+  }
+};
+
+/// One operation comes after another exactly if a chain of conflicts leads there. A conflict is a
+/// shared byte that one of them writes, or that one of them is opaque.
+///
+/// Readers of one range form a group, and a large set of nodes that several operations wait for
+/// gets a join. So n writers of slices and n readers of the whole take 2n edges, not n squared.
+class Planner {
+ public:
+  explicit Planner(std::uint32_t operations)
+      : plan_{operations, operations, {}}, followed_(operations), seen_by_(operations, none) {}
+
+  /// Adds the next operation.
+  void add(std::span<const Touch> touches, bool opaque) {
+    wanted_.clear();
+    if (opaque) {
+      for (const Node node : since_barrier_) {
+        if (followed_[node] == 0) want(node);
+      }
+      since_barrier_.clear();
+      segments_.clear();
+      open_groups_.clear();
+      groups_.clear();
+    } else {
+      // Writes first, so that no group that this operation waits for has it as a reader.
+      for (const Touch& touch : touches) {
+        if (touch.writes && touch.begin < touch.end) write(touch);
+      }
+      for (const Touch& touch : touches) {
+        if (!touch.writes && touch.begin < touch.end) read(touch);
+      }
+    }
+    if (wanted_.empty() && barrier_ != none) want(barrier_);
+    emit(current_, wanted_);
+    if (opaque) barrier_ = current_;
+    since_barrier_.push_back(current_++);
+  }
+
+  Plan finish() && { return std::move(plan_); }
+
+ private:
+  using Node = std::uint32_t;
+  using Range = std::pair<std::uint64_t, std::uint64_t>;
+  static constexpr Node none = ~Node{0};
+  static constexpr std::size_t worth_a_join = 8;
+
+  /// Nodes that are waited for together.
+  struct Set {
+    std::vector<Node> nodes;
+    Node last_waiter = none;
+  };
+  struct Group {
+    Range range;
+    Set writers{};
+    Set readers{};
+    bool open = true;  ///< No byte of it has been written since.
+  };
+  /// Bytes with one history. Its key is where it begins.
+  struct Segment {
+    std::uint64_t end;
+    Node writer = none;
+    std::vector<std::size_t> groups{};
+  };
+  using Segments = std::map<std::uint64_t, Segment>;
+
+  void emit(Node node, const std::vector<Node>& dependencies) {
+    plan_.records.push_back(node);
+    plan_.records.push_back(static_cast<std::uint32_t>(dependencies.size()));
+    for (const Node dependency : dependencies) {
+      plan_.records.push_back(dependency);
+      followed_[dependency] = 1;
+    }
+  }
+
+  void want(Node node) {
+    if (node != current_ && std::exchange(seen_by_[node], current_) != current_)
+      wanted_.push_back(node);
+  }
+
+  void want(Set& set) {
+    const Node earlier = std::exchange(set.last_waiter, current_);
+    if (earlier == current_) return;
+    if (earlier != none && set.nodes.size() >= worth_a_join) {
+      followed_.push_back(0);
+      seen_by_.push_back(none);
+      emit(plan_.nodes, set.nodes);
+      set.nodes.assign(1, plan_.nodes++);
+    }
+    for (const Node node : set.nodes) want(node);
+  }
+
+  /// Makes a segment begin at `at`, if one spans it. Returns the first at or after it.
+  Segments::iterator split(std::uint64_t at) {
+    const auto next = segments_.lower_bound(at);
+    if (next == segments_.begin()) return next;
+    Segment& before = std::prev(next)->second;
+    if (before.end <= at) return next;
+    const auto rest = segments_.emplace_hint(next, at, before);
+    before.end = at;
+    return rest;
+  }
+
+  void write(const Touch& touch) {
+    const auto last = split(touch.end);
+    for (auto at = split(touch.begin); at != last; at = segments_.erase(at)) {
+      const Segment& segment = at->second;
+      // Readers come after the writer, so waiting for them is enough.
+      if (segment.groups.empty() && segment.writer != none) want(segment.writer);
+      for (const std::size_t index : segment.groups) {
+        Group& group = groups_[index];
+        if (std::exchange(group.open, false)) open_groups_.erase(group.range);
+        want(group.readers);
+      }
+    }
+    segments_.emplace_hint(last, touch.begin, Segment{touch.end, current_});
+  }
+
+  void read(const Touch& touch) {
+    const auto [entry, is_new] = open_groups_.try_emplace({touch.begin, touch.end}, groups_.size());
+    if (is_new) open_group(entry->first);
+    Group& group = groups_[entry->second];
+    want(group.writers);
+    std::vector<Node>& readers = group.readers.nodes;
+    if (readers.empty() || readers.back() != current_) readers.push_back(current_);
+  }
+
+  void open_group(Range range) {
+    const std::size_t index = groups_.size();
+    std::vector<Node>& writers = groups_.emplace_back(Group{range}).writers.nodes;
+    listed_in_.resize(plan_.operations, 0);
+    ++listing_;
+    split(range.second);
+    auto at = split(range.first);
+    for (std::uint64_t covered = range.first; covered < range.second;
+         covered = (at++)->second.end) {
+      if (at == segments_.end() || at->first > covered) {
+        const bool bounded = at != segments_.end() && at->first < range.second;
+        at = segments_.emplace_hint(at, covered, Segment{bounded ? at->first : range.second});
+      }
+      const Node writer = at->second.writer;
+      if (writer != none && std::exchange(listed_in_[writer], listing_) != listing_)
+        writers.push_back(writer);
+      at->second.groups.push_back(index);
+    }
+  }
+
+  Plan plan_;
+  Node current_ = 0;
+  Node barrier_ = none;
+  std::vector<Node> since_barrier_;
+  std::vector<Node> wanted_;
+  std::vector<unsigned char> followed_;
+  std::vector<Node> seen_by_;           ///< The last operation that wanted each node.
+  std::vector<std::size_t> listed_in_;  ///< The last listing of writers that had each operation.
+  std::size_t listing_ = 0;
+  Segments segments_;
+  std::vector<Group> groups_;
+  std::map<Range, std::size_t> open_groups_;
+};
+
+}  // namespace culvert::detail

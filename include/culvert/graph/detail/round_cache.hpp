@@ -1,0 +1,182 @@
+#pragma once
+
+// Decides for each round whether to reuse, patch or build a graph, or to launch plainly.
+// Calls no CUDA: `Built` is whatever stands for a graph.
+
+#include <culvert/graph/detail/round.hpp>
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace culvert::detail {
+
+template <class Built>
+class RoundCache {
+ public:
+  struct Entry {
+    Round round;  ///< What the graph does now.
+    Plan plan;
+    Word key;  ///< Of the sequence and the plan.
+    std::size_t last_used;
+    Built built;
+  };
+
+  enum class Action : unsigned char { launch_plainly, build, use };
+
+  explicit RoundCache(std::size_t capacity) noexcept : capacity_(capacity) {}
+
+  /// For `use`, `match()` is the graph, and `changes()` lists the operations to patch first.
+  Action decide(const Round& round) {
+    ++clock_;
+    plan_.reset();
+    const Variants variants = find_closest(round);
+    if (match_ != nullptr) {
+      key_ = match_->key;
+      if (!deserves_a_variant(round, variants)) {
+        match_->last_used = clock_;
+        return Action::use;
+      }
+      plan_ = match_->plan;
+      return Action::build;
+    }
+    key_ = hash_of(plan(round).records, round.sequence_hash());
+    const bool repeats = recent_.met(key_);
+    static_cast<void>(content_repeats(round, false));
+    const bool has_room = entries_.size() < capacity_ || victim() != entries_.end();
+    return repeats && has_room && !given_up_.contains(key_) ? Action::build
+                                                            : Action::launch_plainly;
+  }
+
+  [[nodiscard]] Entry& match() const noexcept { return *match_; }
+  [[nodiscard]] const std::vector<std::uint32_t>& changes() const noexcept { return changes_; }
+
+  /// Of the round last decided on.
+  const Plan& plan(const Round& round) {
+    if (!plan_) plan_ = round.plan();
+    return *plan_;
+  }
+
+  /// After `build`.
+  Entry& insert(const Round& round, Built built) {
+    if (entries_.size() == capacity_) entries_.erase(victim());
+    return *entries_.emplace_back(new Entry{round, plan(round), key_, clock_, std::move(built)});
+  }
+  /// After `build`, if CUDA cannot make a graph of this sequence.
+  void give_up() noexcept { given_up_.met(key_); }
+  /// After `use`, if the patch failed.
+  void forget_match() {
+    std::erase_if(entries_, [this](const auto& entry) { return entry.get() == match_; });
+  }
+
+  [[nodiscard]] std::size_t size() const noexcept { return entries_.size(); }
+  /// Null if there is none.
+  [[nodiscard]] const Entry* latest() const noexcept {
+    const Entry* found = nullptr;
+    for (const auto& entry : entries_) {
+      if (found == nullptr || entry->last_used > found->last_used) found = entry.get();
+    }
+    return found;
+  }
+
+ private:
+  /// The last few distinct hashes. A collision costs time, never a wrong result.
+  class Recent {
+   public:
+    [[nodiscard]] bool contains(Word hash) const noexcept {
+      for (const Word known : hashes_) {
+        if (known == (hash | 1)) return true;
+      }
+      return false;
+    }
+    /// Says whether `hash` was there already.
+    bool met(Word hash) noexcept {
+      if (contains(hash)) return true;
+      hashes_[next_++ % std::size(hashes_)] = hash | 1;
+      return false;
+    }
+
+   private:
+    Word hashes_[64]{};
+    std::size_t next_ = 0;
+  };
+
+  struct Variants {
+    std::size_t count = 0;
+    bool one_has_this_memory = false;
+  };
+
+  static constexpr std::size_t most_variants = 4;
+
+  Variants find_closest(const Round& round) {
+    Variants variants;
+    match_ = nullptr;
+    for (const auto& entry : entries_) {
+      if (!round.has_sequence_of(entry->round)) continue;
+      if (!fits_plan(round, *entry)) continue;
+      ++variants.count;
+      variants.one_has_this_memory |= entry->round.memory_hash() == round.memory_hash();
+      if (match_ != nullptr && changes_.empty()) continue;
+      round.list_changes(entry->round, candidate_,
+                         match_ != nullptr ? changes_.size() : round.size());
+      if (match_ == nullptr || candidate_.size() < changes_.size()) {
+        match_ = entry.get();
+        changes_.swap(candidate_);
+      }
+    }
+    return variants;
+  }
+
+  /// Analyses the round only if no graph touches the very same bytes.
+  bool fits_plan(const Round& round, const Entry& entry) {
+    if (round.has_touches_of(entry.round)) return true;
+    for (const auto& twin : entries_) {
+      if (plan_) break;
+      if (round.has_sequence_of(twin->round) && round.has_touches_of(twin->round))
+        return twin->key == entry.key && twin->plan == entry.plan;
+    }
+    return plan(round) == entry.plan;
+  }
+
+  /// Bodies that alternate, or buffers that are swapped, would have most nodes patched back and
+  /// forth for ever. A second graph spares that, but never pushes another out.
+  bool deserves_a_variant(const Round& round, const Variants& variants) noexcept {
+    if (changes_.size() * 4 <= round.size() || variants.count >= most_variants) return false;
+    return entries_.size() < capacity_ && content_repeats(round, variants.one_has_this_memory) &&
+           !given_up_.contains(key_);
+  }
+
+  bool content_repeats(const Round& round, bool memory_is_cached) noexcept {
+    const bool values = recent_contents_.met(mix(key_, round.values_hash()));
+    const bool memory = recent_contents_.met(mix(~key_, round.memory_hash()));
+    return values || (memory && !memory_is_cached);
+  }
+
+  /// The graph that was unused longest, if that is long enough. Building costs far more than a
+  /// plain round, so more bodies than fit must not keep pushing each other out.
+  auto victim() noexcept {
+    auto oldest = entries_.end();
+    for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+      const bool stale = clock_ - (*entry)->last_used > 8 * capacity_;
+      if (stale && (oldest == entries_.end() || (*entry)->last_used < (*oldest)->last_used))
+        oldest = entry;
+    }
+    return oldest;
+  }
+
+  std::size_t capacity_;
+  std::vector<std::unique_ptr<Entry>> entries_;
+  std::size_t clock_ = 0;
+  Recent recent_;
+  Recent recent_contents_;
+  Recent given_up_;
+
+  // About the round last decided on.
+  Entry* match_ = nullptr;
+  Word key_ = 0;
+  std::optional<Plan> plan_;
+  std::vector<std::uint32_t> changes_;
+  std::vector<std::uint32_t> candidate_;
+};
+
+}  // namespace culvert::detail

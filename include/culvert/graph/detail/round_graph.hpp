@@ -1,0 +1,190 @@
+#pragma once
+
+// The CUDA graph of a round. Nodes are added one by one rather than captured, so that building
+// neither disturbs nor is disturbed by what other threads do.
+
+#include <culvert/graph/detail/round.hpp>
+#include <culvert/graph/graph.hpp>
+
+#include <vector>
+
+namespace culvert::detail {
+
+inline CUgraphNodeParams describe_node(const KernelWork& work, CUcontext /*context*/) noexcept {
+  const LaunchShape& shape = work.shape;
+  CUgraphNodeParams node{};
+  node.type = CU_GRAPH_NODE_TYPE_KERNEL;
+  node.kernel = {work.function,  shape.grid[0],  shape.grid[1],  shape.grid[2],
+                 shape.block[0], shape.block[1], shape.block[2], shape.shared_bytes,
+                 work.arguments, nullptr,        nullptr,        nullptr};
+  return node;
+}
+
+inline CUgraphNodeParams describe_node(const CopyWork& work, CUcontext context) noexcept {
+  CUgraphNodeParams node{};
+  node.type = CU_GRAPH_NODE_TYPE_MEMCPY;
+  node.memcpy.copyCtx = context;
+  node.memcpy.copyParams = describe_copy<CUDA_MEMCPY3D>(work);
+  node.memcpy.copyParams.Depth = 1;
+  return node;
+}
+
+inline CUgraphNodeParams describe_node(const FillWork& work, CUcontext context) noexcept {
+  CUgraphNodeParams node{};
+  node.type = CU_GRAPH_NODE_TYPE_MEMSET;
+  node.memset = {address_of(work.destination),
+                 work.pitch,
+                 work.value,
+                 work.element_size,
+                 work.width,
+                 work.rows,
+                 context};
+  return node;
+}
+
+inline CUgraphNodeParams describe_node(const HostWork& work, CUcontext /*context*/) noexcept {
+  CUgraphNodeParams node{};
+  node.type = CU_GRAPH_NODE_TYPE_HOST;
+  node.host = {work.function, work.closure};
+  return node;
+}
+
+inline CUgraphNodeParams describe_node(const SectionWork& work, CUcontext /*context*/) noexcept {
+  CUgraphNodeParams node{};
+  node.type = CU_GRAPH_NODE_TYPE_GRAPH;
+  node.graph.graph = work.graph;
+  return node;
+}
+
+/// Runs a section without a graph around it.
+inline CUresult issue(const SectionWork& work, CUstream stream) noexcept {
+  const RelaxedScope relaxed;
+  CUgraphExec exec = nullptr;
+  CUresult status = driver().GraphInstantiateWithFlags(&exec, work.graph, 0);
+  if (status != CUDA_SUCCESS) return status;
+  status = driver().GraphLaunch(exec, stream);
+  driver().GraphExecDestroy(exec);
+  return status;
+}
+
+/// Holds no buffer: each round admits its own. All calls need the context current.
+class RoundGraph {
+ public:
+  /// `modules` are those of the round's kernels. `priority` is the stream's.
+  static Result<RoundGraph> build(const Round& round, const Plan& plan,
+                                  std::vector<Ref<Tracked>> modules, Context& context, int priority,
+                                  const Call& call) {
+    const RelaxedScope relaxed;
+    CUgraph handle = nullptr;
+    CULVERT_TRY(call(driver().GraphCreate(&handle, 0)));
+    RoundGraph made;
+    made.modules_ = std::move(modules);
+    made.context_ = &context;
+    made.graph_ =
+        Internals::make<Graph>(make_block<GraphBlock>(context, handle, Ref<CaptureState>{}));
+    made.nodes_.resize(plan.nodes);
+
+    bool prioritized = false;
+    for (std::size_t i = 0; i < round.size(); ++i) {
+      prioritized =
+          prioritized || (made.shape_of(round, i).options & LaunchShape::prioritized) != 0;
+    }
+    CUresult status = CUDA_SUCCESS;
+    plan.each([&](std::uint32_t node, std::span<const std::uint32_t> dependencies) {
+      status = made.add_node(handle, round, node, dependencies);
+      if (status == CUDA_SUCCESS && node < round.size() && round.is_kernel(node)) {
+        LaunchShape shape = made.shape_of(round, node);
+        // Once one node has a priority, the others no longer get the stream's by themselves.
+        if (prioritized && (shape.options & LaunchShape::prioritized) == 0) {
+          shape.priority = priority;
+          shape.options |= LaunchShape::prioritized;
+        }
+        status = set_attributes(made.nodes_[node], shape);
+      }
+      return status == CUDA_SUCCESS;
+    });
+    CULVERT_TRY(call(status));
+    CULVERT_ASSIGN(made.exec_,
+                   made.graph_.instantiate({.node_priorities = prioritized}, call.where));
+    return made;
+  }
+
+  /// After a failure some of the nodes may have been changed.
+  CUresult patch(const Round& round, std::span<const std::uint32_t> changed) {
+    const RelaxedScope relaxed;
+    for (const std::uint32_t index : changed) {
+      CUgraphNodeParams description = describe(round, index);
+      const CUresult status =
+          driver().GraphExecNodeSetParams(exec_.native(), nodes_[index], &description);
+      if (status != CUDA_SUCCESS) return status;
+    }
+    return CUDA_SUCCESS;
+  }
+
+  [[nodiscard]] CUresult launch(CUstream stream) const noexcept {
+    return driver().GraphLaunch(exec_.native(), stream);
+  }
+  [[nodiscard]] const Graph& graph() const noexcept { return graph_; }
+
+ private:
+  CUgraphNodeParams describe(const Round& round, std::size_t index) {
+    return round.visit(index, arguments_,
+                       [&](const auto& work) { return describe_node(work, context_->handle); });
+  }
+
+  /// All zeros for what is no kernel.
+  LaunchShape shape_of(const Round& round, std::size_t index) {
+    return round.visit(index, arguments_, [](const auto& work) {
+      if constexpr (requires { work.shape; }) {
+        return work.shape;
+      } else {
+        return LaunchShape{};
+      }
+    });
+  }
+
+  CUresult add_node(CUgraph graph, const Round& round, std::uint32_t node,
+                    std::span<const std::uint32_t> dependencies) {
+    const bool is_operation = node < round.size();
+    // As in a stream, a kernel can start early only behind kernels.
+    bool early = is_operation && (shape_of(round, node).options & LaunchShape::programmatic) != 0;
+    std::vector<CUgraphNode> after;
+    for (const std::uint32_t dependency : dependencies) {
+      after.push_back(nodes_[dependency]);
+      early = early && dependency < round.size() && round.is_kernel(dependency);
+    }
+    CUgraphEdgeData edge{};
+    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+    const std::vector<CUgraphEdgeData> edges(early ? after.size() : 0, edge);
+
+    CUgraphNodeParams description{};
+    description.type = CU_GRAPH_NODE_TYPE_EMPTY;
+    if (is_operation) description = describe(round, node);
+    return driver().GraphAddNode(&nodes_[node], graph, after.data(),
+                                 edges.empty() ? nullptr : edges.data(), after.size(),
+                                 &description);
+  }
+
+  static CUresult set_attributes(CUgraphNode node, LaunchShape shape) noexcept {
+    shape.options &= ~LaunchShape::programmatic;  // That is in the edges.
+    const DriverLaunch launch{shape, nullptr};
+    for (const CUlaunchAttribute& attribute :
+         std::span{launch.attributes, launch.config.numAttrs}) {
+      const CUresult status =
+          driver().GraphKernelNodeSetAttribute(node, attribute.id, &attribute.value);
+      if (status != CUDA_SUCCESS) return status;
+    }
+    return CUDA_SUCCESS;
+  }
+
+  /// So that no other kernel gets the handle of one of these while the graph is cached.
+  std::vector<Ref<Tracked>> modules_;
+  Context* context_ = nullptr;
+  Graph graph_;  ///< Patching needs it.
+  GraphExec exec_;
+  std::vector<CUgraphNode> nodes_;
+  std::vector<void*> arguments_;
+};
+
+}  // namespace culvert::detail

@@ -1,0 +1,173 @@
+#pragma once
+
+// Takes a body's notes, and holds what they use until the round has been enqueued.
+
+#include <culvert/graph/capture.hpp>
+#include <culvert/graph/detail/round_graph.hpp>
+
+#include <vector>
+
+namespace culvert::detail {
+
+class RoundRecorder final : public Recorder {
+ public:
+  explicit RoundRecorder(bool from_data) noexcept : round(from_data) {}
+
+  using Recorder::touching;
+  Recorder& touching(std::span<const Use> uses) override {
+    if (!is_recording()) return *this;
+    declares_ = true;
+    for (const Use& use : uses) {
+      if (use.owner == moved_from_owner()) {
+        note_failure(Call{"Recorder::touching", where_}.moved_from("buffer"));
+      } else {
+        declared_.push_back(use);
+        hold(use.owner);
+      }
+    }
+    return *this;
+  }
+
+  /// In a capture that is already running, sections go straight into that.
+  void start(const Sink& sink, Context& context, bool in_capture, Location where) noexcept {
+    stream_ = sink;
+    context_ = &context;
+    in_capture_ = in_capture;
+    where_ = where;
+  }
+
+  /// Drops the notes and all that they held.
+  void stop() noexcept {
+    stream_ = {};
+    context_ = nullptr;
+    outcome_ = {};
+    open_sections_ = 0;
+    end_operation();
+    round.clear();
+    sections_.clear();
+    modules_.clear();
+    for (const Ref<Tracked>& owner : owners_) held_[slot_of(owner.get())] = nullptr;
+    owners_.clear();
+  }
+
+  [[nodiscard]] bool is_recording() const noexcept { return context_ != nullptr; }
+
+  /// The first failure in the body.
+  Result<void> outcome() const {
+    if (!outcome_ || open_sections_ == 0) return outcome_;
+    return Call{"Recorder::section", where_}.fail(cudaErrorUnknown,
+                                                  {"its body threw an exception"});
+  }
+
+  [[nodiscard]] std::vector<Ref<Tracked>> modules() const {
+    std::vector<Ref<Tracked>> all;
+    all.reserve(modules_.size());
+    for (Tracked* module : modules_) all.emplace_back(module);
+    return all;
+  }
+
+  /// From here on, use tracking keeps the round's owners alive, as for any other work.
+  Result<void> admit_owners(Operation& operation) const {
+    for (const Ref<Tracked>& owner : owners_) CULVERT_TRY(operation.admit(owner.get()));
+    return {};
+  }
+
+  /// Enqueues the notes one by one, after `admit_owners`.
+  Result<void> issue_plainly(Operation& operation) {
+    for (std::size_t i = 0; i < round.size(); ++i) {
+      CULVERT_TRY(
+          round.visit(i, arguments_, [&](const auto& work) { return operation.enqueue(work); }));
+    }
+    return {};
+  }
+
+  Round round;
+
+ private:
+  void note(const KernelWork& work, const Footprint& footprint) override {
+    if (work.owner != nullptr && (modules_.empty() || modules_.back() != work.owner)) {
+      modules_.push_back(work.owner);
+    }
+    add(work, footprint);
+  }
+  void note(const CopyWork& work, const Footprint& footprint) override { add(work, footprint); }
+  void note(const FillWork& work, const Footprint& footprint) override { add(work, footprint); }
+  void note(const HostWork& work, const Footprint& footprint) override { add(work, footprint); }
+
+  Result<void> note(SectionBody body, Location where) override {
+    return submit_to(
+        {*this, where}, "Recorder::section", [&](Operation& operation) -> Result<void> {
+          const Target stream = Internals::make<Target>(stream_, where);
+          const auto run = [&] { return body.run(body.callable, stream_.stream); };
+          if (stream_.lane != nullptr) stream_.lane->watch();
+          ++open_sections_;  // Stays raised if the body throws, even where the caller catches that.
+          Result<void> done = in_capture_ ? flush(stream).and_then(run)
+                                          : capture_section(stream, run, operation.call);
+          --open_sections_;
+          return done;
+        });
+  }
+
+  void note_failure(const Error& error) override {
+    if (is_recording() && outcome_) outcome_ = error;
+  }
+
+  void end_operation() noexcept override {
+    declares_ = false;
+    declared_.clear();
+  }
+
+  template <class Work>
+  void add(const Work& work, const Footprint& footprint) {
+    round.add(work, footprint);
+    if (declares_) round.declare(declared_);
+    for (const Use& use : footprint.uses) hold(use.owner);
+    if constexpr (requires { work.owner; }) hold(work.owner);
+  }
+
+  template <class Run>
+  Result<void> capture_section(const Target& stream, const Run& run, const Call& call) {
+    CULVERT_ASSIGN(Graph graph, capture(stream, run, CaptureMode::this_thread));
+    const GraphBlock& block = *Internals::block(graph);
+    SectionWork work{block.graph, 0, ++sections_made_};
+    CULVERT_TRY(call(driver().GraphGetNodes(block.graph, nullptr, &work.nodes)));
+    if (work.nodes == 0) return {};
+    hold(make_block<Lease>(block.contents).get());
+    sections_.push_back(std::move(graph));
+    add(work, {.uses = {}, .opaque = true});
+    return {};
+  }
+
+  Result<void> flush(const Target& stream) {
+    CULVERT_TRY(enqueue_on(stream, "Replay::run", [&](Operation& operation) {
+      return admit_owners(operation).and_then([&] { return issue_plainly(operation); });
+    }));
+    round.clear();
+    return {};
+  }
+
+  static std::size_t slot_of(const Tracked* owner) noexcept {
+    return (address_of(owner) * 0x9E3779B97F4A7C15ULL) >> 56;
+  }
+
+  /// A body uses few buffers many times, so most are found in the table. A miss only holds twice.
+  void hold(Tracked* owner) {
+    if (owner != nullptr && std::exchange(held_[slot_of(owner)], owner) != owner)
+      owners_.emplace_back(owner);
+  }
+
+  Location where_ = Location::current();
+  bool in_capture_ = false;
+  Result<void> outcome_;
+  int open_sections_ = 0;
+  bool declares_ = false;
+  std::vector<Use> declared_;
+  std::vector<Ref<Tracked>> owners_;
+  std::vector<Tracked*> modules_;
+  std::vector<Graph> sections_;
+  std::size_t sections_made_ = 0;
+  std::vector<void*> arguments_;
+  const Tracked* held_[256]{};
+};
+
+}  // namespace culvert::detail

@@ -1,0 +1,244 @@
+// The pure parts of Replay: dependency analysis, comparison of rounds, and the cache's policy.
+
+#include "support/testing.hpp"
+
+#include <culvert/graph/detail/round_cache.hpp>
+
+#include <algorithm>
+#include <array>
+#include <bitset>
+#include <random>
+
+namespace {
+
+using namespace cu::detail;
+
+struct Step {
+  std::vector<Touch> touches;
+  bool opaque = false;
+};
+
+Plan plan_for(const std::vector<Step>& operations) {
+  Planner planner{static_cast<std::uint32_t>(operations.size())};
+  for (const Step& operation : operations) planner.add(operation.touches, operation.opaque);
+  return std::move(planner).finish();
+}
+
+bool conflict(const Step& a, const Step& b) {
+  for (const Touch& x : a.touches) {
+    for (const Touch& y : b.touches) {
+      if ((x.writes || y.writes) && std::max(x.begin, y.begin) < std::min(x.end, y.end))
+        return true;
+    }
+  }
+  return a.opaque || b.opaque;
+}
+
+using Ancestors = std::bitset<128>;
+
+/// The operations that each must come after, by the definition.
+std::vector<Ancestors> required_order(const std::vector<Step>& operations) {
+  std::vector<Ancestors> before(operations.size());
+  for (std::size_t later = 0; later < operations.size(); ++later) {
+    for (std::size_t earlier = 0; earlier < later; ++earlier) {
+      if (conflict(operations[earlier], operations[later]))
+        (before[later] |= before[earlier]).set(earlier);
+    }
+  }
+  return before;
+}
+
+std::vector<Ancestors> planned_order(const Plan& plan) {
+  std::vector<Ancestors> before(plan.nodes);
+  std::vector<int> visits(plan.nodes);
+  const bool well_formed =
+      plan.each([&](std::uint32_t node, std::span<const std::uint32_t> dependencies) {
+        for (const std::uint32_t dependency : dependencies) {
+          if (visits[dependency] != 1 || std::ranges::count(dependencies, dependency) != 1)
+            return false;
+          before[node] |= before[dependency];
+          if (dependency < plan.operations) before[node].set(dependency);
+        }
+        return ++visits[node] == 1;
+      });
+  REQUIRE(well_formed);
+  REQUIRE(std::ranges::count(visits, 1) == plan.nodes);
+  before.resize(plan.operations);
+  return before;
+}
+
+/// Rounds of one made-up kernel, each launch of which has a number and an array of words.
+struct Launch {
+  std::uintptr_t kernel = 1;
+  unsigned grid = 1;
+  int number = 0;
+  std::array<char, 13> bytes{};
+  std::uintptr_t buffer = 0x1000;
+};
+
+Round round_of(const std::vector<Launch>& launches, bool from_data = false) {
+  static constexpr Parameter parameters[] = {{0, 4}, {4, 13}, {24, 8}};
+  Round round{from_data};
+  for (Launch launch : launches) {
+    void* arguments[] = {&launch.number, &launch.bytes, &launch.buffer};
+    const cu::Use use{to_pointer(launch.buffer), 16, cu::Access::write};
+    const LaunchShape shape{{launch.grid, 1, 1}, {32, 1, 1}, 0, {1, 1, 1}, 0, 0};
+    round.add(KernelWork{static_cast<CUfunction>(to_pointer(launch.kernel)), shape, parameters,
+                         arguments, nullptr},
+              {{&use, 1}});
+  }
+  return round;
+}
+
+/// Drives a cache as Replay does, and spells what it did: plain, built, patched or reused.
+struct Driven {
+  using Cache = RoundCache<int>;
+
+  char run(const std::vector<Launch>& launches) {
+    const Round round = round_of(launches, from_data);
+    switch (cache.decide(round)) {
+      case Cache::Action::launch_plainly: return '.';
+      case Cache::Action::build: cache.insert(round, 0); return 'B';
+      case Cache::Action::use: break;
+    }
+    cache.match().round = round;
+    return cache.changes().empty() ? 'R' : 'P';
+  }
+
+  template <class Body>
+  std::string run(int rounds, Body body) {
+    std::string trace;
+    for (int i = 0; i < rounds; ++i) trace += run(body(i));
+    return trace;
+  }
+
+  Cache cache{8};
+  bool from_data = false;
+};
+
+std::vector<Launch> ten(Launch launch) { return {10, launch}; }
+
+}  // namespace
+
+TEST_CASE("a plan orders exactly the operations that a chain of conflicts connects", "[replay]") {
+  std::size_t joins = 0;
+  for (unsigned seed = 0; seed < 400; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random{seed};
+    const std::uint64_t space = seed % 2 == 0 ? 24 : 200;
+    std::vector<Step> operations(1 + random() % 100);
+    for (std::size_t i = 0; i < operations.size(); ++i) {
+      operations[i].opaque = random() % 60 == 0;
+      // Phases of small writes and of wide reads, which is where joins come in.
+      const bool reading = i / 15 % 2 == 1;
+      for (auto count = random() % 4; count != 0; --count) {
+        const std::uint64_t begin = random() % space;
+        const bool wide = random() % 10 < (reading ? 7U : 0U);
+        operations[i].touches.push_back(
+            wide ? Touch{0, space, random() % 30 == 0}
+                 : Touch{begin, begin + random() % 6, random() % 10 < (reading ? 0U : 8U)});
+      }
+    }
+    const Plan plan = plan_for(operations);
+    joins += plan.nodes - plan.operations;
+    REQUIRE(planned_order(plan) == required_order(operations));
+  }
+  CHECK(joins > 100);
+}
+
+TEST_CASE("slices and whole-buffer reads in turn need a linear number of edges", "[replay]") {
+  constexpr std::uint64_t slices = 1000;
+  std::vector<Step> operations;
+  for (int phase = 0; phase < 4; ++phase) {
+    for (std::uint64_t i = 0; i < slices; ++i) {
+      operations.push_back({{phase % 2 == 0 ? Touch{i, i + 1, true} : Touch{0, slices, false}}});
+    }
+  }
+  CHECK(plan_for(operations).records.size() < 6 * operations.size());
+}
+
+TEST_CASE("comparing two rounds finds exactly the operations that changed", "[replay]") {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random{seed};
+    const std::vector<Launch> before(1 + random() % 40);
+    std::vector<Launch> after = before;
+    std::vector<std::uint32_t> expected;
+    for (std::uint32_t i = 0; i < after.size(); ++i) {
+      switch (random() % 12) {
+        case 0: after[i].grid = 2; break;
+        case 1: after[i].number = -1; break;
+        case 2: after[i].bytes[random() % 13] = 1; break;
+        case 3: after[i].buffer += 8; break;
+        default: continue;
+      }
+      expected.push_back(i);
+    }
+    const Round round = round_of(after);
+    std::vector<std::uint32_t> changed;
+    REQUIRE(round.has_sequence_of(round_of(before)));
+    round.list_changes(round_of(before), changed);
+    REQUIRE(changed == expected);
+
+    after[random() % after.size()].kernel = 2;
+    REQUIRE_FALSE(round_of(after).has_sequence_of(round));
+  }
+}
+
+TEST_CASE("a round gives back the arguments that it was given", "[replay]") {
+  Launch launch{.number = 7, .buffer = 0xABCD00};
+  launch.bytes[12] = 'z';
+  const Round round = round_of({{}, launch});
+  std::vector<void*> arguments;
+  round.visit(1, arguments, [](const auto&) {});
+  REQUIRE(arguments.size() == 3);
+  CHECK(std::memcmp(arguments[0], &launch.number, 4) == 0);
+  CHECK(std::memcmp(arguments[1], &launch.bytes, 13) == 0);
+  CHECK(std::memcmp(arguments[2], &launch.buffer, 8) == 0);
+}
+
+TEST_CASE("a sequence is built when it repeats, then reused or patched", "[replay]") {
+  CHECK(Driven{}.run(5, [](int) { return ten({}); }) == ".BRRR");
+  CHECK(Driven{}.run(5, [](int i) { return ten({.number = i}); }) == ".BPPP");
+  CHECK(Driven{}.run(5, [](int i) {
+    return std::vector<Launch>(static_cast<std::size_t>(i) + 1);
+  }) == ".....");
+}
+
+TEST_CASE("bodies that alternate end up with a graph each", "[replay]") {
+  CHECK(Driven{}.run(8, [](int i) { return ten({.kernel = i % 2 == 0 ? 1U : 2U}); }) == "..BBRRRR");
+  CHECK(Driven{}.run(8, [](int i) { return ten({.number = i % 2}); }) == ".BBRRRRR");
+
+  Driven swapping;
+  swapping.run(10, [](int i) {
+    auto launches = ten({.buffer = i % 2 == 0 ? 0x1000U : 0x2000U});
+    launches[3].number = i;
+    return launches;
+  });
+  CHECK(swapping.cache.size() == 2);
+  CHECK(swapping.cache.changes() == std::vector<std::uint32_t>{3});
+}
+
+TEST_CASE("new dependencies are a new graph, and new addresses with the old ones are not",
+          "[replay]") {
+  const auto pair = [](std::uintptr_t a, std::uintptr_t b) {
+    return std::vector<Launch>{{.buffer = a}, {.buffer = b}};
+  };
+  Driven driven{.from_data = true};
+  CHECK(driven.run(3, [&](int) { return pair(0x100, 0x200); }) == ".BR");
+  CHECK(driven.run(pair(0x300, 0x400)) == 'P');
+  CHECK(driven.run(3, [&](int) { return pair(0x300, 0x30F); }) == ".BR");
+}
+
+TEST_CASE("more bodies than fit do not push each other out, but a stale graph makes way",
+          "[replay]") {
+  Driven driven;
+  const std::string trace =
+      driven.run(600, [](int i) { return ten({.kernel = 1 + static_cast<unsigned>(i) % 12}); });
+  CHECK(std::ranges::count(trace, 'B') == 8);
+  CHECK(driven.run(100, [](int) { return ten({.kernel = 99}); }).back() == 'R');
+  CHECK(driven.cache.size() == 8);
+
+  Driven none{.cache = Driven::Cache{0}};
+  CHECK(none.run(4, [](int) { return ten({}); }) == "....");
+}
