@@ -13,12 +13,12 @@ struct FunctionBlock final : Tracked {
   FunctionBlock(const Kernel& loaded, Context& loaded_in)
       : kernel(&loaded),
         kernel_context(&loaded_in),
-        module(loaded.owner),
+        owner(loaded.owner),
         types(parameter_types(loaded.mangled_name, loaded.parameters.size())) {}
 
   const Kernel* kernel;
   Context* kernel_context;
-  Ref<Tracked> module;  ///< Holds `kernel`, unless that is compiled in.
+  Ref<Tracked> owner;  ///< The module that holds `kernel`, unless that is compiled in.
   std::vector<NamedType> types;
 };
 
