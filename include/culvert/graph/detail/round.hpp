@@ -12,16 +12,16 @@
 
 namespace culvert::detail {
 
-using Word = std::uint64_t;
+using Bits = std::uint64_t;
 
-constexpr Word mix(Word hash, Word word) noexcept {
+constexpr Bits mix(Bits hash, Bits word) noexcept {
   hash = (hash ^ word) * 0x9E3779B97F4A7C15ULL;
   return hash ^ (hash >> 29);
 }
 
 template <class Integers>
-Word hash_of(const Integers& words, Word hash = 0) noexcept {
-  for (const Word word : words) hash = mix(hash, word);
+Bits hash_of(const Integers& words, Bits hash = 0) noexcept {
+  for (const Bits word : words) hash = mix(hash, word);
   return hash;
 }
 
@@ -68,7 +68,7 @@ class Round {
   void add(const CopyWork& work, const Footprint& footprint) {
     begin(Kind::copy, footprint).copy = work;
     // CUDA patches only flat copies, and only between the same kinds of memory.
-    std::vector<Word>& part = work.rows == 1 ? values_ : sequence_;
+    std::vector<Bits>& part = work.rows == 1 ? values_ : sequence_;
     sequence_.push_back(work.rows);
     part.insert(part.end(), {address_of(work.source), address_of(work.destination), work.width,
                              work.source_pitch, work.destination_pitch});
@@ -118,10 +118,10 @@ class Round {
       case Kind::kernel: break;
     }
     const std::span parameters{note.kernel.parameters, note.kernel.parameter_count};
-    const Word* value = &values_[note.first_value] + shape_words;
+    const Bits* value = &values_[note.first_value] + shape_words;
     scratch.clear();
     for (const Parameter& parameter : parameters) {
-      scratch.push_back(const_cast<Word*>(value));
+      scratch.push_back(const_cast<Bits*>(value));
       value += (parameter.size + 7) / 8;
     }
     return visit(
@@ -166,10 +166,10 @@ class Round {
     return std::move(planner).finish();
   }
 
-  [[nodiscard]] Word sequence_hash() const noexcept { return hash_of(sequence_); }
-  [[nodiscard]] Word values_hash() const noexcept { return hash_of(values_); }
+  [[nodiscard]] Bits sequence_hash() const noexcept { return hash_of(sequence_); }
+  [[nodiscard]] Bits values_hash() const noexcept { return hash_of(values_); }
   /// Of the addresses of all buffers and spans.
-  [[nodiscard]] Word memory_hash() const noexcept { return memory_hash_; }
+  [[nodiscard]] Bits memory_hash() const noexcept { return memory_hash_; }
 
  private:
   enum class Kind : unsigned char { kernel, copy, fill, host, section };
@@ -199,20 +199,20 @@ class Round {
     };
   };
 
-  static constexpr Word pair(std::uint32_t high, std::uint32_t low) noexcept {
-    return Word{high} << 32 | low;
+  static constexpr Bits pair(std::uint32_t high, std::uint32_t low) noexcept {
+    return Bits{high} << 32 | low;
   }
 
   Note& begin(Kind kind, const Footprint& footprint) {
     Note& note = notes_.emplace_back(kind, footprint.opaque, values_.size(), touches_.size());
-    sequence_.push_back(static_cast<Word>(kind));
+    sequence_.push_back(static_cast<Bits>(kind));
     add_touches(footprint.uses);
     return note;
   }
 
   void add_touches(std::span<const Use> uses) {
     for (const Use& use : uses) {
-      const Word start = address_of(use.data);
+      const Bits start = address_of(use.data);
       memory_hash_ = memory_hash_ * 31 + start;
       if (from_data_ && use.access != Access::keep) {
         touches_.push_back({start, start + use.bytes, use.access == Access::write});
@@ -221,22 +221,22 @@ class Round {
   }
 
   /// A node may refer to the allocation behind an address, and addresses are reused.
-  void add_operands(std::vector<Word>& part, const Footprint& footprint) {
+  void add_operands(std::vector<Bits>& part, const Footprint& footprint) {
     sequence_.push_back(footprint.uses.size());
     for (const Use& use : footprint.uses) {
-      sequence_.push_back(use.owner != nullptr ? static_cast<Word>(use.owner->residence) : 0);
+      sequence_.push_back(use.owner != nullptr ? static_cast<Bits>(use.owner->residence) : 0);
       part.push_back(use.owner != nullptr ? use.owner->serial : 0);
     }
   }
 
   void add_argument(const void* value, std::size_t bytes) {
     const auto* from = static_cast<const std::byte*>(value);
-    for (Word word = 0; bytes >= sizeof word; bytes -= sizeof word, from += sizeof word) {
+    for (Bits word = 0; bytes >= sizeof word; bytes -= sizeof word, from += sizeof word) {
       std::memcpy(&word, from, sizeof word);
       values_.push_back(word);
     }
     if (bytes == 0) return;
-    Word rest = 0;
+    Bits rest = 0;
     if (bytes == 4) {  // The usual case, without a call.
       std::memcpy(&rest, from, 4);
     } else {
@@ -251,10 +251,10 @@ class Round {
 
   bool from_data_;
   std::vector<Note> notes_;
-  std::vector<Word> sequence_;
-  std::vector<Word> values_;
+  std::vector<Bits> sequence_;
+  std::vector<Bits> values_;
   std::vector<Touch> touches_;
-  Word memory_hash_ = 0;
+  Bits memory_hash_ = 0;
 };
 
 }  // namespace culvert::detail

@@ -17,7 +17,7 @@ class RoundCache {
   struct Entry {
     Round round;  ///< What the graph does now.
     Plan plan;
-    Word key;  ///< Of the sequence and the plan.
+    Bits key;  ///< Of the sequence and the plan.
     std::size_t last_used;
     Built built;
   };
@@ -83,21 +83,21 @@ class RoundCache {
   /// The last few distinct hashes. A collision costs time, never a wrong result.
   class Recent {
    public:
-    [[nodiscard]] bool contains(Word hash) const noexcept {
-      for (const Word known : hashes_) {
+    [[nodiscard]] bool contains(Bits hash) const noexcept {
+      for (const Bits known : hashes_) {
         if (known == (hash | 1)) return true;
       }
       return false;
     }
     /// Says whether `hash` was there already.
-    bool met(Word hash) noexcept {
+    bool met(Bits hash) noexcept {
       if (contains(hash)) return true;
       hashes_[next_++ % std::size(hashes_)] = hash | 1;
       return false;
     }
 
    private:
-    Word hashes_[64]{};
+    Bits hashes_[64]{};
     std::size_t next_ = 0;
   };
 
@@ -173,7 +173,7 @@ class RoundCache {
 
   // About the round last decided on.
   Entry* match_ = nullptr;
-  Word key_ = 0;
+  Bits key_ = 0;
   std::optional<Plan> plan_;
   std::vector<std::uint32_t> changes_;
   std::vector<std::uint32_t> candidate_;
