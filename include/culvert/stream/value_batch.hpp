@@ -39,9 +39,9 @@ class ValueBatch {
 
   /// Adds a memory barrier, for use between writes that have none of their own.
   ValueBatch& barrier(BarrierScope scope = BarrierScope::system) {
-    return add({.type = CU_STREAM_MEM_OP_BARRIER,
-                .flags = scope == BarrierScope::device ? CU_STREAM_MEMORY_BARRIER_TYPE_GPU
-                                                       : CU_STREAM_MEMORY_BARRIER_TYPE_SYS});
+    constexpr unsigned device = CU_STREAM_MEMORY_BARRIER_TYPE_GPU;
+    constexpr unsigned whole = CU_STREAM_MEMORY_BARRIER_TYPE_SYS;
+    return add({CU_STREAM_MEM_OP_BARRIER, scope == BarrierScope::device ? device : whole});
   }
 
   /// Checks every entry, then enqueues them in order. After a bad entry, which the error names by

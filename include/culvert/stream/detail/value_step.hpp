@@ -13,7 +13,7 @@
 namespace culvert::detail {
 
 template <class T>
-concept Word = std::integral<T> && (sizeof(T) == 4 || sizeof(T) == 8);
+concept StreamWord = std::integral<T> && (sizeof(T) == 4 || sizeof(T) == 8);
 
 /// A flag, a buffer, a `Span` or a pointer. With its const, but not its volatile.
 template <class Place>
@@ -57,7 +57,7 @@ template <class Place>
 ValueStep step_on(Place& place, ValueFor<Place> value, CUstreamBatchMemOpType narrow,
                   CUstreamBatchMemOpType wide, unsigned flags) noexcept {
   using T = ValueFor<Place>;
-  static_assert(Word<T>, "culvert: value operations work on integers of 32 or 64 bits");
+  static_assert(StreamWord<T>, "culvert: value operations work on integers of 32 or 64 bits");
   ValueStep step{.type = sizeof(T) == 4 ? narrow : wide,
                  .flags = flags,
                  .value = static_cast<std::make_unsigned_t<T>>(value),
