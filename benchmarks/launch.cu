@@ -1,7 +1,10 @@
 // The host's cost of one kernel launch.
 
+#include "launch_kernels.hpp"
 #include "support/heap.hpp"
 #include "support/tally.cuh"
+
+#include <culvert/kernel/module.hpp>
 
 #ifdef CULVERT_HAVE_CCCL_RUNTIME
 #include <cuda/launch>
@@ -132,6 +135,39 @@ void one_thread(Report& report) {
   report.add_noise("<<<>>>", raw.host, raw_again.host);
 }
 
+void loaded_function(Report& report) {
+  const Streams s;
+  const auto module = must(cu::Module::load(launch_kernels()));
+  const auto typed =
+      must(module.function<void(int, unsigned, const unsigned*, unsigned*)>("accumulate"));
+  const auto untyped = typed.untyped();
+  const auto launch_of = [](const auto& function, const cu::StreamRef& stream) {
+    return [&function, &stream](Tally& t) {
+      must(cu::launch(stream, config, function, n, a, t.x, t.y));
+    };
+  };
+
+  LaunchRace race;
+  const Time& raw =
+      race.add(s.borrowed, driver_launch(s.raw.get(), typed.native(), Passing::addresses));
+  const Time& raw_again =
+      race.add(s.exposed, driver_launch(s.exposed_handle, typed.native(), Passing::addresses));
+  const Time& owned = race.add(s.owned, launch_of(typed, s.owned));
+  const Time& exposed = race.add(s.exposed, launch_of(typed, s.exposed));
+  const Time& borrowed = race.add(s.borrowed, launch_of(typed, s.borrowed));
+  const Time& checked = race.add(s.owned, launch_of(untyped, s.owned));
+  race.run(1s);
+
+  const auto row = [&](const char* work, const Time& time, const Target& target = {}) {
+    report.add({work, "cuLaunchKernelEx", raw.host, time.host, target});
+  };
+  row("loaded function", owned, at_most(1.04));
+  row("loaded function, after native()", exposed, at_most(1.04));
+  row("loaded function, borrowed stream", borrowed);
+  row("untyped loaded function", checked);
+  report.add_noise("cuLaunchKernelEx", raw.host, raw_again.host);
+}
+
 /// Threads that launch at the same time, each on a stream of its own, and all from one input.
 class Crowd {
  public:
@@ -258,6 +294,7 @@ int main(int argc, char** argv) {
   return run(argc, argv, [](Report& report) {
     report.begin(open_gpu());
     report.section("one thread", one_thread);
+    report.section("loaded function", loaded_function);
     report.section("8 threads", many_threads);
     report.section("heap", heap_use);
   });
