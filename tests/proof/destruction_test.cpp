@@ -1,6 +1,9 @@
 // Guarantee 4: any owner may be destroyed anywhere.
 
+#include "proof/sample_owners.hpp"
 #include "proof/scene.hpp"
+
+#include <culvert/graph/replay.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -40,6 +43,15 @@ class Owners {
     })));
     must(own(must(graph.instantiate())).launch(stream));
     must(own(must(graph.instantiate({.raw_launches = true}))).launch(stream));
+    must(cu::launch(stream, one_block, own(must(load_store_kernel())), captured));
+    const auto& resources =
+        own(must(cu::Resources::with_stream(side, {.upstream = count(cu::MemoryKind::device)})));
+    must(resources.handle<ScratchHandle>());
+    must(resources.sync_stream());
+    auto& replay = own(cu::Replay{stream});
+    for (int round = 0; round < 3; ++round) {
+      must(replay.run([&](cu::Recorder& recorder) { return add(recorder, 1, captured); }));
+    }
     must(event.record_and_wait(stream));
   }
 
@@ -51,7 +63,7 @@ class Owners {
 
   [[nodiscard]] bool are_released() const {
     return eventually([&] {
-      return cu::collect() && std::all_of(resources_.begin(), resources_.end(),
+      return collect_all() && std::all_of(resources_.begin(), resources_.end(),
                                           [](const auto& resource) { return resource->live == 0; });
     });
   }

@@ -1,5 +1,6 @@
 // Guarantee 1: a graph keeps what it uses until its last launch is done.
 
+#include "proof/sample_owners.hpp"
 #include "proof/scene.hpp"
 
 #include <atomic>
@@ -197,4 +198,35 @@ TEST_CASE_METHOD(Stage, "a graph's launch waits for the allocation of its buffer
   CHECK(is_held_up(stream));
   gate.open();
   CHECK(result(stream) == all(7));
+}
+
+TEST_CASE_METHOD(Stage, "a graph keeps its modules, library handles and workspaces",
+                 "[guarantee1][gpu]") {
+  const bool foreign = GENERATE(false, true);
+  const DriverProbe probe;
+  cu::GraphExec exec;
+  {
+    const auto resources = must(cu::Resources::create({.workspace = {.upstream = memory}}));
+    int* const scratch = must(resources.handle<ScratchHandle>())->scratch.data();
+    const auto store = must(load_store_kernel());
+    const auto body = [&] {
+      auto temporary = must(Ints::uninitialized(resources, length, resources.workspace()));
+      must(cu::launch(resources, one_block, store, temporary));
+      must(cu::launch(resources, one_block, mix, length, 0, temporary, scratch, out));
+    };
+    if (foreign) {
+      RawCapture capture{resources.stream().native()};
+      body();
+      exec = must(cu::GraphExec::adopt(capture.instantiate()));
+    } else {
+      exec = executable(resources, body);
+    }
+  }
+  REQUIRE(collect_all());
+  REQUIRE(memory->live == 2);
+  REQUIRE(contains(probe.describe_live(), "Module"));
+  must(exec.launch(stream));
+  CHECK(result(stream) == all(49));
+  exec = {};
+  require_no_leak(probe);
 }

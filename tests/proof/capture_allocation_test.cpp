@@ -1,0 +1,93 @@
+// Guarantee 5: a buffer may be created inside a capture.
+
+#include "proof/scene.hpp"
+
+using namespace testing;
+
+TEST_CASE_METHOD(Stage, "a graph that made a buffer can be cloned and launched again and again",
+                 "[guarantee5][gpu]") {
+  const auto target = owned_then_borrowed();
+  const auto body = [&] {
+    auto scratch = must(Ints::zeros(target, length, memory));
+    must(add(target, 1, scratch));
+    must(cu::launch(target, one_block, mix, length, 0, scratch, scratch, out));
+  };
+  cu::Graph graph;
+  SECTION("in Culvert's capture") { graph = must(cu::capture(target, body)); }
+  SECTION("in someone else's") {
+    cudaGraph_t handle = nullptr;
+    must(cu::check(cudaStreamBeginCapture(stream.native(), cudaStreamCaptureModeGlobal)));
+    body();
+    must(cu::check(cudaStreamEndCapture(stream.native(), &handle)));
+    graph = must(cu::Graph::adopt(handle));
+  }
+  CHECK(must(graph.nodes()).size() == 3);
+  {
+    const auto first = must(graph.instantiate());
+    const auto second = must(must(graph.clone()).instantiate());
+    for (const auto* exec : {&first, &second, &first}) must(exec->launch(stream));
+  }
+  CHECK(result(stream) == all((8 * 31 + 8) * 31 + 8));
+  CHECK(held() == 1);
+  graph = {};
+  CHECK(drains(*memory));
+}
+
+TEST_CASE_METHOD(Stage, "a buffer made in a capture outlives the graph", "[guarantee5][gpu]") {
+  Ints made;
+  executable(stream, [&] { made = must(Ints::uninitialized(stream, length, memory)); });
+  CHECK(held() == 1);
+  must(cu::fill(other, made, 7));
+  CHECK(must(cu::to_vector(other, made)) == all(7));
+  made = {};
+  CHECK(drains(*memory));
+}
+
+TEST_CASE_METHOD(Stage, "a buffer made from host values in a capture gets them at each launch",
+                 "[guarantee5][gpu]") {
+  Ints made;
+  auto values = all(7);
+  const auto exec = executable(stream, [&] {
+    made = must(Ints::from(stream, values, memory));
+    return add(stream, 1, made);
+  });
+  values = all(0);
+  for (int launch = 0; launch < 2; ++launch) {
+    must(exec.launch(stream));
+    CHECK(must(cu::to_vector(stream, made)) == all(8));
+  }
+}
+
+TEST_CASE_METHOD(Stage, "every kind of buffer can be made in a global capture",
+                 "[guarantee5][gpu]") {
+  const auto exec = executable(stream, [&] {
+    auto pinned = must(cu::PinnedBuffer<int>::from(stream, all(1)));
+    auto managed = must(cu::ManagedBuffer<int>::from(stream, all(2)));
+    auto plain = must(Ints::zeros(stream, length, must(cu::PlainResource::create())));
+    must(cu::launch(stream, one_block, mix, length, 0, pinned, managed, plain));
+    return cu::copy(stream, plain, out);
+  });
+  for (int launch = 0; launch < 2; ++launch) {
+    must(exec.launch(stream));
+    CHECK(result(stream) == all(9));
+  }
+}
+
+TEST_CASE_METHOD(Stage, "a buffer may be made in a conditional body, and outlive it",
+                 "[guarantee5][gpu]") {
+  Ints made;
+  auto exec = executable(stream, [&] {
+    const auto always = must(cu::Condition::create(stream, true));
+    return cu::capture_if(stream, always, [&](const cu::StreamRef& body) {
+      const auto scratch = must(Ints::from(body, all(1), memory));
+      made = must(Ints::zeros(body, length, memory));
+      return cu::launch(body, one_block, mix, length, 0, scratch, scratch, made);
+    });
+  });
+  for (int launch = 0; launch < 3; ++launch) must(exec.launch(stream));
+  exec = {};
+  CHECK(must(cu::to_vector(stream, made)) == all(8));
+  CHECK(eventually([&] { return memory->live == 1; }));
+  made = {};
+  CHECK(drains(*memory));
+}

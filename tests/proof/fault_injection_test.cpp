@@ -1,0 +1,193 @@
+// Fails the first, second, ... last driver call of each scenario.
+
+#include "proof/sample_owners.hpp"
+#include "proof/scene.hpp"
+
+#include <culvert/graph/replay.hpp>
+
+#include <functional>
+
+using namespace testing;
+
+namespace {
+
+using Values = cu::Result<std::vector<int>>;
+
+struct Supplies {
+  std::shared_ptr<CountingResource> device = (require_gpu(), watched());
+  std::shared_ptr<CountingResource> pinned = watched(cu::MemoryKind::pinned);
+  RawStream raw;
+
+  /// Each run must give `expected` or an error, leak nothing, and leave `raw` usable.
+  void inject_faults(const std::vector<int>& expected, const std::function<Values()>& scenario) {
+    const CUresult status = GENERATE(CUDA_ERROR_UNKNOWN, CUDA_ERROR_OUT_OF_MEMORY);
+    const HandlerLog destructors_may_report;
+    DriverProbe probe;
+    REQUIRE(must(scenario()) == expected);
+    require_no_leak(probe);
+    int errors = 0;
+    for (long n = 1;; ++n) {
+      probe.fail_call(n, status);
+      const Values values = scenario();
+      const std::string failed = probe.stop_failing();
+      INFO("call " << n << " (" << failed << ") gave " << status);
+      if (values || failed.empty()) {
+        REQUIRE(must(values) == expected);
+      } else {
+        ++errors;
+        must_fail(values, static_cast<cudaError_t>(status));
+      }
+      REQUIRE(cudaGetLastError() == cudaSuccess);
+      require_no_leak(probe);
+      REQUIRE(device->live + pinned->live == 0);
+      must(cu::StreamRef{raw.get()}.synchronize());
+      if (failed.empty()) break;
+    }
+    CHECK(errors > 5);
+  }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Supplies, "work across owned streams survives any failing call",
+                 "[injection][gpu]") {
+  inject_faults(all(8), [&]() -> Values {
+    CULVERT_ASSIGN(const auto first, cu::Stream::create());
+    CULVERT_ASSIGN(const auto second, cu::Stream::create());
+    CULVERT_ASSIGN(const auto event, cu::Event::create());
+    CULVERT_ASSIGN(auto host, cu::PinnedBuffer<int>::from(all(7), pinned));
+    CULVERT_ASSIGN(auto x, Ints::from(first, host, device));
+    host = {};
+    CULVERT_ASSIGN(auto y, Ints::zeros(first, length, device));
+    CULVERT_TRY(assign(second, x, y));
+    x = {};
+    CULVERT_TRY(event.record(second));
+    CULVERT_TRY(first.wait(event));
+    CULVERT_TRY(add(first, 1, y));
+    CULVERT_TRY(second.wait(first));
+    return cu::to_vector(second, y);
+  });
+}
+
+TEST_CASE_METHOD(Supplies, "Enqueues and callbacks on borrowed streams survive any failing call",
+                 "[injection][gpu]") {
+  const auto token = std::make_shared<int>();
+  inject_faults(all(7), [&]() -> Values {
+    const auto own = cu::StreamRef::per_thread();
+    CULVERT_ASSIGN(auto x, Ints::from(raw.get(), all(7), device));
+    CULVERT_ASSIGN(auto y, Ints::uninitialized(own, length, device));
+    CULVERT_ASSIGN(auto writer, cu::Enqueue::begin(raw.get(), {cu::reads(x), cu::writes(y)}));
+    CULVERT_TRY(writer.keep(token));
+    CULVERT_TRY(assign(writer, x, y));
+    CULVERT_TRY(writer.end());
+    x = {};
+    CULVERT_TRY(cu::launch_host(own, [token] {}));
+    CULVERT_TRY(cu::launch_host_with_status(own, [token](const cu::Result<void>&) {}));
+    CULVERT_ASSIGN(const auto reader, cu::Enqueue::begin(own, {cu::reads(y)}));
+    return cu::to_vector(reader, y);
+  });
+  CHECK(eventually([&] { return token.use_count() == 1; }));
+}
+
+TEST_CASE_METHOD(Supplies, "a graph never lacks work, whichever call fails and is ignored",
+                 "[injection][gpu]") {
+  const bool raw_launches = GENERATE(false, true);
+  inject_faults(all(22), [&]() -> Values {
+    CULVERT_ASSIGN(const auto stream, cu::Stream::create());
+    CULVERT_ASSIGN(const auto side, cu::Stream::create());
+    CULVERT_ASSIGN(auto x, Ints::zeros(stream, length, device));
+    const auto body = [&]() -> cu::Result<void> {
+      CULVERT_ASSIGN(auto scratch, Ints::from(stream, all(1), device));
+      static_cast<void>(add(stream, 1, x));
+      CULVERT_TRY(side.wait(stream));
+      static_cast<void>(add(side, 10, x));
+      static_cast<void>(add(stream, 1, scratch));
+      return stream.wait(side);
+    };
+    CULVERT_ASSIGN(auto graph, cu::capture(stream, body));
+    CULVERT_ASSIGN(const auto clone, graph.clone());
+    CULVERT_ASSIGN(auto exec, graph.instantiate({.raw_launches = raw_launches}));
+    graph = {};
+    CULVERT_TRY(exec.launch(raw.get()));
+    CULVERT_TRY(exec.update(clone));
+    CULVERT_TRY(exec.launch(raw.get()));
+    exec = {};
+    return cu::to_vector(raw.get(), x);
+  });
+}
+
+TEST_CASE_METHOD(Supplies, "conditional nodes survive any failing call", "[injection][gpu]") {
+  inject_faults(all(7), [&]() -> Values {
+    CULVERT_ASSIGN(auto x, Ints::zeros(raw.get(), length, device));
+    const auto from = [&](int value) {
+      return [&, value](const cu::StreamRef& body) -> cu::Result<void> {
+        CULVERT_ASSIGN(const auto scratch, Ints::from(body, all(value), device));
+        return assign(body, scratch, x);
+      };
+    };
+    CULVERT_ASSIGN(auto scope, cu::Capture::begin(raw.get()));
+    CULVERT_ASSIGN(const auto never, cu::Condition::create(raw.get()));
+    static_cast<void>(cu::capture_if_else(raw.get(), never, from(1), from(7)));
+    CULVERT_ASSIGN(const auto graph, scope.end());
+    CULVERT_ASSIGN(const auto exec, graph.instantiate());
+    CULVERT_TRY(exec.launch(raw.get()));
+    return cu::to_vector(raw.get(), x);
+  });
+}
+
+TEST_CASE_METHOD(Supplies, "work in someone else's capture survives any failing call",
+                 "[injection][gpu]") {
+  inject_faults(all(1), [&]() -> Values {
+    CULVERT_ASSIGN(auto x, Ints::zeros(raw.get(), length, device));
+    RawCapture capture{raw.get()};
+    CULVERT_TRY(add(raw.get(), 1, x));
+    const std::unique_ptr<CUgraphExec_st, decltype(&cudaGraphExecDestroy)> exec{
+        capture.instantiate(), cudaGraphExecDestroy};
+    CULVERT_TRY(cu::check(cudaGraphLaunch(exec.get(), raw.get())));
+    return cu::to_vector(raw.get(), x);
+  });
+}
+
+TEST_CASE_METHOD(Supplies, "a staged copy survives any failing call", "[injection][gpu][threads]") {
+  struct Restore {
+    cu::StagingOptions before = cu::staging_options();
+    ~Restore() { static_cast<void>(cu::set_staging_options(before)); }
+  } const restore;
+  must(cu::set_staging_options({.threads = 2, .chunk_bytes = 4096, .min_bytes = 4096}));
+  std::vector<int> values(5000);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<int>(i);
+  inject_faults(values, [&]() -> Values {
+    CULVERT_ASSIGN(const auto x, Ints::from(raw.get(), values, device));
+    return cu::to_vector(raw.get(), x);
+  });
+}
+
+TEST_CASE_METHOD(Supplies, "modules and Resources survive any failing call", "[injection][gpu]") {
+  inject_faults(all(49), [&]() -> Values {
+    CULVERT_ASSIGN(const auto store, load_store_kernel());
+    CULVERT_ASSIGN(const auto resources,
+                   cu::Resources::create({.workspace = {.upstream = device}}));
+    CULVERT_ASSIGN(auto* const handle, resources.handle<ScratchHandle>());
+    CULVERT_ASSIGN(auto x, Ints::zeros(resources, length, resources.workspace()));
+    CULVERT_ASSIGN(auto y, Ints::zeros(resources, length, device));
+    CULVERT_TRY(cu::launch(resources, one_block, store, x));
+    CULVERT_TRY(cu::launch(resources, one_block, mix, length, 0, x, handle->scratch, y));
+    return cu::to_vector(resources, y);
+  });
+}
+
+TEST_CASE_METHOD(Supplies, "a Replay survives any failing call", "[injection][gpu]") {
+  inject_faults(all(1 + 2 + 3 + 4), [&]() -> Values {
+    CULVERT_ASSIGN(const auto stream, cu::Stream::create());
+    CULVERT_ASSIGN(auto x, Ints::zeros(stream, length, device));
+    cu::Replay replay{stream};
+    for (int round = 1; round <= 4; ++round) {
+      CULVERT_ASSIGN(auto y, Ints::uninitialized(stream, length, device));
+      CULVERT_TRY(replay.run([&](cu::Recorder& recorder) -> cu::Result<void> {
+        CULVERT_TRY(cu::copy(recorder, x, y));
+        return cu::launch(recorder, one_block, scale, length, 1, round, y, x);
+      }));
+    }
+    return cu::to_vector(stream, x);
+  });
+}
