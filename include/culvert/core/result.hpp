@@ -10,7 +10,7 @@
 
 // nvcc takes `result = f();` for a discarded result. Real ones are still reported, by its warning
 // 3004 and by the host compiler.
-#if defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
+#if defined(__CUDACC__) && defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
 #pragma nv_diag_suppress 2810
 #endif
 

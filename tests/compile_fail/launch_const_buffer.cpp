@@ -1,0 +1,11 @@
+// error: kernel argument 3 is const, but its parameter lets the kernel write
+#include <culvert/kernel/launch.hpp>
+#include <culvert/memory/buffer.hpp>
+
+namespace cu = culvert;
+
+__global__ void scale(int n, const float* in, float* out);
+
+cu::Result<void> run(const cu::Stream& stream, const cu::Buffer<float>& x) {
+  return cu::launch(stream, {1, 1}, scale, 1, x, x);
+}
