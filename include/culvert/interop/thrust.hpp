@@ -1,0 +1,244 @@
+#pragma once
+
+/// @file
+/// Thrust and CUB algorithms on Culvert's streams, buffers and pools. Needs exceptions.
+
+#include <culvert/core/check.hpp>
+#include <culvert/interop/detail/raw_memory.hpp>
+#include <culvert/stream/enqueue.hpp>
+
+#include <thrust/device_ptr.h>
+#include <thrust/system/cuda/error.h>
+#include <thrust/system/cuda/execution_policy.h>
+#include <thrust/system_error.h>
+#include <cuda/std/utility>
+
+#include <concepts>
+#include <initializer_list>
+#include <memory>
+#include <type_traits>
+
+namespace culvert {
+
+/// A buffer's elements as Thrust's iterators. Valid inside the `with_thrust` that made it.
+template <class T>
+class ThrustRange {
+ public:
+  /// @name As in std::span
+  /// @{
+  [[nodiscard]] thrust::device_ptr<T> begin() const { return thrust::device_ptr<T>{span_.begin()}; }
+  [[nodiscard]] thrust::device_ptr<T> end() const { return thrust::device_ptr<T>{span_.end()}; }
+  [[nodiscard]] std::size_t size() const noexcept { return span_.size(); }
+  /// @}
+
+ private:
+  friend class ThrustPolicy;
+  friend std::string culvert_describe(const ThrustRange& range) {
+    return "ThrustRange(" + to_string(range.span_) + ")";
+  }
+  explicit ThrustRange(Span<T> span) noexcept : span_(span) {}
+
+  Span<T> span_;
+};
+
+namespace detail {
+
+/// What the calls of another library need around them.
+struct LibraryScope {
+  Enqueue& enqueue;
+  cudaStream_t stream;
+  RawMemory memory;
+  Call call;
+
+  [[nodiscard]] Target target() const noexcept { return {enqueue, call.where}; }
+};
+
+}  // namespace detail
+
+/// The execution policy that `with_thrust` hands to its body, and that must not outlast it.
+/// Like `thrust::cuda::par_nosync`, it blocks only where an algorithm gives the host an answer.
+class ThrustPolicy : public thrust::cuda::execution_policy<ThrustPolicy> {
+ public:
+  /// The elements of a buffer or a span, which is admitted as in an `Enqueue`: as read if its
+  /// elements are const, and otherwise as written. A failure here ends `with_thrust` with an error.
+  template <class M>
+    requires detail::Memory<std::remove_cvref_t<M>>
+  [[nodiscard]] ThrustRange<detail::ElementOf<M>> range(
+      M&& memory, Location where = Location::current()) const {
+    using T = detail::ElementOf<M>;
+    const Span<T> span = detail::span_of(memory);
+    admit(detail::use_of(span, std::is_const_v<T> ? Access::read : Access::write), where).value();
+    return ThrustRange<T>{span};
+  }
+
+  /// For admitting what a functor reaches through raw pointers, and for Culvert's own calls.
+  [[nodiscard]] Enqueue& enqueue() const noexcept { return scope_->enqueue; }
+
+ private:
+  friend struct detail::Internals;
+  friend std::string culvert_describe(const ThrustPolicy& policy) {
+    return "ThrustPolicy(" + to_string(policy.enqueue()) + ")";
+  }
+
+  explicit ThrustPolicy(const detail::LibraryScope& scope) noexcept : scope_(&scope) {}
+
+  Result<void> admit(const Use& use, Location where) const {
+    CULVERT_TRY(enqueue().admit(use, where));
+    if (use.owner == nullptr || use.owner->residence != detail::Residence::pageable) return {};
+    return detail::Call{"ThrustPolicy::range", where}.invalid(
+        {"the buffer is pageable host memory, which a kernel cannot reach"});
+  }
+
+  // Thrust's customization points, which it also compiles for the device.
+  friend CULVERT_DETAIL_HOST_DEVICE cudaStream_t get_stream(ThrustPolicy& policy) {
+    return policy.scope_->stream;
+  }
+  friend CULVERT_DETAIL_HOST_DEVICE bool must_perform_optional_stream_synchronization(
+      ThrustPolicy& /*policy*/) {
+    return false;
+  }
+  // It must not throw: Thrust 2 asks after a copy on the device, and ignores the answer.
+  friend CULVERT_DETAIL_HOST_DEVICE cudaError_t
+  synchronize_stream([[maybe_unused]] ThrustPolicy& policy) {
+#if defined(__CUDA_ARCH__)
+    return cudaErrorNotSupported;
+#else
+    const Result<void> done =
+        detail::synchronize(detail::Internals::sink(policy.enqueue()), policy.scope_->call);
+    return done ? cudaSuccess : done.error().code();
+#endif
+  }
+  template <class T>
+  friend ::cuda::std::pair<T*, std::ptrdiff_t> get_temporary_buffer(ThrustPolicy& policy,
+                                                                    std::ptrdiff_t count) {
+    const detail::LibraryScope& scope = *policy.scope_;
+    void* const memory = detail::or_bad_alloc(scope.memory.allocate(
+        scope.target(), detail::byte_size(count, sizeof(T), scope.call).value(), scope.call));
+    return {static_cast<T*>(memory), count};
+  }
+  template <class Pointer>
+  friend void return_temporary_buffer(ThrustPolicy& policy, Pointer pointer, std::ptrdiff_t count) {
+    auto* const memory = thrust::raw_pointer_cast(pointer);
+    policy.scope_->memory.deallocate(policy.scope_->target(), memory,
+                                     static_cast<std::size_t>(count) * sizeof(*memory));
+  }
+
+  const detail::LibraryScope* scope_;
+};
+
+namespace detail {
+
+template <class R>
+struct ResultOf {
+  using type = Result<R>;
+};
+template <class T>
+struct ResultOf<Result<T>> {
+  using type = Result<T>;
+};
+
+template <class Body>
+using ThrustResult =
+    typename ResultOf<std::remove_cvref_t<std::invoke_result_t<Body&, const ThrustPolicy&>>>::type;
+
+/// Runs `body(const LibraryScope&)` in an `Enqueue`, on the stream's device. If it fails or throws,
+/// so does a capture, which may hold half of its work.
+template <class R, class Body>
+R in_library_scope(const Target& target, std::span<const Use> uses,
+                   std::shared_ptr<MemoryResource> resource, const Call& call, Body&& body) {
+  const auto run = [&]() -> R {
+    CULVERT_ASSIGN(Enqueue enqueue, Enqueue::begin(target, uses));
+    StreamAccess access{Internals::sink(target), call};
+    CULVERT_TRY(access.open());
+    if (access.context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
+    if (!resource) {
+      CULVERT_ASSIGN(resource, default_resource(MemoryKind::device, access.context->device, call));
+    } else if (resource->kind() == MemoryKind::host) {
+      return call.invalid({"the resource gives pageable host memory, which a kernel cannot reach"});
+    }
+    R outcome =
+        body(LibraryScope{enqueue, enqueue.native(), {std::move(resource), access.context}, call});
+    if (outcome) CULVERT_TRY(enqueue.end(call.where));
+    return outcome;
+  };
+  try {
+    R outcome = run();
+    if (!outcome) refuse(target, outcome.error());
+    return outcome;
+  } catch (...) {
+    refuse(target, call.fail(cudaErrorUnknown, {"its body threw an exception"}));
+    throw;
+  }
+}
+
+CULVERT_DETAIL_COLD inline Error explain_thrust(const thrust::system_error& thrown,
+                                                const Call& call) {
+  const auto code = thrown.code().category() == thrust::cuda_category()
+                        ? static_cast<cudaError_t>(thrown.code().value())
+                        : cudaErrorUnknown;
+  if (code != cudaErrorStreamCaptureUnsupported) return call.fail(code, {thrown.what()});
+  return call.refused_in_capture(
+      text({"this algorithm gives the host an answer, so it must wait for the GPU; CUB's leaves "
+            "the answer on the device (",
+            thrown.what(), ")"})
+          .c_str());
+}
+
+}  // namespace detail
+
+/// Calls `body(const ThrustPolicy&)`, whose algorithms run on `target` and take their temporary
+/// memory from `resource`, or the default one. Gives what `body` returns; Thrust's exceptions and
+/// those of `Result::value` become errors, and others pass through.
+///
+/// Algorithms that give the host no answer (`sort`, `transform`, the scans) do not block and can be
+/// captured; the graph then keeps their temporary memory. The others (`reduce`, `copy_if`) block,
+/// and fail a capture.
+template <std::invocable<const ThrustPolicy&> Body>
+detail::ThrustResult<Body> with_thrust(const Target& target, Body&& body,
+                                       std::shared_ptr<MemoryResource> resource = {}) {
+  using R = detail::ThrustResult<Body>;
+  const auto run = [&](const detail::LibraryScope& scope) -> R {
+    const auto policy = detail::Internals::make<ThrustPolicy>(scope);
+    try {
+      if constexpr (std::is_void_v<typename R::value_type>) {
+        return detail::run_body(body, policy);
+      } else {
+        return body(policy);
+      }
+    } catch (const thrust::system_error& thrown) {
+      return detail::explain_thrust(thrown, scope.call);
+    } catch (const detail::BadAllocation& thrown) {
+      return thrown.error;
+    } catch (const BadResultAccess<>& thrown) {
+      return thrown.error();
+    }
+  };
+  return detail::in_library_scope<R>(target, {}, std::move(resource),
+                                     {"with_thrust", target.where()}, run);
+}
+
+/// Runs one CUB device algorithm on `target`, with `uses` admitted as in an `Enqueue`.
+///
+/// `algorithm(void* storage, std::size_t& bytes, cudaStream_t)` returns CUB's status, and is called
+/// twice: for the size of its temporary storage, and then with that much from `resource`, or the
+/// default one. Does not block. In a capture the graph keeps the storage.
+template <class Algorithm>
+  requires std::is_invocable_r_v<cudaError_t, Algorithm&, void*, std::size_t&, cudaStream_t>
+Result<void> with_cub(const Target& target, std::initializer_list<Use> uses, Algorithm&& algorithm,
+                      std::shared_ptr<MemoryResource> resource = {}) {
+  const auto run = [&](const detail::LibraryScope& scope) -> Result<void> {
+    const detail::Call& call = scope.call;
+    std::size_t bytes = 0;
+    CULVERT_TRY(check(algorithm(static_cast<void*>(nullptr), bytes, scope.stream), call.operation,
+                      call.where));
+    const std::size_t size = bytes != 0 ? bytes : 1;  // CUB takes null for another question.
+    CULVERT_ASSIGN(void* const memory, scope.memory.allocate(scope.target(), size, call));
+    const auto release = [&](void* held) { scope.memory.deallocate(scope.target(), held, size); };
+    const std::unique_ptr<void, decltype(release)> storage{memory, release};
+    return check(algorithm(storage.get(), bytes, scope.stream), call.operation, call.where);
+  };
+  return detail::in_library_scope<Result<void>>(
+      target, {uses.begin(), uses.size()}, std::move(resource), {"with_cub", target.where()}, run);
+}
+
+}  // namespace culvert
