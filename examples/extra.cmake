@@ -1,0 +1,7 @@
+# PyTorch builds its extension itself, when the test runs. Without torch the test is skipped.
+set(Python3_FIND_UNVERSIONED_NAMES FIRST)
+find_package(Python3 QUIET COMPONENTS Interpreter)
+if(Python3_Interpreter_FOUND)
+  culvert_test_program("example: pytorch" Python3::Interpreter
+    "${CMAKE_CURRENT_LIST_DIR}/pytorch/run.py" "${CMAKE_CURRENT_BINARY_DIR}/pytorch")
+endif()
