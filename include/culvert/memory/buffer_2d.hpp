@@ -1,0 +1,120 @@
+#pragma once
+
+#include <culvert/memory/buffer.hpp>
+#include <culvert/memory/copy_2d.hpp>
+
+#include <memory>
+
+namespace culvert {
+
+/// Owns rows of device memory, each padded so that it starts aligned. It comes from a memory
+/// resource and lives and dies like a `Buffer`. A kernel takes it as a `Span2D`.
+template <class T>
+class Buffer2D {
+  static_assert(detail::Element<T> && !std::is_const_v<T>,
+                "culvert: a buffer's elements must be copyable byte by byte, and not const");
+  static_assert(alignof(T) <= MemoryResource::alignment,
+                "culvert: a buffer's elements may be aligned to at most 256 bytes");
+  using Bytes = Buffer<std::byte>;
+
+ public:
+  /// The element type.
+  using value_type = T;
+  /// Every pitch is a multiple of this, as `cudaMallocPitch`'s are.
+  static constexpr std::size_t pitch_multiple = 512;
+
+  /// Like a moved-from buffer: it has no elements, and giving it to an operation is an error.
+  Buffer2D() = default;
+  /// Leaves `other` without memory.
+  Buffer2D(Buffer2D&& other) noexcept
+      : bytes_(std::move(other.bytes_)), shape_(std::exchange(other.shape_, {})) {}
+  /// Leaves `other` without memory.
+  Buffer2D& operator=(Buffer2D&& other) noexcept {
+    bytes_ = std::move(other.bytes_);
+    shape_ = std::exchange(other.shape_, {});
+    return *this;
+  }
+  ~Buffer2D() = default;
+
+  /// @name In stream order, from `resource` or the default one
+  /// @{
+  static Result<Buffer2D> uninitialized(const Target& target, Count width, Count height,
+                                        std::shared_ptr<MemoryResource> resource = {}) {
+    CULVERT_ASSIGN(const Shape shape,
+                   lay_out(width, height, {"Buffer2D::uninitialized", target.where()}));
+    CULVERT_ASSIGN(Bytes bytes,
+                   Bytes::uninitialized(target, shape.height * shape.pitch, std::move(resource)));
+    return Buffer2D{std::move(bytes), shape};
+  }
+  static Result<Buffer2D> zeros(const Target& target, Count width, Count height,
+                                std::shared_ptr<MemoryResource> resource = {}) {
+    CULVERT_ASSIGN(const Shape shape, lay_out(width, height, {"Buffer2D::zeros", target.where()}));
+    CULVERT_ASSIGN(Bytes bytes,
+                   Bytes::zeros(target, shape.height * shape.pitch, std::move(resource)));
+    return Buffer2D{std::move(bytes), shape};
+  }
+  /// @}
+
+  /// A second owner of the same memory.
+  [[nodiscard]] Buffer2D share() const noexcept { return Buffer2D{bytes_.share(), shape_}; }
+
+  /// @name As in Span2D
+  /// @{
+  [[nodiscard]] T* data() noexcept { return reinterpret_cast<T*>(bytes_.data()); }
+  [[nodiscard]] const T* data() const noexcept { return reinterpret_cast<const T*>(bytes_.data()); }
+  [[nodiscard]] std::size_t width() const noexcept { return shape_.width; }
+  [[nodiscard]] std::size_t height() const noexcept { return shape_.height; }
+  [[nodiscard]] std::size_t pitch() const noexcept { return shape_.pitch; }
+  [[nodiscard]] bool empty() const noexcept { return bytes_.empty(); }
+  [[nodiscard]] std::size_t size_bytes() const noexcept { return span().size_bytes(); }
+  /// @}
+
+  /// @name Views, which do not own
+  /// @{
+  [[nodiscard]] Span2D<T> span() noexcept { return detail::span_2d_of(*this); }
+  [[nodiscard]] Span2D<const T> span() const noexcept { return detail::span_2d_of(*this); }
+  operator Span2D<T>() noexcept { return span(); }
+  operator Span2D<const T>() const noexcept { return span(); }
+  Result<Span2D<T>> region(Count x, Count y, Count width, Count height,
+                           Location where = Location::current()) {
+    return span().region(x, y, width, height, where);
+  }
+  Result<Span2D<const T>> region(Count x, Count y, Count width, Count height,
+                                 Location where = Location::current()) const {
+    return span().region(x, y, width, height, where);
+  }
+  /// @}
+
+ private:
+  friend struct detail::Internals;
+  friend std::string culvert_describe(const Buffer2D& buffer) {
+    if (buffer.block() == detail::moved_from_owner()) return "Buffer2D(empty)";
+    return detail::text({"Buffer2D(", to_string(buffer.span()), ")"});
+  }
+
+  struct Shape {
+    std::size_t width = 0;
+    std::size_t height = 0;
+    std::size_t pitch = 0;
+  };
+
+  Buffer2D(Bytes bytes, Shape shape) noexcept : bytes_(std::move(bytes)), shape_(shape) {}
+  [[nodiscard]] detail::Tracked* block() const noexcept { return detail::Internals::block(bytes_); }
+
+  static Result<Shape> lay_out(Count width, Count height, const detail::Call& call) {
+    CULVERT_ASSIGN(const std::size_t row, detail::byte_size(width, sizeof(T), call));
+    const std::size_t pitch = (row + pitch_multiple - 1) / pitch_multiple * pitch_multiple;
+    CULVERT_TRY(detail::byte_size(height, pitch != 0 ? pitch : 1, call));
+    return Shape{width.value(), height.value(), pitch};
+  }
+
+  Bytes bytes_;
+  Shape shape_;
+};
+
+/// @cond
+template <class T>
+struct KernelArgument<Buffer2D<T>> : detail::PitchedArgument {};
+/// @endcond
+
+}  // namespace culvert

@@ -1,0 +1,186 @@
+#pragma once
+
+#include <culvert/core/detail/residence.hpp>
+#include <culvert/core/device.hpp>
+#include <culvert/stream/detail/operation.hpp>
+
+namespace culvert {
+
+/// Which streams may touch managed memory. It matters where the host and the GPU cannot use managed
+/// memory at the same time, as on Windows: the host may then touch it while those streams are idle.
+enum class Attach : unsigned char {
+  single = CU_MEM_ATTACH_SINGLE,  ///< Only the stream that attaches it.
+  global = CU_MEM_ATTACH_GLOBAL,  ///< All streams.
+  host = CU_MEM_ATTACH_HOST,      ///< None.
+};
+
+/// How managed memory will be used. A hint: it changes speed, never results.
+enum class Advice : unsigned char {
+  read_mostly = CU_MEM_ADVISE_SET_READ_MOSTLY,  ///< Each reader gets a copy. Writes are slow.
+  unset_read_mostly = CU_MEM_ADVISE_UNSET_READ_MOSTLY,                ///< Undoes that.
+  preferred_location = CU_MEM_ADVISE_SET_PREFERRED_LOCATION,          ///< Resists moving away.
+  unset_preferred_location = CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION,  ///< Undoes that.
+  accessed_by = CU_MEM_ADVISE_SET_ACCESSED_BY,          ///< Stays mapped there, wherever it is.
+  unset_accessed_by = CU_MEM_ADVISE_UNSET_ACCESSED_BY,  ///< Undoes that.
+};
+
+/// A `Device` or the host, as a place for managed memory.
+class MemoryLocation {
+ public:
+  /// The stream's device in `prefetch`, and the memory's own in `advise`.
+  MemoryLocation() = default;
+  /// That device.
+  constexpr MemoryLocation(Device device) noexcept
+      : location_{CU_MEM_LOCATION_TYPE_DEVICE, device.native()} {}
+  /// The host's memory.
+  static constexpr MemoryLocation host() noexcept {
+    MemoryLocation place;
+    place.location_.type = CU_MEM_LOCATION_TYPE_HOST;
+    return place;
+  }
+
+  /// @cond
+  Result<CUmemLocation> resolve(int own_device, const detail::Call& call) const {
+    if (location_.type == CU_MEM_LOCATION_TYPE_INVALID) {
+      return CUmemLocation{CU_MEM_LOCATION_TYPE_DEVICE, own_device};
+    }
+    if (location_.type == CU_MEM_LOCATION_TYPE_DEVICE) {
+      CULVERT_TRY(detail::check_ordinal(location_.id, call));
+    }
+    return location_;
+  }
+  /// @endcond
+
+ private:
+  friend std::string culvert_describe(MemoryLocation place) {
+    if (place.location_.type == CU_MEM_LOCATION_TYPE_INVALID) return "the default device";
+    if (place.location_.type == CU_MEM_LOCATION_TYPE_HOST) return "the host";
+    return to_string(Device{place.location_.id});
+  }
+
+  CUmemLocation location_{CU_MEM_LOCATION_TYPE_INVALID, 0};
+};
+
+namespace detail {
+
+inline Result<void> check_managed(const Use& use, const Call& call) {
+  if (use.bytes == 0 && use.owner != moved_from_owner()) return {};
+  CULVERT_ASSIGN(const Residence residence, residence_of(use, call));
+  if (residence == Residence::managed) return {};
+  return call.invalid({"the memory at ", use.data, " is not managed: use a ManagedBuffer"});
+}
+
+/// The status of a prefetch or of advice.
+inline Result<void> check_migration(CUresult status, const Call& call) {
+  if (status != CUDA_ERROR_INVALID_DEVICE) return call(status);
+  return call.fail(cudaErrorInvalidDevice, {"the device cannot migrate managed memory on demand "
+                                            "(cudaDevAttrConcurrentManagedAccess is 0)"});
+}
+
+/// Runs `body(Operation&)` unless `use` is empty.
+template <class Body>
+Result<void> enqueue_on_managed(const Target& target, const char* name, const Use& use,
+                                Body&& body) {
+  return enqueue_on(target, name, [&](Operation& operation) -> Result<void> {
+    CULVERT_TRY(check_managed(use, operation.call));
+    if (use.bytes == 0) return {};
+    if (operation.capture) {
+      return operation.call.refused_in_capture("a graph has no node for it; do it before launch");
+    }
+    CULVERT_TRY(operation.admit(use.owner));
+    const RelaxedScope relaxed;
+    return body(operation);
+  });
+}
+
+inline Result<void> attach(const Operation& operation, const Use& use, Attach scope) {
+  const Call& call = operation.call;
+  if (scope != Attach::single && scope != Attach::global && scope != Attach::host) {
+    return call.invalid({static_cast<int>(scope), " is not an Attach"});
+  }
+  if (scope == Attach::single && operation.stream == CU_STREAM_LEGACY) {
+    return call.invalid({"memory cannot be attached to the legacy stream alone: create a Stream"});
+  }
+  const CUresult status = driver().StreamAttachMemAsync(operation.stream, address_of(use.data),
+                                                        use.bytes, static_cast<unsigned>(scope));
+  CUdeviceptr start = 0;
+  std::size_t whole = 0;
+  if (status == CUDA_ERROR_INVALID_VALUE &&
+      driver().MemGetAddressRange(&start, &whole, address_of(use.data)) == CUDA_SUCCESS &&
+      whole != use.bytes) {
+    return call.invalid({"only a whole allocation can be attached, and this is ", use.bytes,
+                         " of its ", whole, " bytes"});
+  }
+  return call(status);
+}
+
+inline Result<void> advise(const Use& use, Advice advice, MemoryLocation place, const Call& call) {
+  CULVERT_TRY(load_driver(call));
+  CULVERT_TRY(check_managed(use, call));
+  if (use.bytes == 0) return {};
+  const Context* context = use.owner != nullptr ? use.owner->context : nullptr;
+  if (context == nullptr) {
+    CULVERT_ASSIGN(context, current_context(call));
+  }
+  CULVERT_ASSIGN(const CUmemLocation location, place.resolve(context->device, call));
+  const CUresult status = run_in(*context, [&] {
+    return driver().MemAdvise(address_of(use.data), use.bytes, static_cast<CUmem_advise>(advice),
+                              location);
+  });
+  return check_migration(status, call);
+}
+
+}  // namespace detail
+
+/// Says, in stream order, which streams may touch a whole managed buffer from then on.
+/// A capture cannot hold this: it is an error that fails the capture.
+template <detail::Memory M>
+Result<void> attach_memory(const Target& target, const M& memory, Attach scope = Attach::single) {
+  const Use use = reads(memory);
+  return detail::enqueue_on_managed(
+      target, "attach_memory", use,
+      [&](detail::Operation& operation) { return detail::attach(operation, use, scope); });
+}
+
+/// Migrates a managed buffer or span in stream order, so that its next use does not fault.
+/// A capture cannot hold this: it is an error that fails the capture.
+template <detail::Memory M>
+Result<void> prefetch(const Target& target, const M& memory, MemoryLocation to = {}) {
+  const Use use = reads(memory);
+  return detail::enqueue_on_managed(
+      target, "prefetch", use, [&](detail::Operation& operation) -> Result<void> {
+        CULVERT_ASSIGN(const CUmemLocation location,
+                       to.resolve(operation.context->device, operation.call));
+        return detail::check_migration(
+            detail::driver().MemPrefetchAsync(detail::address_of(use.data), use.bytes, location, 0,
+                                              operation.stream),
+            operation.call);
+      });
+}
+
+/// Advises on the pages under a managed buffer or span, at once. Safe in a capture.
+/// `place` matters for `preferred_location`, `accessed_by` and `unset_accessed_by`.
+template <detail::Memory M>
+Result<void> advise(const M& memory, Advice advice, MemoryLocation place = {},
+                    Location where = Location::current()) {
+  return detail::advise(reads(memory), advice, place, {"advise", where});
+}
+
+/// @cond
+inline std::string culvert_describe(Attach scope) {
+  if (scope == Attach::single) return "single";
+  return scope == Attach::global ? "global" : "host";
+}
+inline std::string culvert_describe(Advice advice) {
+  switch (advice) {
+    case Advice::read_mostly: return "read mostly";
+    case Advice::unset_read_mostly: return "unset read mostly";
+    case Advice::preferred_location: return "preferred location";
+    case Advice::unset_preferred_location: return "unset preferred location";
+    case Advice::accessed_by: return "accessed by";
+    default: return "unset accessed by";
+  }
+}
+/// @endcond
+
+}  // namespace culvert

@@ -1,0 +1,148 @@
+#pragma once
+
+// Unpinning waits for the GPU, and must come before the memory is freed. A destructor may not wait,
+// so there is no guard object: either a call waits, or Culvert owns the memory and frees it later.
+
+#include <culvert/core/collect.hpp>
+#include <culvert/memory/buffer.hpp>
+
+#include <memory>
+
+namespace culvert {
+
+namespace detail {
+
+/// Memory that is registered with CUDA until the block goes.
+class Registration final : public Allocation {
+ public:
+  /// `keeper`, if not null, holds the memory.
+  static Result<Ref<Registration>> create(const void* memory, std::size_t size,
+                                          std::shared_ptr<void> keeper, const Call& call) {
+    CULVERT_ASSIGN(Context* const owner, current_context(call));
+    if (memory == nullptr && size != 0) return call.invalid({"the range is null but not empty"});
+    sweep_if_crowded();
+    auto block = make_block<Registration>(owner, std::move(keeper));
+    if (size == 0) return block;
+    CULVERT_ASSIGN(const PointerFacts facts, inspect(memory, call));
+    if (facts.residence == Residence::device || facts.residence == Residence::managed) {
+      return call.invalid({"the memory at ", memory, " is not pageable host memory"});
+    }
+    void* const start = const_cast<void*>(memory);
+    const auto add = [&] {
+      return run_in(*owner, [&] {
+        return driver().MemHostRegister(start, size,
+                                        CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+      });
+    };
+    constexpr CUresult already = CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    const CUresult status = facts.residence == Residence::pinned ? already : with_reclaim(add);
+    if (status == already) {
+      return call.fail(to_runtime(status),
+                       {"some of the ", size, " bytes at ", memory, " are pinned already"});
+    }
+    if (status != CUDA_SUCCESS) {
+      return call.fail(to_runtime(status), {cudaGetErrorString(to_runtime(status)), "; the ", size,
+                                            " bytes at ", memory, " could not be pinned"});
+    }
+    block->data = start;
+    block->bytes = size;
+    return block;
+  }
+
+  Registration(Context* owner, std::shared_ptr<void> keeper)
+      : Allocation(owner, MemoryKind::pinned, ReleaseMode::blocking, nullptr),
+        keeper_(std::move(keeper)) {}
+  ~Registration() override { report_release(unregister(), "unpinning memory"); }
+
+  /// Waits for the work on the memory, and unpins it. For the holder of the last reference.
+  Result<void> finish(const Call& call) {
+    if (is_shared()) sweep(Sweep::full);
+    // A graph that is gone holds on until its launches are done. If this fails it stays shared.
+    if (is_shared()) static_cast<void>(collect(Sweep::blocking, forever, call));
+    if (is_shared()) {
+      return call.fail(cudaErrorIllegalState,
+                       {"a graph, a capture or an Enqueue still uses the memory at ",
+                        static_cast<const void*>(data),
+                        ": keep the memory until that is destroyed and collect() has returned"});
+    }
+    const Deadline deadline{forever};
+    while (!is_idle() && deadline.pause()) {
+    }
+    return call(run_in(*context, [this] { return unregister(); }));
+  }
+
+ private:
+  static constexpr std::chrono::nanoseconds forever = (std::chrono::nanoseconds::max)();
+
+  CUresult unregister() noexcept {
+    void* const memory = std::exchange(data, nullptr);
+    return memory != nullptr ? driver().MemHostUnregister(memory) : CUDA_SUCCESS;
+  }
+
+  std::shared_ptr<void> keeper_;
+};
+
+/// Unpins when the body of `with_pinned` throws.
+struct Unpinner {
+  Ref<Registration> block;
+  Call call;
+
+  Result<void> finish() { return std::exchange(block, {})->finish(call); }
+  ~Unpinner() {
+    if (!block) return;
+    if (const Result<void> outcome = finish(); !outcome) report_error(outcome.error());
+  }
+};
+
+}  // namespace detail
+
+/// Pins a contiguous host range while `body(Span)` runs, so that copies of it are asynchronous and
+/// kernels can reach it. `body` returns a `Result<void>` or nothing, and should use that span.
+///
+/// Then, also after an error or an exception, it blocks until the work given the span is done, and
+/// unpins, which may wait for all running kernels. The memory may be freed on return. A graph that
+/// uses the span must be destroyed in `body`: if not, that is an error, and it stays pinned.
+template <detail::Contiguous Range, std::invocable<Span<detail::ElementOf<Range>>> Body>
+Result<void> with_pinned(Range&& range, Body&& body, Location where = Location::current()) {
+  using T = detail::ElementOf<Range>;
+  const detail::Call call{"with_pinned", where};
+  const Span<T> memory = detail::span_of(range);
+  if (detail::Internals::block(memory) == detail::moved_from_owner()) {
+    return call.moved_from("buffer");
+  }
+  CULVERT_ASSIGN(auto block,
+                 detail::Registration::create(memory.data(), memory.size_bytes(), nullptr, call));
+  detail::Tracked* const owner = block.get();
+  detail::Unpinner unpinner{std::move(block), call};
+  const Result<void> outcome =
+      detail::run_body(body, detail::Internals::make<Span<T>>(memory.data(), memory.size(), owner));
+  const Result<void> unpinned = unpinner.finish();
+  if (!outcome && !unpinned && !unpinned.error().is_sticky()) report_error(unpinned.error());
+  return outcome ? unpinned : outcome;
+}
+
+/// Takes over a container such as a `std::vector`, and pins its elements where they are.
+/// The buffer is like any other: graphs keep it, and destroying it never waits. The container is
+/// unpinned and destroyed later, by `collect()` or the like. After an error it is still yours.
+template <detail::Contiguous Container>
+Result<PinnedBuffer<detail::ElementOf<Container>>> pin(Container&& container,
+                                                       Location where = Location::current()) {
+  static_assert(!std::is_reference_v<Container> && !std::is_trivially_destructible_v<Container>,
+                "culvert: pin takes a container over: std::move it, or borrow it with with_pinned");
+  using T = detail::ElementOf<Container>;
+  const detail::Call call{"pin", where};
+  if (detail::Internals::block(detail::span_of(container)) == detail::moved_from_owner()) {
+    return call.moved_from("buffer");
+  }
+  const auto kept = std::make_shared<Container>(std::forward<Container>(container));
+  auto block =
+      detail::Registration::create(std::data(*kept), std::size(*kept) * sizeof(T), kept, call);
+  if (!block) {
+    container = std::move(*kept);
+    return block.error();
+  }
+  return detail::Internals::make<PinnedBuffer<T>>(
+      detail::Ref<detail::Allocation>{*std::move(block)});
+}
+
+}  // namespace culvert

@@ -1,0 +1,175 @@
+#pragma once
+
+#include <culvert/memory/detail/allocation.hpp>
+
+#include <array>
+#include <cstddef>
+
+namespace culvert {
+
+/// A view of `height()` rows of `width()` elements that start `pitch()` bytes apart, in any kind of
+/// memory. Like a `Span` it does not own, works in kernels, and is tracked like its buffer.
+template <class T>
+class Span2D {
+  using Byte = std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>;
+
+ public:
+  /// @name Types, as in std::span
+  /// @{
+  using element_type = T;
+  using value_type = std::remove_cv_t<T>;
+  /// @}
+
+  /// Empty.
+  Span2D() = default;
+  /// Over memory that Culvert does not own, such as `cudaMallocPitch`'s. See also `as_2d`.
+  CULVERT_DETAIL_HOST_DEVICE constexpr Span2D(T* data, std::size_t width, std::size_t height,
+                                              std::size_t pitch) noexcept
+      : data_(data), width_(width), height_(height), pitch_(pitch) {}
+  /// Adds const.
+  template <class U>
+    requires std::same_as<const U, T> && (!std::is_const_v<U>)
+  CULVERT_DETAIL_HOST_DEVICE constexpr Span2D(const Span2D<U>& other) noexcept
+      : data_(other.data_),
+        width_(other.width_),
+        height_(other.height_),
+        pitch_(other.pitch_),
+        owner_(other.owner_) {}
+
+  /// The first element.
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE constexpr T* data() const noexcept { return data_; }
+  /// Elements in a row.
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE constexpr std::size_t width() const noexcept {
+    return width_;
+  }
+  /// Rows.
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE constexpr std::size_t height() const noexcept {
+    return height_;
+  }
+  /// Bytes from the start of one row to the next.
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE constexpr std::size_t pitch() const noexcept {
+    return pitch_;
+  }
+  /// Whether it has no elements.
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE constexpr bool empty() const noexcept {
+    return width_ == 0 || height_ == 0;
+  }
+  /// Bytes from the first element to the end of the last, the gaps between rows included.
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE constexpr std::size_t size_bytes() const noexcept {
+    return empty() ? 0 : (height_ - 1) * pitch_ + width_ * sizeof(T);
+  }
+
+  /// The start of row `y`. Not checked.
+  template <std::integral Y>
+  [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE T* row(Y y) const noexcept {
+    return reinterpret_cast<T*>(reinterpret_cast<Byte*>(data_) +
+                                static_cast<std::size_t>(y) * pitch_);
+  }
+  /// The element in column `x` of row `y`. Not checked.
+  template <std::integral X, std::integral Y>
+  CULVERT_DETAIL_HOST_DEVICE T& operator()(X x, Y y) const noexcept {
+    return row(y)[x];
+  }
+
+  /// The rectangle from column `x` of row `y` on, or an error if it is not all inside. Host only.
+  Result<Span2D> region(Count x, Count y, Count width, Count height,
+                        Location where = Location::current()) const {
+    const detail::Call call{"region", where};
+    if (owner_ == detail::moved_from_owner()) return call.moved_from("buffer");
+    if (x.value() > width_ || width.value() > width_ - x.value() || y.value() > height_ ||
+        height.value() > height_ - y.value()) {
+      return call.invalid({to_string(width), " x ", to_string(height), " elements at (",
+                           to_string(x), ", ", to_string(y), ") do not fit in ", width_, " x ",
+                           height_});
+    }
+    T* const first = width.value() == 0 || height.value() == 0 ? data_ : row(y.value()) + x.value();
+    return Span2D{first, width.value(), height.value(), pitch_, owner_};
+  }
+
+ private:
+  template <class>
+  friend class Span2D;
+  friend struct detail::Internals;
+  friend std::string culvert_describe(const Span2D& span) {
+    return detail::text({"Span2D(", span.width_, " x ", span.height_, " elements of ", sizeof(T),
+                         " bytes, pitch ", span.pitch_, ", at ",
+                         static_cast<const void*>(span.data_), ")"});
+  }
+
+  constexpr Span2D(T* data, std::size_t width, std::size_t height, std::size_t pitch,
+                   detail::Tracked* owner) noexcept
+      : data_(data), width_(width), height_(height), pitch_(pitch), owner_(owner) {}
+  [[nodiscard]] detail::Tracked* block() const noexcept { return owner_; }
+
+  T* data_ = nullptr;
+  std::size_t width_ = 0;
+  std::size_t height_ = 0;
+  std::size_t pitch_ = 0;
+  detail::Tracked* owner_ = nullptr;
+};
+
+namespace detail {
+
+/// A `Buffer2D` or a `Span2D`.
+template <class T>
+concept Pitched = Memory<T> && requires(const T& memory) {
+  memory.width();
+  memory.height();
+  memory.pitch();
+};
+
+template <class P>
+auto span_2d_of(P& memory) noexcept {
+  return Internals::make<Span2D<std::remove_pointer_t<decltype(memory.data())>>>(
+      memory.data(), memory.width(), memory.height(), memory.pitch(), Internals::block(memory));
+}
+
+/// `span` as rows without gaps.
+template <class T>
+Result<Span2D<T>> dense_rows(Span<T> span, Count width, Count height, const Call& call) {
+  Tracked* const owner = Internals::block(span);
+  if (owner == moved_from_owner()) return call.moved_from("buffer");
+  CULVERT_ASSIGN(const std::size_t pitch, byte_size(width, sizeof(T), call));
+  CULVERT_ASSIGN(const std::size_t bytes, byte_size(height, pitch != 0 ? pitch : 1, call));
+  if (span.size_bytes() != (pitch != 0 ? bytes : 0)) {
+    return call.invalid({"a range of ", span.size(), " elements does not match ", width.value(),
+                         " x ", height.value()});
+  }
+  return Internals::make<Span2D<T>>(span.data(), width.value(), height.value(), pitch, owner);
+}
+
+/// A `Span2D` whose use has been noted, so that lowering stops at it.
+template <class T>
+struct LoweredSpan2D : Span2D<T> {
+  void block() const = delete;  ///< So it is not `Memory`.
+};
+
+struct PitchedArgument {
+  template <class P>
+  static auto lower(P& memory) noexcept {
+    return LoweredSpan2D<std::remove_pointer_t<decltype(memory.data())>>{span_2d_of(memory)};
+  }
+  template <class P>
+  static std::array<Use, 1> uses(P& memory) noexcept {
+    constexpr bool read_only = std::is_const_v<std::remove_pointer_t<decltype(memory.data())>>;
+    return {use_of(memory, read_only ? Access::read : Access::write)};
+  }
+};
+
+}  // namespace detail
+
+/// Views a buffer, a span or a host range of exactly `width * height` elements as rows.
+template <detail::Contiguous Range>
+Result<Span2D<detail::ElementOf<Range>>> as_2d(Range&& range, Count width, Count height,
+                                               Location where = Location::current()) {
+  return detail::dense_rows(detail::span_of(range), width, height, {"as_2d", where});
+}
+
+/// @cond
+template <class T>
+struct KernelArgument;
+template <class T>
+struct KernelArgument<Span2D<T>> : detail::PitchedArgument {};
+/// @endcond
+
+}  // namespace culvert

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <culvert/memory/ipc.hpp>
+
+/// What ipc_test.cpp sends to ipc_importer.cpp, as a file.
+struct IpcMessage {
+  culvert::IpcMemoryHandle numbers;
+  culvert::IpcEventHandle filled;    ///< Recorded by the exporter.
+  culvert::IpcEventHandle answered;  ///< Recorded by the importer.
+};
