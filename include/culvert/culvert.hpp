@@ -19,6 +19,11 @@
 #include <culvert/kernel/occupancy.hpp>
 #include <culvert/kernel/variable.hpp>
 #include <culvert/memory/buffer.hpp>
+#include <culvert/memory/buffer_2d.hpp>
+#include <culvert/memory/ipc.hpp>
+#include <culvert/memory/managed.hpp>
+#include <culvert/memory/peer.hpp>
+#include <culvert/memory/pin.hpp>
 #include <culvert/memory/read_back.hpp>
 #include <culvert/resources/resources.hpp>
 #include <culvert/stream/attributes.hpp>
