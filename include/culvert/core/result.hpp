@@ -48,6 +48,8 @@ struct Unit {
   bool operator==(const Unit&) const = default;
 };
 
+struct MadeBy {};
+
 /// A `Result` or a `std::expected`. Matching by shape keeps `Result` the same in C++20 and C++23.
 template <class R>
 concept Expected = requires { typename std::remove_cvref_t<R>::unexpected_type; };
@@ -94,6 +96,8 @@ class [[nodiscard]] Result {
   using Stored = std::conditional_t<std::is_void_v<T>, detail::Unit, std::remove_cv_t<T>>;
   static constexpr bool copyable =
       std::is_copy_constructible_v<Stored> && std::is_copy_constructible_v<E>;
+  static constexpr bool movable =
+      std::is_move_constructible_v<Stored> && std::is_move_constructible_v<E>;
   static constexpr bool moves_safely =
       std::is_nothrow_move_constructible_v<Stored> && std::is_nothrow_move_constructible_v<E>;
 
@@ -160,7 +164,11 @@ class [[nodiscard]] Result {
   {
     construct_from(other);
   }
-  constexpr Result(Result&& other) noexcept(moves_safely) { construct_from(std::move(other)); }
+  constexpr Result(Result&& other) noexcept(moves_safely)
+    requires movable
+  {
+    construct_from(std::move(other));
+  }
   constexpr ~Result() { destroy(); }
   /// @}
 
@@ -172,15 +180,31 @@ class [[nodiscard]] Result {
     if (this != &other) replace_with(Result(other));
     return *this;
   }
-  constexpr Result& operator=(Result&& other) noexcept(moves_safely) {
+  constexpr Result& operator=(Result&& other) noexcept(moves_safely)
+    requires movable
+  {
     // Through a temporary, as `other` may live inside what is about to be destroyed.
     replace_with(Result(std::move(other)));
+    return *this;
+  }
+  /// For what makes a value only explicitly, as a `std::string_view` makes a `std::string`.
+  template <class U>
+    requires(!detail::Expected<U> && !detail::Failure<U> && !std::is_convertible_v<U, Stored> &&
+             std::is_constructible_v<Stored, U> && std::is_assignable_v<Stored&, U>)
+  constexpr Result& operator=(U&& value) {
+    replace_with(Result(std::in_place, std::forward<U>(value)));
     return *this;
   }
 
   template <class... Args>
   constexpr decltype(auto) emplace(Args&&... args) {
-    *this = Result(std::in_place, std::forward<Args>(args)...);
+    if constexpr (std::is_nothrow_constructible_v<Stored, Args...>) {
+      destroy();
+      std::construct_at(std::addressof(value_), std::forward<Args>(args)...);
+      has_value_ = true;
+    } else {
+      replace_with(Result(std::in_place, std::forward<Args>(args)...));
+    }
     return **this;
   }
   template <class U, class... Args>
@@ -278,6 +302,13 @@ class [[nodiscard]] Result {
   }
 
  private:
+  template <class, class>
+  friend class Result;
+
+  /// Moves nothing, so that `transform` can give a value that cannot move.
+  template <class Make>
+  constexpr Result(detail::MadeBy, Make&& make) : value_(make()) {}
+
   friend std::string culvert_describe(const Result& result) {
     if (!result.has_value_) return detail::describe_any(result.error_);
     return std::is_void_v<T> ? "success" : detail::describe_any(result.value_);
@@ -386,7 +417,8 @@ class [[nodiscard]] Result {
       on_value(std::forward<Self>(self), std::forward<F>(f));
       return R();
     } else {
-      return R(std::in_place, on_value(std::forward<Self>(self), std::forward<F>(f)));
+      return R(detail::MadeBy{},
+               [&]() -> U { return on_value(std::forward<Self>(self), std::forward<F>(f)); });
     }
   }
 

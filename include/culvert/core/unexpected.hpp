@@ -30,13 +30,28 @@ class Unexpected {
   template <class... Args>
   constexpr explicit Unexpected(std::in_place_t, Args&&... args)
       : error_(std::forward<Args>(args)...) {}
+  /// Makes the error in place, from a list.
+  template <class U, class... Args>
+  constexpr explicit Unexpected(std::in_place_t, std::initializer_list<U> list, Args&&... args)
+      : error_(list, std::forward<Args>(args)...) {}
 
   /// @name The wrapped error
   /// @{
   constexpr E& error() & noexcept { return error_; }
   [[nodiscard]] constexpr const E& error() const& noexcept { return error_; }
   constexpr E&& error() && noexcept { return std::move(error_); }
+  [[nodiscard]] constexpr const E&& error() const&& noexcept { return std::move(error_); }
   /// @}
+
+  /// Swaps the errors.
+  constexpr void swap(Unexpected& other) noexcept(std::is_nothrow_swappable_v<E>) {
+    using std::swap;
+    swap(error_, other.error_);
+  }
+  /// Swaps the errors.
+  friend constexpr void swap(Unexpected& a, Unexpected& b) noexcept(noexcept(a.swap(b))) {
+    a.swap(b);
+  }
 
   /// Compares the errors.
   template <class G>
@@ -61,6 +76,14 @@ std::string describe_any(const T& value) {
     return to_string(value);
   } else if constexpr (std::is_same_v<T, bool>) {
     return value ? "true" : "false";
+  } else if constexpr (std::is_same_v<T, cudaError_t>) {
+    return cudaGetErrorName(value);
+  } else if constexpr (std::is_enum_v<T>) {
+    return text({static_cast<std::underlying_type_t<T>>(value)});
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return text({static_cast<double>(value)});
+  } else if constexpr (std::is_same_v<T, char*>) {
+    return text({static_cast<const void*>(value)});  // It may be device memory, or lack a NUL.
   } else if constexpr (std::is_convertible_v<const T&, Piece>) {
     return text({value});
   } else {

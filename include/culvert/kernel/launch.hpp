@@ -3,26 +3,35 @@
 #include <culvert/kernel/detail/functor.hpp>
 #include <culvert/kernel/detail/launch_path.hpp>
 
+// nvcc objects to the visibility of an instance whose types are local to the caller's file.
+#if defined(__CUDACC__) && defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 1407
+#endif
+
 namespace culvert {
 
 /// Enqueues a `__global__` function or an instance of a kernel template.
 ///
 /// Each argument is converted to its parameter's type; an integer that does not fit is an error.
 /// A buffer or a `Span` passes as a pointer or a span, and stays alive until the kernel is done.
-/// It does not block, except that a kernel's first launch loads it, which waits for running kernels.
+/// It does not block, except that a kernel's first launch loads it, which waits for running
+/// kernels.
 template <class... Params, class... Args, class Targets = CULVERT_DETAIL_COMPILED_FOR>
 CULVERT_DETAIL_LOCAL Result<void> launch(const Target& target, const LaunchConfig& config,
                                          void (*kernel)(Params...), Args&&... args) {
   return detail::launch_as<detail::Types<detail::Unqualified<Params>...>>(
-      target, config, {reinterpret_cast<const void*>(kernel), &detail::find_kernel<Targets>}, args...);
+      target, config, {reinterpret_cast<const void*>(kernel), &detail::find_kernel<Targets>},
+      args...);
 }
 
 #if defined(__CUDACC__) || defined(DOXYGEN)
 /// Enqueues a kernel that calls a functor or a lambda with `args` in every thread.
 ///
-/// nvcc hides the parameters of a `__device__` lambda from host code, so its arguments are converted
-/// on the GPU, where an integer that does not fit traps. A functor or a `__host__ __device__` lambda
-/// is checked like a kernel. A template is given buffers as `Span`s, or else as pointers.
+/// nvcc hides the parameters of a `__device__` lambda from host code, so its arguments are
+/// converted on the GPU, where an integer that does not fit traps. A functor or a `__host__
+/// __device__` lambda is checked like a kernel. A template is given buffers as `Span`s, or else as
+/// pointers.
 template <detail::Functor F, class... Args, class Targets = CULVERT_DETAIL_COMPILED_FOR>
 CULVERT_DETAIL_LOCAL Result<void> launch(const Target& target, const LaunchConfig& config,
                                          const F& functor, Args&&... args) {
@@ -36,3 +45,7 @@ CULVERT_DETAIL_LOCAL Result<void> launch(const Target& target, const LaunchConfi
 #endif
 
 }  // namespace culvert
+
+#if defined(__CUDACC__) && defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
+#pragma nv_diagnostic pop
+#endif

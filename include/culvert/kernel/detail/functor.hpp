@@ -34,7 +34,8 @@ concept HasSignature = requires { parameters_of(&F::operator()); };
 /// The type in which an argument travels when the parameter's is not known.
 template <class Arg>
 struct Natural {
-  using type = std::conditional_t<std::is_array_v<std::remove_cvref_t<Arg>>, void*, std::remove_cvref_t<Arg>>;
+  using type = std::conditional_t<std::is_array_v<std::remove_cvref_t<Arg>>, void*,
+                                  std::remove_cvref_t<Arg>>;
 };
 template <class Arg>
   requires MemoryArgument<Arg> && (!Customized<Arg>)
@@ -104,16 +105,24 @@ __global__ void run_functor([[maybe_unused]] F functor, [[maybe_unused]] Values.
 #endif
 }
 
+// As in launch.hpp.
+#if defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 1407
+#endif
 template <class Targets, class... Params, class F, class... Args>
 CULVERT_DETAIL_LOCAL Result<void> launch_functor(Types<Params...>, const Target& target,
                                                  const LaunchConfig& config, const F& functor,
                                                  Args&... args) {
   void (*const kernel)(F, Params...) = run_functor<F, Params...>;
   // The functor is argument 0, so that errors count the others as the caller does.
-  return lower_and_launch<0>(Types<F, Params...>{}, std::index_sequence_for<F, Args...>{}, target, config,
-                             {reinterpret_cast<const void*>(kernel), &find_kernel<Targets>}, functor,
-                             args...);
+  return lower_and_launch<0>(Types<F, Params...>{}, std::index_sequence_for<F, Args...>{}, target,
+                             config, {reinterpret_cast<const void*>(kernel), &find_kernel<Targets>},
+                             functor, args...);
 }
+#if defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
+#pragma nv_diagnostic pop
+#endif
 
 #endif
 
