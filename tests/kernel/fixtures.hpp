@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace culvert::test {
+namespace testing {
 
 /// Where the build put `sample_kernels.cu` compiled as `form`: ptx, cubin, relocatable.cubin,
 /// fatbin or compressed.fatbin.
@@ -38,4 +38,4 @@ inline std::string utf16(std::string_view text, bool big_endian) {
   return wide;
 }
 
-}  // namespace culvert::test
+}  // namespace testing

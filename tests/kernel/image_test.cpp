@@ -13,7 +13,7 @@
 #include <vector>
 
 using namespace culvert::detail;
-using namespace culvert::test;
+using namespace testing;
 using namespace std::string_literals;
 using Catch::Matchers::ContainsSubstring;
 
@@ -104,6 +104,11 @@ TEST_CASE("PTX may hold any character in a comment or a string, and only ASCII e
   CHECK_THAT(prepare(replace_all(tiny_ptx, "  ret", "\xc2\xa0ret")).problem,
              ContainsSubstring("line 10 has a character"));
   CHECK_THAT(prepare(tiny_ptx + '\0' + tiny_ptx).problem, ContainsSubstring("line 12 has a NUL"));
+}
+
+TEST_CASE("UTF-16 becomes the same characters in UTF-8", "[image]") {
+  CHECK(plain_text("\xff\xfe\xe9\x00\xac\x20\x3d\xd8\x00\xde"s) ==
+        "\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80\n");
 }
 
 TEST_CASE("PTX cut off inside a definition is called truncated", "[image]") {

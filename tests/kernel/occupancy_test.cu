@@ -1,0 +1,191 @@
+#include "support/gate.hpp"
+#include "support/testing.hpp"
+
+#include <culvert/graph/capture.hpp>
+#include <culvert/kernel/attributes.hpp>
+#include <culvert/kernel/occupancy.hpp>
+#include <culvert/kernel/variable.hpp>
+#include <culvert/memory/buffer.hpp>
+#include <culvert/memory/read_back.hpp>
+
+#include <thread>
+
+using namespace testing;
+
+namespace {
+
+__constant__ int factors[2][2] = {{1, 2}, {3, 4}};
+__device__ int total = 5;
+
+__global__ void accumulate() { total += factors[0][0] * factors[1][1]; }
+
+// Attributes last as long as the process, so a test that changes them has an instance of its own.
+template <int Instance>
+__global__ void __launch_bounds__(512) mirror(int n, int* out) {
+  __shared__ int tile[512];
+  const int i = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
+  tile[threadIdx.x] = i;
+  __syncthreads();
+  if (i < n) out[i] = tile[threadIdx.x ^ 1U] + Instance;
+}
+
+void raw(cudaError_t status) { REQUIRE(status == cudaSuccess); }
+
+template <class Kernel>
+cudaFuncAttributes raw_attributes(Kernel kernel) {
+  cudaFuncAttributes attributes{};
+  raw(cudaFuncGetAttributes(&attributes, kernel));
+  return attributes;
+}
+
+}  // namespace
+
+TEST_CASE("a block choice makes both kinds of configuration", "[occupancy]") {
+  const cu::BlockChoice choice{.block_size = 128, .resident_blocks = 40, .shared_memory = 64};
+  CHECK(choice.for_elements(129) == cu::LaunchConfig{2, 128}.with_shared_memory(64));
+  CHECK(choice.for_elements(0).empty());
+  CHECK(choice.cooperative() == cu::LaunchConfig{40, 128}.with_shared_memory(64).cooperative());
+}
+
+TEST_CASE("a kernel's attributes are those that CUDA reports", "[attributes][gpu]") {
+  require_gpu();
+  const cu::KernelAttributes ours = must(cu::kernel_attributes(must(cu::make_function(mirror<0>))));
+  const cudaFuncAttributes theirs = raw_attributes(mirror<0>);
+  CHECK(ours.registers == theirs.numRegs);
+  CHECK(ours.shared_bytes == theirs.sharedSizeBytes);
+  CHECK(ours.constant_bytes == theirs.constSizeBytes);
+  CHECK(ours.local_bytes == theirs.localSizeBytes);
+  CHECK(ours.max_threads_per_block == 512);
+  CHECK(ours.ptx_version == cu::VersionNumber{theirs.ptxVersion / 10, theirs.ptxVersion % 10});
+  CHECK(ours.binary_version ==
+        cu::VersionNumber{theirs.binaryVersion / 10, theirs.binaryVersion % 10});
+}
+
+TEST_CASE("an attribute that is set is seen by CUDA, and a bad one is named", "[attributes][gpu]") {
+  require_gpu();
+  using enum cu::KernelAttribute;
+  must(cu::set_cache_preference(mirror<1>, cu::CachePreference::l1));
+  must(cu::set_kernel_attribute(mirror<1>, shared_memory_carveout, 50));
+  must(cu::set_kernel_attribute(mirror<1>, max_dynamic_shared_bytes, 1024));
+  CHECK(raw_attributes(mirror<1>).preferredShmemCarveout == 50);
+  CHECK(must(cu::kernel_attribute({mirror<1>, must(cu::Device::current())},
+                                  max_dynamic_shared_bytes)) == 1024);
+  must_fail(cu::set_kernel_attribute(mirror<1>, registers, 8), cudaErrorInvalidValue,
+            {"registers is read-only"});
+  must_fail(cu::set_kernel_attribute(mirror<1>, shared_memory_carveout, 101), cudaErrorInvalidValue,
+            {"101"});
+  must_fail(cu::set_kernel_attribute(mirror<1>, max_dynamic_shared_bytes, 1 << 20),
+            cudaErrorInvalidValue, {"1048576", "limit"});
+}
+
+TEST_CASE("a preloaded kernel launches while another is running", "[attributes][gpu]") {
+  require_gpu();
+  const auto busy = must(cu::Stream::create());
+  const auto stream = must(cu::Stream::create());
+  auto out = must(cu::Buffer<int>::zeros(stream, 2));
+  must(cu::preload(mirror<2>));
+  const Gate gate{busy};
+  must(cu::launch(stream, {1, 2}, mirror<2>, 2, out));
+  CHECK(must(cu::to_vector(stream, out)) == std::vector<int>{3, 2});
+}
+
+TEST_CASE("compiled-in variables are spans that kernels see", "[variable][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  const cu::Span<int> table = must(cu::device_variable(factors));
+  CHECK(must(cu::to_vector(stream, table)) == std::vector<int>{1, 2, 3, 4});
+  must(cu::fill(stream, table, 6));
+  must(cu::launch(stream, {1, 1}, accumulate));
+  CHECK(must(cu::read_value(stream, must(cu::device_variable(total)))) == 41);
+
+  int on_host = 0;
+  must_fail(cu::device_variable(on_host), cudaErrorInvalidSymbol, {"__device__"});
+  CHECK(cudaGetLastError() == cudaSuccess);
+}
+
+TEST_CASE("active blocks and available shared memory agree with CUDA", "[occupancy][gpu]") {
+  require_gpu();
+  for (const int threads : {1, 96, 512}) {
+    for (const std::size_t shared : {0U, 20000U, 60000U}) {
+      const int ours = must(cu::active_blocks_per_multiprocessor(
+          mirror<3>, threads, shared, cu::OccupancyFlags::disable_caching_override));
+      int theirs = 0;
+      raw(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+          &theirs, mirror<3>, threads, shared, cudaOccupancyDisableCachingOverride));
+      CHECK(ours == theirs);
+      CHECK(ours > 0);
+    }
+    std::size_t bytes = 0;
+    raw(cudaOccupancyAvailableDynamicSMemPerBlock(&bytes, mirror<3>, 2, threads));
+    CHECK(must(cu::available_shared_memory(mirror<3>, 2, threads)) == bytes);
+  }
+  CHECK(must(cu::active_blocks_per_multiprocessor(mirror<3>, 32, SIZE_MAX)) == 0);
+  must_fail(cu::active_blocks_per_multiprocessor(mirror<3>, 1024), cudaErrorInvalidValue,
+            {"1024", "512"});
+  must_fail(cu::active_blocks_per_multiprocessor(mirror<3>, 0), cudaErrorInvalidValue, {"empty"});
+  must_fail(cu::available_shared_memory(mirror<3>, 1000, 32), cudaErrorInvalidValue, {"not 1000"});
+}
+
+TEST_CASE("the best block size agrees with CUDA", "[occupancy][gpu]") {
+  require_gpu();
+  int grid = 0;
+  int block = 0;
+  for (const int limit : {0, 20, 100, 384, 4096}) {
+    for (const std::size_t shared : {0U, 30000U}) {
+      CAPTURE(limit, shared);
+      const auto fixed =
+          must(cu::best_block_size(mirror<4>, {.shared_memory = shared, .max_block_size = limit}));
+      raw(cudaOccupancyMaxPotentialBlockSize(&grid, &block, mirror<4>, shared, limit));
+      CHECK(fixed.block_size == block);
+      CHECK(fixed.resident_blocks == grid);
+    }
+  }
+  const auto per_block = [per_thread = std::size_t{200}](int threads) {
+    return per_thread * static_cast<std::size_t>(threads);
+  };
+  const auto variable = must(cu::best_block_size(mirror<4>, per_block));
+  raw(cudaOccupancyMaxPotentialBlockSizeVariableSMem(&grid, &block, mirror<4>, per_block));
+  CHECK(variable.block_size == block);
+  CHECK(variable.resident_blocks == grid);
+  CHECK(variable.shared_memory == per_block(block));
+  must_fail(cu::best_block_size(mirror<4>, {.shared_memory = 1 << 20}), cudaErrorInvalidValue,
+            {"1048576", "limit"});
+}
+
+TEST_CASE("the cluster calculations agree with CUDA", "[occupancy][gpu]") {
+  require_gpu();
+  const auto config = cu::LaunchConfig{64, 128}.with_cluster(4);
+  if (must(must(cu::Device::current()).attribute(cudaDevAttrClusterLaunch)) == 0) {
+    must_fail(cu::active_clusters(mirror<0>, config), cudaErrorNotSupported, {"9.0"});
+    return;
+  }
+  cudaLaunchAttribute cluster{};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {4, 1, 1};
+  const cudaLaunchConfig_t same{64, 128, 0, nullptr, &cluster, 1};
+  int theirs = 0;
+  raw(cudaOccupancyMaxActiveClusters(&theirs, mirror<0>, &same));
+  CHECK(must(cu::active_clusters(mirror<0>, config)) == theirs);
+  raw(cudaOccupancyMaxPotentialClusterSize(&theirs, mirror<0>, &same));
+  CHECK(must(cu::largest_cluster_size(mirror<0>, config)) == theirs);
+}
+
+TEST_CASE("a configuration chosen inside a capture covers every element", "[occupancy][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  auto out = must(cu::Buffer<int>::zeros(stream, 100'002));
+  const auto body = [&]() -> cu::Result<void> {
+    CULVERT_ASSIGN(const auto config, cu::occupancy_config(mirror<5>, out.size()));
+    return cu::launch(stream, config, mirror<5>, out.size(), out);
+  };
+  must(must(must(cu::capture(stream, body)).instantiate()).launch(stream));
+  CHECK(must(cu::read_value(stream, out, 100'001)) == 100'005);
+}
+
+TEST_CASE("occupancy works on a thread that has made no CUDA call", "[occupancy][gpu]") {
+  require_gpu();
+  const auto function = must(cu::make_function(mirror<0>));
+  cu::Result<int> blocks = 0;
+  std::thread{[&] { blocks = cu::active_blocks_per_multiprocessor(function, 64); }}.join();
+  CHECK(must(blocks) == must(cu::active_blocks_per_multiprocessor(mirror<0>, 64)));
+}
