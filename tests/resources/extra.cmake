@@ -1,0 +1,7 @@
+if(UNIX)
+  culvert_add_program(tracked_process SOURCES programs/tracked_process.cpp)
+  culvert_add_tests(tracking SOURCES programs/tracked_process_test.cpp)
+  culvert_define_path(tracking_test TRACKED_PROCESS tracked_process)
+  culvert_add_program(tracking_chart SOURCES ../../examples/tracking_chart.cpp)
+  culvert_define_path(tracking_test TRACKING_CHART tracking_chart)
+endif()
