@@ -46,11 +46,15 @@ cu::Result<void> sort(const cu::Target& target, cu::Buffer<int>& keys, Resource 
 }
 
 cu::Result<int> sum(const cu::Target& target, cu::Span<const int> values, Resource resource = {}) {
-  const auto body = [&](const cu::ThrustPolicy& policy) {
-    const auto range = policy.range(values);
-    return thrust::reduce(policy, range.begin(), range.end());
-  };
-  return cu::with_thrust(target, body, std::move(resource));
+  // The lambda stands inside the macro because nvcc compiles that differently.
+  CULVERT_ASSIGN(const int answer, cu::with_thrust(
+                                       target,
+                                       [&](const cu::ThrustPolicy& policy) {
+                                         const auto range = policy.range(values);
+                                         return thrust::reduce(policy, range.begin(), range.end());
+                                       },
+                                       std::move(resource)));
+  return answer;
 }
 
 cu::Result<void> sum_with_cub(const cu::Target& target, const cu::Buffer<int>& values,

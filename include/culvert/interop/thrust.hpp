@@ -129,17 +129,18 @@ class ThrustPolicy : public thrust::cuda::execution_policy<ThrustPolicy> {
 namespace detail {
 
 template <class R>
-struct ResultOf {
-  using type = Result<R>;
+struct ThrustAnswer {
+  using type = R;
 };
 template <class T>
-struct ResultOf<Result<T>> {
-  using type = Result<T>;
+struct ThrustAnswer<Result<T>> {
+  using type = T;
 };
 
+/// An alias of the whole `Result` would make nvcc spell out a lambda's type in `CULVERT_ASSIGN`.
 template <class Body>
-using ThrustResult =
-    typename ResultOf<std::remove_cvref_t<std::invoke_result_t<Body&, const ThrustPolicy&>>>::type;
+using ThrustValue = typename ThrustAnswer<
+    std::remove_cvref_t<std::invoke_result_t<Body&, const ThrustPolicy&>>>::type;
 
 /// Runs `body(const LibraryScope&)` in an `Enqueue`, on the stream's device. If it fails or throws,
 /// so does a capture, which may hold half of its work.
@@ -194,9 +195,9 @@ CULVERT_DETAIL_COLD inline Error explain_thrust(const thrust::system_error& thro
 /// captured; the graph then keeps their temporary memory. The others (`reduce`, `copy_if`) block,
 /// and fail a capture.
 template <std::invocable<const ThrustPolicy&> Body>
-detail::ThrustResult<Body> with_thrust(const Target& target, Body&& body,
-                                       std::shared_ptr<MemoryResource> resource = {}) {
-  using R = detail::ThrustResult<Body>;
+Result<detail::ThrustValue<Body>> with_thrust(const Target& target, Body&& body,
+                                              std::shared_ptr<MemoryResource> resource = {}) {
+  using R = Result<detail::ThrustValue<Body>>;
   const auto run = [&](const detail::LibraryScope& scope) -> R {
     const auto policy = detail::Internals::make<ThrustPolicy>(scope);
     try {
