@@ -29,6 +29,13 @@ __global__ void __launch_bounds__(512) mirror(int n, int* out) {
   if (i < n) out[i] = tile[threadIdx.x ^ 1U] + Instance;
 }
 
+struct SharedBytes {
+  std::size_t per_thread;
+  __host__ __device__ std::size_t operator()(int threads) const {
+    return per_thread * static_cast<std::size_t>(threads);
+  }
+};
+
 void raw(cudaError_t status) { REQUIRE(status == cudaSuccess); }
 
 template <class Kernel>
@@ -56,9 +63,8 @@ TEST_CASE("a kernel's attributes are those that CUDA reports", "[attributes][gpu
   CHECK(ours.constant_bytes == theirs.constSizeBytes);
   CHECK(ours.local_bytes == theirs.localSizeBytes);
   CHECK(ours.max_threads_per_block == 512);
-  CHECK(ours.ptx_version == cu::VersionNumber{theirs.ptxVersion / 10, theirs.ptxVersion % 10});
-  CHECK(ours.binary_version ==
-        cu::VersionNumber{theirs.binaryVersion / 10, theirs.binaryVersion % 10});
+  CHECK((ours.ptx_version.major * 10) + ours.ptx_version.minor == theirs.ptxVersion);
+  CHECK((ours.binary_version.major * 10) + ours.binary_version.minor == theirs.binaryVersion);
 }
 
 TEST_CASE("an attribute that is set is seen by CUDA, and a bad one is named", "[attributes][gpu]") {
@@ -140,9 +146,7 @@ TEST_CASE("the best block size agrees with CUDA", "[occupancy][gpu]") {
       CHECK(fixed.resident_blocks == grid);
     }
   }
-  const auto per_block = [per_thread = std::size_t{200}](int threads) {
-    return per_thread * static_cast<std::size_t>(threads);
-  };
+  const SharedBytes per_block{200};
   const auto variable = must(cu::best_block_size(mirror<4>, per_block));
   raw(cudaOccupancyMaxPotentialBlockSizeVariableSMem(&grid, &block, mirror<4>, per_block));
   CHECK(variable.block_size == block);

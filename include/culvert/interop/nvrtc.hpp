@@ -182,7 +182,7 @@ class Compilation {
     if (!has("-std", "--std")) flags.emplace_back("--std=c++20");
     if (has("-arch", "--gpu-architecture")) return flags;
     VersionNumber target = options.architecture;
-    if (target == VersionNumber{}) {
+    if (target.major == 0) {
       CULVERT_ASSIGN(const Context* const context, options.device.context(call_));
       CULVERT_ASSIGN(target, Device{context->device}.compute_capability(call_.where));
     }

@@ -47,6 +47,7 @@ inline std::string foreign_image_problem(std::string_view bytes) {
   if (bytes.find("__global__") != std::string_view::npos) {
     return refusal + "it looks like CUDA C++, which nvcc or NVRTC must compile first";
   }
+  if (bytes.ends_with('\0')) bytes.remove_suffix(1);  // a string literal's
   for (const std::string_view extension : {".ptx", ".cubin", ".fatbin"}) {
     if (bytes.ends_with(extension))
       return refusal + "it looks like the name of a file, which load_file takes";

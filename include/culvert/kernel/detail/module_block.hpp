@@ -90,9 +90,8 @@ inline Result<Ref<ModuleBlock>> load_module(std::string_view bytes, DeviceChoice
     void* values[] = {log.data(), to_pointer(log_size)};
     return driver().ModuleLoadDataEx(&handle, image.bytes.c_str(), 2, options, values);
   });
-  if (status != CUDA_SUCCESS)
-    return explain_load(to_runtime(status), log.c_str(), *context,
-                        call);  // NOLINT(readability-redundant-string-cstr): ends at the NUL
+  log.resize(log.find('\0'));
+  if (status != CUDA_SUCCESS) return explain_load(to_runtime(status), log, *context, call);
 
   auto loaded = make_block<ModuleBlock>(*context);
   loaded->handle = handle;
