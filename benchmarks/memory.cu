@@ -197,6 +197,8 @@ void large_copies(Report& report, Routes& routes) {
 void every_size(Report& report, Routes& routes, const Route& route) {
   const RawStream stream;
   const RawStream other_stream;
+  const RawStream third_stream;
+  std::vector<Row> calls;
   std::vector<Row> rows;
   std::vector<Row> noise;
   for (std::size_t bytes = sizeof(Word); bytes <= Routes::most_bytes; bytes *= 2) {
@@ -205,6 +207,8 @@ void every_size(Report& report, Routes& routes, const Route& route) {
     Race race;
     const Time& raw = race.add(Routes::raw_copy(route, bytes, stream.get()));
     const Time& ours = race.add(routes.copy(route, bytes));
+    const Route same_memory{route.name, route.kind, route.from.data(), route.to.data(), {}, {}};
+    const Time& raw_on_ours = race.add(Routes::raw_copy(same_memory, bytes, third_stream.get()));
     const Time* const raw_again =
         large ? nullptr : &race.add(Routes::raw_copy(route, bytes, other_stream.get()));
     race.run(large ? Plan{12ms, 3, 0} : Plan{12ms, 11, 1});
@@ -212,6 +216,8 @@ void every_size(Report& report, Routes& routes, const Route& route) {
     rows.push_back({route.name + ", " + size_text(bytes), "cudaMemcpyAsync", raw.total, ours.total,
                     at_most(1.05), Unit::nanoseconds, true});
     report.add(rows.back());
+    calls.push_back({"(the same memory: worst at " + size_text(bytes) + ")", "cudaMemcpyAsync",
+                     raw_on_ours.total, ours.total});
     if (large) continue;
     noise.push_back({"(noise: worst at " + size_text(bytes) + ")", "cudaMemcpyAsync", raw.total,
                      raw_again->total});
@@ -224,6 +230,7 @@ void every_size(Report& report, Routes& routes, const Route& route) {
   summary.work += " (worst size)";
   summary.detail = false;
   report.add(summary);
+  report.add(worst(calls));
   report.add(worst(noise));
 }
 

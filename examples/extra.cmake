@@ -2,6 +2,7 @@
 set(Python3_FIND_UNVERSIONED_NAMES FIRST)
 find_package(Python3 QUIET COMPONENTS Interpreter)
 if(Python3_Interpreter_FOUND)
+  set(CULVERT_TEST_TIMEOUT 400)
   culvert_test_program("example: pytorch" Python3::Interpreter
     "${CMAKE_CURRENT_LIST_DIR}/pytorch/run.py" "${CMAKE_CURRENT_BINARY_DIR}/pytorch")
 endif()

@@ -12,6 +12,8 @@ struct VersionNumber {
   int major = 0;  ///< The 12 of 12.8.
   int minor = 0;  ///< The 8 of 12.8.
 
+  /// Compares both parts.
+  friend bool operator==(const VersionNumber&, const VersionNumber&) = default;
   /// Orders by `major`, then by `minor`.
   friend auto operator<=>(const VersionNumber&, const VersionNumber&) = default;
 };

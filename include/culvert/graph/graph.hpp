@@ -133,7 +133,7 @@ class Graph {
   /// Writes CUDA's own detailed Graphviz description, with parameters and bodies, to a file.
   Result<void> write_dot(const Path& path, Location where = Location::current()) const {
     const detail::Call call{"Graph::write_dot", where};
-    const Result<void> written = locked(call, [&] {
+    Result<void> written = locked(call, [&] {
       return detail::driver().GraphDebugDotPrint(block_->graph, path.string().c_str(),
                                                  CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE);
     });

@@ -44,38 +44,64 @@ inline Result<void> submit_copy(Operation& operation, const CopyWork& work, cons
     CULVERT_ASSIGN(const Residence to, residence_of(uses[1], call));
     const bool up = from == Residence::pageable && to == Residence::device;
     if (up || (from == Residence::device && to == Residence::pageable)) {
-      using Direction = StagedCopy::Direction;
       CULVERT_TRY(operation.admit(uses));
       CULVERT_ASSIGN(
           const bool done,
-          StagedCopy::run(operation, work, up ? Direction::to_device : Direction::to_host));
+          StagedCopy::run(operation, work, up ? CopyDirection::to_device : CopyDirection::to_host));
       if (done) return {};
     }
   }
   return operation.submit(work, {uses});
 }
 
+/// From the owners alone, neither of which is moved from.
+inline CopyDirection direction_of(const Use& source, const Use& destination) noexcept {
+  if (source.owner == nullptr || destination.owner == nullptr) return CopyDirection::unknown;
+  const Residence from = source.owner->residence;
+  const Residence to = destination.owner->residence;
+  if (from == Residence::pinned && to == Residence::device) return CopyDirection::to_device;
+  if (from != Residence::device) return CopyDirection::unknown;
+  if (to == Residence::pinned) return CopyDirection::to_host;
+  const bool same_device =
+      to == Residence::device && source.owner->context == destination.owner->context;
+  return same_device ? CopyDirection::on_device : CopyDirection::unknown;
+}
+
+inline Result<void> check_operands(const Use& source, const Use& destination,
+                                   std::size_t element_size, const Call& call) {
+  if (source.owner == moved_from_owner() || destination.owner == moved_from_owner()) {
+    return call.moved_from("buffer");
+  }
+  if (source.bytes != destination.bytes) {
+    return call.invalid({"the source has ", source.bytes / element_size,
+                         " elements and the destination has ", destination.bytes / element_size});
+  }
+  const CUdeviceptr from = address_of(source.data);
+  const CUdeviceptr to = address_of(destination.data);
+  if (from >= to + source.bytes || to >= from + source.bytes) return {};
+  return call.invalid({"the source at ", source.data, " and the destination at ", destination.data,
+                       " overlap; each has ", source.bytes, " bytes"});
+}
+
 inline Result<void> copy_bytes(const Target& target, const char* name, const Use& source,
                                const Use& destination, std::size_t element_size,
                                Pageable pageable) {
-  return submit_to(target, name, [&](Operation& operation) -> Result<void> {
-    if (source.owner == moved_from_owner() || destination.owner == moved_from_owner()) {
-      return operation.call.moved_from("buffer");
-    }
-    if (source.bytes != destination.bytes) {
-      return operation.call.invalid({"the source has ", source.bytes / element_size,
-                                     " elements and the destination has ",
-                                     destination.bytes / element_size});
-    }
-    const CUdeviceptr from = address_of(source.data);
-    const CUdeviceptr to = address_of(destination.data);
-    if (from < to + source.bytes && to < from + source.bytes) {
-      return operation.call.invalid({"the source at ", source.data, " and the destination at ",
-                                     destination.data, " overlap; each has ", source.bytes,
-                                     " bytes"});
-    }
-    return submit_copy(operation, {source.data, to_pointer(to), source.bytes},
-                       {source, destination}, pageable);
+  const Result<void> checked =
+      check_operands(source, destination, element_size, {name, target.where()});
+  if (!checked) return refuse(target, checked.error());
+  const Use uses[] = {source, destination};
+  const CopyWork work{.source = source.data,
+                      .destination = const_cast<void*>(destination.data),
+                      .width = source.bytes,
+                      .direction = direction_of(source, destination)};
+  const Sink& sink = Internals::sink(target);
+  // With a direction no pageable memory is involved.
+  if (work.direction != CopyDirection::unknown && work.width != 0 &&
+      Operation::known_context(sink) != nullptr && Operation::try_submit(sink, work, {uses})) {
+    return {};
+  }
+  return submit_to(target, name, [&](Operation& operation) {
+    return submit_copy(operation, work, uses, pageable);
   });
 }
 

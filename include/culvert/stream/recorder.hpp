@@ -75,12 +75,13 @@ class Recorder {
   virtual void note(const detail::HostWork& work, const detail::Footprint& footprint) = 0;
   virtual Result<void> note(detail::SectionBody body, Location where) = 0;
   virtual void note_failure(const Error& error) = 0;
-  /// The operation is over, whether it came to any notes or to several.
-  virtual void end_operation() noexcept = 0;
+  /// The operation after `touching` is over, whether it came to any notes or to several.
+  virtual void end_declaration() noexcept = 0;
 
   detail::Sink stream_;  ///< Where the notes will go, and where buffers are allocated.
   detail::Context* context_ = nullptr;
-  /// @endcond
+  bool declares_ = false;  ///< `touching` came before this operation.
+                           /// @endcond
 
  private:
   friend struct detail::Internals;

@@ -39,10 +39,14 @@
 #define CULVERT_DETAIL_SHARED
 #define CULVERT_DETAIL_LOCAL
 #define CULVERT_DETAIL_COLD
+#define CULVERT_DETAIL_HOT __forceinline
+#define CULVERT_DETAIL_OUT_OF_LINE __declspec(noinline)
 #else
 #define CULVERT_DETAIL_SHARED __attribute__((visibility("default")))
 #define CULVERT_DETAIL_LOCAL __attribute__((visibility("hidden")))
 #define CULVERT_DETAIL_COLD __attribute__((cold))
+#define CULVERT_DETAIL_HOT __attribute__((always_inline)) inline
+#define CULVERT_DETAIL_OUT_OF_LINE __attribute__((__noinline__))
 #endif
 
 #define CULVERT_DETAIL_PASTE(a, b) a##b

@@ -88,6 +88,7 @@ using PFN_cuModuleEnumerateFunctions_v12040 = decltype(&cuModuleEnumerateFunctio
   X(MemcpyAsync, 4000) \
   X(MemcpyHtoDAsync, 3020) \
   X(MemcpyDtoHAsync, 3020) \
+  X(MemcpyDtoDAsync, 3020) \
   X(Memcpy2DAsync, 3020) \
   X(MemcpyPeerAsync, 4000) \
   X(MemsetD8Async, 3020) \

@@ -110,9 +110,12 @@ class Lane final : public Block {
     births_open_.store(true, std::memory_order_release);
     return CUDA_SUCCESS;
   }
+  [[nodiscard]] bool has_open_births() const noexcept {
+    return births_open_.load(std::memory_order_acquire);
+  }
   /// Records the fence that `mark_birth` left open.
   [[nodiscard]] CUresult seal_births() noexcept {
-    if (!births_open_.load(std::memory_order_acquire)) return CUDA_SUCCESS;
+    if (!has_open_births()) return CUDA_SUCCESS;
     const std::scoped_lock lock{mutex};
     return seal_births_locked();
   }
@@ -150,6 +153,24 @@ class Lane final : public Block {
         run_in(stream_context, [&] { return Fence::record(stream_context, stream, fence); });
     // A raw call on another thread may have begun a capture since the check above.
     return status == CUDA_SUCCESS ? !is_capturing() : is_lost(status);
+  }
+
+  /// Whether it has no work, as far as can be told. If so, synchronizes with it, which is how a
+  /// pool learns that the frees on it are done. Needs relaxed capture mode.
+  [[nodiscard]] bool observe_if_idle() noexcept {
+    const std::scoped_lock lock{mutex};
+    if (!is_owned()) return !latest_ || latest_->is_done();
+    if (stream == nullptr || !stream_context.is_alive()) return true;
+    if (is_capturing()) return false;
+    // Through an event, which unlike the stream cannot be given more work by another thread.
+    Ref<Fence> now;
+    if (run_in(stream_context, [&] { return Fence::record(stream_context, stream, now); }) !=
+            CUDA_SUCCESS ||
+        driver().StreamQuery(stream) != CUDA_SUCCESS) {
+      return false;
+    }
+    driver().EventSynchronize(now->event());
+    return true;
   }
 
   Context& stream_context;

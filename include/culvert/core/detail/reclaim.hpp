@@ -43,21 +43,7 @@ inline bool observe_finished_frees() noexcept {
   }
   const RelaxedScope relaxed;
   bool all_idle = true;
-  for (const Ref<Lane>& lane : known) {
-    Ref<Fence> fence;
-    if (!lane->fence(fence)) {
-      all_idle = false;
-      continue;
-    }
-    if (!fence) continue;
-    // Even an idle stream takes a moment to reach a new event.
-    const Deadline moment{std::chrono::microseconds{50}};
-    while (!fence->is_done() && moment.pause()) {
-    }
-    all_idle = all_idle && fence->is_known_done();
-    if (fence->is_known_done() && lane->stream_context.is_alive())
-      driver().EventSynchronize(fence->event());
-  }
+  for (const Ref<Lane>& lane : known) all_idle = lane->observe_if_idle() && all_idle;
   for (const Context* context = newest_context(); context != nullptr; context = context->next) {
     CUstream stream = context->private_stream;
     if (stream != nullptr && context->primary && context->is_alive()) {

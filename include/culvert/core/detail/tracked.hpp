@@ -46,18 +46,23 @@ class Tracked : public Block {
 
   Readiness poll() noexcept override { return is_idle() ? Readiness::ready : Readiness::waiting; }
 
-  /// Notes a use on `lane`, whose handle is `stream`. The first waits for the allocation.
-  /// The caller is a `LaneUser`.
-  [[nodiscard]] CUresult use_on(Lane& lane, CUstream stream) {
-    if (&lane == home.get()) return CUDA_SUCCESS;
+  /// Whether a use on `lane` has been noted, and so another needs nothing. The caller is a
+  /// `LaneUser`.
+  [[nodiscard]] bool knows(const Lane& lane) const noexcept {
+    if (&lane == home.get()) return true;
     if (const History* history = history_.load(std::memory_order_acquire)) {
       for (const Slots* slots = &history->slots; slots != nullptr; slots = slots->more) {
         for (const auto& slot : slots->lanes) {
-          if (slot.load() == &lane) return CUDA_SUCCESS;
+          if (slot.load() == &lane) return true;
         }
       }
     }
-    return first_use_on(lane, stream);
+    return false;
+  }
+
+  /// Notes a use on `lane`, whose handle is `stream`. The first waits for the allocation.
+  [[nodiscard]] CUresult use_on(Lane& lane, CUstream stream) {
+    return knows(lane) ? CUDA_SUCCESS : first_use_on(lane, stream);
   }
 
   /// What a first use must wait for. Recorded once `seal_births` has succeeded.

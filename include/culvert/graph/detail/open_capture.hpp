@@ -64,7 +64,7 @@ class OpenCapture final : public Block {
           cudaErrorIllegalState,
           {"an Enqueue or a conditional body that began in this capture is still open"});
     }
-    const Ref<CaptureState> contents = state;
+    Ref<CaptureState> contents = state;
     const CUresult status = end(graph);
     Result<void> outcome = contents->outcome();
     if (outcome && status == CUDA_ERROR_STREAM_CAPTURE_UNJOINED) {

@@ -3,6 +3,7 @@
 // The notes of one round of a Replay, and their comparison. Calls no CUDA.
 
 #include <culvert/graph/detail/dependencies.hpp>
+#include <culvert/graph/detail/flat_list.hpp>
 #include <culvert/stream/recorder.hpp>
 
 #include <cstdint>
@@ -46,58 +47,59 @@ class Round {
     memory_hash_ = 0;
   }
 
-  void add(const KernelWork& work, const Footprint& footprint) {
+  CULVERT_DETAIL_HOT void add(const KernelWork& work, const Footprint& footprint) {
     const LaunchShape& shape = work.shape;
-    begin(Kind::kernel, footprint).kernel = {work.function, shape, work.parameters.data(),
-                                             work.parameters.size()};
-    sequence_.push_back(address_of(work.function));
-    sequence_.push_back(pair(shape.options, static_cast<unsigned>(shape.priority)));
+    const std::span<const Parameter> parameters = work.parameters;
+    begin(Kind::kernel, footprint).kernel = {work.function, parameters.data(), parameters.size(),
+                                             shape};
+    sequence_.append(address_of(work.function),
+                     pair(shape.options, static_cast<unsigned>(shape.priority)));
     if ((shape.options & LaunchShape::clustered) != 0) {
-      sequence_.insert(sequence_.end(),
-                       {pair(shape.cluster[0], shape.cluster[1]), shape.cluster[2]});
+      sequence_.append(pair(shape.cluster[0], shape.cluster[1]), shape.cluster[2]);
     }
-    values_.push_back(pair(shape.grid[0], shape.shared_bytes));
-    // The limits that were checked keep each of these below 2^16.
-    values_.push_back(
-        pair(shape.grid[1] << 16 | shape.grid[2], shape.block[0] << 16 | shape.block[1]));
-    values_.push_back(shape.block[2]);
-    for (std::size_t i = 0; i < work.parameters.size(); ++i)
-      add_argument(work.arguments[i], work.parameters[i].size);
+    const std::size_t bytes =
+        parameters.empty() ? 0 : parameters.back().offset + parameters.back().size;
+    Bits* value = values_.room_for(shape_words + parameters.size() + bytes / 8);
+    *value++ = pair(shape.grid[0], shape.shared_bytes);
+    // The limits that were checked leave each of these enough bits.
+    *value++ = pair(shape.grid[1] << 16 | shape.grid[2],
+                    shape.block[0] << 20 | shape.block[1] << 8 | shape.block[2]);
+    void* const* argument = work.arguments;
+    for (const Parameter& parameter : parameters) value = pack(value, *argument++, parameter.size);
+    values_.end_at(value);
   }
 
   void add(const CopyWork& work, const Footprint& footprint) {
     begin(Kind::copy, footprint).copy = work;
     // CUDA patches only flat copies, and only between the same kinds of memory.
-    std::vector<Bits>& part = work.rows == 1 ? values_ : sequence_;
-    sequence_.push_back(work.rows);
-    part.insert(part.end(), {address_of(work.source), address_of(work.destination), work.width,
-                             work.source_pitch, work.destination_pitch});
+    FlatList<Bits>& part = work.rows == 1 ? values_ : sequence_;
+    sequence_.append(work.rows);
+    part.append(address_of(work.source), address_of(work.destination), work.width,
+                work.source_pitch, work.destination_pitch);
     add_operands(part, footprint);
   }
 
   void add(const FillWork& work, const Footprint& footprint) {
     begin(Kind::fill, footprint).fill = work;
-    sequence_.insert(sequence_.end(),
-                     {work.element_size, work.rows, work.pitch, work.rows == 1 ? 0 : work.width});
-    values_.insert(values_.end(), {address_of(work.destination), work.value, work.width});
+    sequence_.append(work.element_size, work.rows, work.pitch, work.rows == 1 ? 0 : work.width);
+    values_.append(address_of(work.destination), work.value, work.width);
     add_operands(values_, footprint);
   }
 
   void add(const HostWork& work, const Footprint& footprint) {
     begin(Kind::host, footprint).host = work;
-    values_.insert(values_.end(),
-                   {reinterpret_cast<std::uintptr_t>(work.function), address_of(work.closure)});
+    values_.append(reinterpret_cast<std::uintptr_t>(work.function), address_of(work.closure));
   }
 
   void add(const SectionWork& work, const Footprint& footprint) {
     begin(Kind::section, footprint).section = work;
-    sequence_.push_back(work.nodes);
-    values_.push_back(work.serial);
+    sequence_.append(work.nodes);
+    values_.append(work.serial);
   }
 
   /// Adds to what the last operation touches, and vouches that this is all.
   void declare(std::span<const Use> uses) {
-    notes_.back().opaque = false;
+    notes_[size() - 1].opaque = false;
     add_touches(uses);
   }
 
@@ -148,11 +150,11 @@ class Round {
                     std::size_t limit = ~std::size_t{0}) const {
     changed.clear();
     std::uint32_t note = 0;
-    for (std::size_t at = 0; at < values_.size() && changed.size() < limit; ++at) {
-      if (values_[at] == other.values_[at]) continue;
+    for (std::size_t at = 0; changed.size() < limit; at = end_of_values(note)) {
+      at = values_.next_difference(other.values_, at);
+      if (at == values_.size()) break;
       while (end_of_values(note) <= at) ++note;
       changed.push_back(note);
-      at = end_of_values(note) - 1;
     }
   }
 
@@ -160,7 +162,7 @@ class Round {
     Planner planner{static_cast<std::uint32_t>(size())};
     for (std::size_t i = 0; i < size(); ++i) {
       const std::size_t end = i + 1 < size() ? notes_[i + 1].first_touch : touches_.size();
-      planner.add(std::span{touches_}.subspan(notes_[i].first_touch, end - notes_[i].first_touch),
+      planner.add({touches_.begin() + notes_[i].first_touch, touches_.begin() + end},
                   notes_[i].opaque || !from_data_);
     }
     return std::move(planner).finish();
@@ -173,18 +175,17 @@ class Round {
 
  private:
   enum class Kind : unsigned char { kernel, copy, fill, host, section };
-  static constexpr std::size_t shape_words = 3;
+  static constexpr std::size_t shape_words = 2;
 
   struct KernelNote {
     CUfunction function;
-    LaunchShape shape;
     const Parameter* parameters;
     std::size_t parameter_count;
+    LaunchShape shape;
   };
 
   struct Note {
-    Note(Kind what, bool unseen, std::size_t value, std::size_t touch) noexcept
-        : kind(what), opaque(unseen), first_value(value), first_touch(touch), kernel{} {}
+    Note() noexcept {}  // NOLINT: `begin` and its caller set the members
 
     Kind kind;
     bool opaque;
@@ -203,46 +204,49 @@ class Round {
     return Bits{high} << 32 | low;
   }
 
-  Note& begin(Kind kind, const Footprint& footprint) {
-    Note& note = notes_.emplace_back(kind, footprint.opaque, values_.size(), touches_.size());
-    sequence_.push_back(static_cast<Bits>(kind));
+  CULVERT_DETAIL_HOT Note& begin(Kind kind, const Footprint& footprint) {
+    Note& note = *notes_.room_for(1);
+    notes_.end_at(&note + 1);
+    note.kind = kind;
+    note.opaque = footprint.opaque;
+    note.first_value = values_.size();
+    note.first_touch = touches_.size();
+    sequence_.append(static_cast<Bits>(kind));
     add_touches(footprint.uses);
     return note;
   }
 
-  void add_touches(std::span<const Use> uses) {
+  CULVERT_DETAIL_HOT void add_touches(std::span<const Use> uses) {
     for (const Use& use : uses) {
       const Bits start = address_of(use.data);
       memory_hash_ = memory_hash_ * 31 + start;
       if (from_data_ && use.access != Access::keep) {
-        touches_.push_back({start, start + use.bytes, use.access == Access::write});
+        touches_.append(Touch{start, start + use.bytes, use.access == Access::write});
       }
     }
   }
 
   /// A node may refer to the allocation behind an address, and addresses are reused.
-  void add_operands(std::vector<Bits>& part, const Footprint& footprint) {
-    sequence_.push_back(footprint.uses.size());
+  void add_operands(FlatList<Bits>& part, const Footprint& footprint) {
+    sequence_.append(footprint.uses.size());
     for (const Use& use : footprint.uses) {
-      sequence_.push_back(use.owner != nullptr ? static_cast<Bits>(use.owner->residence) : 0);
-      part.push_back(use.owner != nullptr ? use.owner->serial : 0);
+      sequence_.append(use.owner != nullptr ? static_cast<Bits>(use.owner->residence) : 0);
+      part.append(use.owner != nullptr ? use.owner->serial : 0);
     }
   }
 
-  void add_argument(const void* value, std::size_t bytes) {
-    const auto* from = static_cast<const std::byte*>(value);
-    for (Bits word = 0; bytes >= sizeof word; bytes -= sizeof word, from += sizeof word) {
-      std::memcpy(&word, from, sizeof word);
-      values_.push_back(word);
+  /// Copies a value into whole words. The usual sizes take no call.
+  static Bits* pack(Bits* to, const void* value, std::size_t bytes) noexcept {
+    if (bytes == 8) {
+      std::memcpy(to, value, 8);
+    } else if (bytes == 4) {
+      *to = 0;
+      std::memcpy(to, value, 4);
+    } else if (bytes != 0) {
+      to[(bytes - 1) / 8] = 0;
+      std::memcpy(to, value, bytes);
     }
-    if (bytes == 0) return;
-    Bits rest = 0;
-    if (bytes == 4) {  // The usual case, without a call.
-      std::memcpy(&rest, from, 4);
-    } else {
-      std::memcpy(&rest, from, bytes);
-    }
-    values_.push_back(rest);
+    return to + (bytes + 7) / 8;
   }
 
   [[nodiscard]] std::size_t end_of_values(std::size_t note) const noexcept {
@@ -250,10 +254,10 @@ class Round {
   }
 
   bool from_data_;
-  std::vector<Note> notes_;
-  std::vector<Bits> sequence_;
-  std::vector<Bits> values_;
-  std::vector<Touch> touches_;
+  FlatList<Note> notes_;
+  FlatList<Bits> sequence_;
+  FlatList<Bits> values_;
+  FlatList<Touch> touches_;
   Bits memory_hash_ = 0;
 };
 

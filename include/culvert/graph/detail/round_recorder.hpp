@@ -42,7 +42,7 @@ class RoundRecorder final : public Recorder {
     context_ = nullptr;
     outcome_ = {};
     open_sections_ = 0;
-    end_operation();
+    end_declaration();
     round.clear();
     sections_.clear();
     modules_.clear();
@@ -112,13 +112,13 @@ class RoundRecorder final : public Recorder {
     if (is_recording() && outcome_) outcome_ = error;
   }
 
-  void end_operation() noexcept override {
+  void end_declaration() noexcept override {
     declares_ = false;
     declared_.clear();
   }
 
   template <class Work>
-  void add(const Work& work, const Footprint& footprint) {
+  CULVERT_DETAIL_HOT void add(const Work& work, const Footprint& footprint) {
     round.add(work, footprint);
     if (declares_) round.declare(declared_);
     for (const Use& use : footprint.uses) hold(use.owner);
@@ -151,16 +151,19 @@ class RoundRecorder final : public Recorder {
   }
 
   /// A body uses few buffers many times, so most are found in the table. A miss only holds twice.
-  void hold(Tracked* owner) {
-    if (owner != nullptr && std::exchange(held_[slot_of(owner)], owner) != owner)
-      owners_.emplace_back(owner);
+  CULVERT_DETAIL_HOT void hold(Tracked* owner) {
+    if (owner != nullptr && held_[slot_of(owner)] != owner) hold_anew(*owner);
+  }
+  CULVERT_DETAIL_OUT_OF_LINE void hold_anew(Tracked& owner) {
+    owners_.emplace_back(&owner);
+    held_[slot_of(&owner)] = &owner;
   }
 
   Location where_ = Location::current();
   bool in_capture_ = false;
   Result<void> outcome_;
   int open_sections_ = 0;
-  bool declares_ = false;
+
   std::vector<Use> declared_;
   std::vector<Ref<Tracked>> owners_;
   std::vector<Tracked*> modules_;

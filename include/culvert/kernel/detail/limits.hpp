@@ -13,7 +13,7 @@ struct KernelLimits {
   int max_threads = 0;
   int registers = 0;  ///< Per thread.
   std::size_t static_shared = 0;
-  int ptx_version = 0;     ///< 90 for 9.0.
+  int ptx_version = 0;      ///< 90 for 9.0.
   Extent fixed_cluster{0};  ///< From `__cluster_dims__`; x is 0 if there is none.
   bool has_clusters = false;
 };
@@ -21,8 +21,10 @@ struct KernelLimits {
 constexpr std::int64_t volume(const Extent& size) noexcept { return size.x * size.y * size.z; }
 
 /// The cluster that the launch would have, or 1x1x1.
-constexpr Extent effective_cluster(const LaunchConfig& config, const KernelLimits& limits) noexcept {
-  return config.has_cluster() || limits.fixed_cluster.x == 0 ? config.cluster() : limits.fixed_cluster;
+constexpr Extent effective_cluster(const LaunchConfig& config,
+                                   const KernelLimits& limits) noexcept {
+  return config.has_cluster() || limits.fixed_cluster.x == 0 ? config.cluster()
+                                                             : limits.fixed_cluster;
 }
 
 constexpr bool fits(const Extent& size, dim3 limit) noexcept {
@@ -30,16 +32,18 @@ constexpr bool fits(const Extent& size, dim3 limit) noexcept {
          size.z <= limit.z;
 }
 
-CULVERT_DETAIL_COLD inline Error explain_axes(const char* what, const char* unit, const Extent& size,
-                                              dim3 limit, const Call& call) {
+CULVERT_DETAIL_COLD inline Error explain_axes(const char* what, const char* unit,
+                                              const Extent& size, dim3 limit, const Call& call) {
   if (size.x <= 0 || size.y <= 0 || size.z <= 0) {
-    return call.invalid({what, " of ", to_string(size), unit, " is empty or negative; each axis needs at least 1"});
+    return call.invalid(
+        {what, " of ", to_string(size), unit, " is empty or negative; each axis needs at least 1"});
   }
   const int axis = size.x > limit.x ? 0 : size.y > limit.y ? 1 : 2;
   const std::int64_t sizes[] = {size.x, size.y, size.z};
   const unsigned limits[] = {limit.x, limit.y, limit.z};
   const char* const names[] = {".x of ", ".y of ", ".z of "};
-  return call.invalid({what, names[axis], sizes[axis], unit, " exceeds this device's limit of ", limits[axis]});
+  return call.invalid(
+      {what, names[axis], sizes[axis], unit, " exceeds this device's limit of ", limits[axis]});
 }
 
 CULVERT_DETAIL_COLD inline Error explain_block(const Extent& block, const KernelLimits& limits,
@@ -51,16 +55,18 @@ CULVERT_DETAIL_COLD inline Error explain_block(const Extent& block, const Kernel
   // Registers are handed out in eights, and to four warps at a time.
   const std::int64_t threads = volume(block);
   const std::int64_t group = std::int64_t{4} * limits.device.warp_size;
-  const std::int64_t registers = (threads + group - 1) / group * group * ((limits.registers + 7) / 8 * 8);
+  const std::int64_t registers =
+      (threads + group - 1) / group * group * ((limits.registers + 7) / 8 * 8);
   if (threads <= limits.device.max_threads_per_block &&
       registers > limits.device.max_registers_per_block) {
-    return call.fail(cudaErrorLaunchOutOfResources,
-                     {"block of ", threads, " threads needs ", registers, " registers (",
-                      limits.registers, " a thread), which exceeds this device's limit of ",
-                      limits.device.max_registers_per_block, "; this kernel's limit is ",
-                      limits.max_threads, " threads"});
+    return call.fail(
+        cudaErrorLaunchOutOfResources,
+        {"block of ", threads, " threads needs ", registers, " registers (", limits.registers,
+         " a thread), which exceeds this device's limit of ", limits.device.max_registers_per_block,
+         "; this kernel's limit is ", limits.max_threads, " threads"});
   }
-  return call.invalid({"block of ", threads, " threads exceeds this kernel's limit of ", limits.max_threads});
+  return call.invalid(
+      {"block of ", threads, " threads exceeds this kernel's limit of ", limits.max_threads});
 }
 
 inline Result<void> check_cluster(const LaunchConfig& config, const KernelLimits& limits,
@@ -68,12 +74,14 @@ inline Result<void> check_cluster(const LaunchConfig& config, const KernelLimits
   const Extent cluster = effective_cluster(config, limits);
   const Extent grid = config.grid();
   const auto refuse = [&](Pieces why) {
-    return call.fail(cudaErrorInvalidClusterSize, {"cluster of ", to_string(cluster), " blocks ", text(why)});
+    return call.fail(cudaErrorInvalidClusterSize,
+                     {"cluster of ", to_string(cluster), " blocks ", text(why)});
   };
   if (!limits.has_clusters) return refuse({"needs compute capability 9.0 or later"});
   if (cluster.x <= 0 || cluster.y <= 0 || cluster.z <= 0) return refuse({"is empty or negative"});
   if (limits.fixed_cluster.x != 0 && cluster != limits.fixed_cluster) {
-    return refuse({"differs from this kernel's __cluster_dims__ of ", to_string(limits.fixed_cluster)});
+    return refuse(
+        {"differs from this kernel's __cluster_dims__ of ", to_string(limits.fixed_cluster)});
   }
   if (grid.x % cluster.x != 0 || grid.y % cluster.y != 0 || grid.z % cluster.z != 0) {
     return refuse({"does not divide the grid of ", to_string(grid)});
@@ -84,7 +92,8 @@ inline Result<void> check_cluster(const LaunchConfig& config, const KernelLimits
 /// All limits that need no occupancy calculation.
 inline Result<void> check_limits(const LaunchConfig& config, const KernelLimits& limits,
                                  const Call& call) {
-  if (!fits(config.block(), limits.device.max_block) || volume(config.block()) > limits.max_threads) {
+  if (!fits(config.block(), limits.device.max_block) ||
+      volume(config.block()) > limits.max_threads) {
     return explain_block(config.block(), limits, call);
   }
   if (!fits(config.grid(), limits.device.max_grid)) {
@@ -97,12 +106,25 @@ inline Result<void> check_limits(const LaunchConfig& config, const KernelLimits&
                          limits.device.max_shared_memory_per_block, " less ", limits.static_shared,
                          " static bytes)"});
   }
-  if (config.has_cluster() || limits.fixed_cluster.x != 0) return check_cluster(config, limits, call);
+  if (config.has_cluster() || limits.fixed_cluster.x != 0)
+    return check_cluster(config, limits, call);
   return {};
 }
 
+/// Whether the launch is within all limits, and needs no opt-in and no occupancy calculation.
+constexpr bool is_ordinary(const LaunchConfig& config, const KernelLimits& limits) noexcept {
+  const std::size_t shared = config.shared_memory();
+  const std::size_t allowed = limits.device.shared_memory_per_block;
+  return fits(config.block(), limits.device.max_block) &&
+         volume(config.block()) <= limits.max_threads &&
+         fits(config.grid(), limits.device.max_grid) && shared <= allowed &&
+         shared + limits.static_shared <= allowed && !config.is_cooperative() &&
+         !config.has_cluster() && limits.fixed_cluster.x == 0;
+}
+
 /// For a `config` that passed `check_limits`.
-inline LaunchShape shape_of(const LaunchConfig& config, const KernelLimits& limits) noexcept {
+CULVERT_DETAIL_HOT LaunchShape shape_of(const LaunchConfig& config,
+                                        const KernelLimits& limits) noexcept {
   const auto narrow = [](std::int64_t size) { return static_cast<unsigned>(size); };
   const Extent grid = config.grid();
   const Extent block = config.block();

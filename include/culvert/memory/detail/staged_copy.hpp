@@ -15,11 +15,9 @@ namespace culvert::detail {
 
 class StagedCopy {
  public:
-  enum class Direction : unsigned char { to_device, to_host };
-
   /// Makes the copy, blocking, after the work on the operation's stream. False, with nothing
   /// copied, if staging is off, busy or short of memory.
-  static Result<bool> run(Operation& operation, const CopyWork& work, Direction direction) {
+  static Result<bool> run(Operation& operation, const CopyWork& work, CopyDirection direction) {
     const StagingOptions options = staging_options();
     std::size_t threads = options.threads;
     // A thread with fewer than two chunks does not repay its start.
@@ -61,7 +59,7 @@ class StagedCopy {
     std::size_t bytes = 0;
   };
 
-  StagedCopy(const CopyWork& work, Direction direction, std::size_t chunk, Context& context,
+  StagedCopy(const CopyWork& work, CopyDirection direction, std::size_t chunk, Context& context,
              CUstream link) noexcept
       : from_(static_cast<const std::byte*>(work.source)),
         to_(static_cast<std::byte*>(work.destination)),
@@ -103,10 +101,11 @@ class StagedCopy {
   CUresult start(Slot& slot) noexcept {
     slot.bytes = bytes_ - slot.offset < chunk_ ? bytes_ - slot.offset : chunk_;
     CopyWork leg{from_ + slot.offset, slot.memory, slot.bytes};
-    if (direction_ == Direction::to_device) {
+    if (direction_ == CopyDirection::to_device) {
       std::memcpy(slot.memory, from_ + slot.offset, slot.bytes);
       leg = {slot.memory, to_ + slot.offset, slot.bytes};
     }
+    leg.direction = direction_;
     const CUresult status = issue(leg, link_);
     return status == CUDA_SUCCESS ? Fence::record(context_, link_, slot.fence) : status;
   }
@@ -115,7 +114,7 @@ class StagedCopy {
     const std::size_t bytes = std::exchange(slot.bytes, 0);
     if (bytes == 0) return CUDA_SUCCESS;
     const CUresult status = driver().EventSynchronize(slot.fence->event());
-    if (status == CUDA_SUCCESS && direction_ == Direction::to_host) {
+    if (status == CUDA_SUCCESS && direction_ == CopyDirection::to_host) {
       std::memcpy(to_ + slot.offset, slot.memory, bytes);
     }
     return status;
@@ -130,7 +129,7 @@ class StagedCopy {
   std::byte* to_;
   std::size_t bytes_;
   std::size_t chunk_;
-  Direction direction_;
+  CopyDirection direction_;
   Context& context_;
   CUstream link_;
   std::atomic<std::size_t> next_{0};

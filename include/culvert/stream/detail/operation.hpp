@@ -84,6 +84,41 @@ class Operation : public StreamAccess {
       : StreamAccess(Internals::sink(target), {name, target.where()}),
         recorder(Internals::sink(target).recorder) {}
 
+  /// The context of an owned stream or a recorder, which takes no call to find. Otherwise null.
+  static Context* known_context(const Sink& sink) noexcept {
+    if (sink.recorder != nullptr) return sink.recorder->context_;
+    return sink.lane != nullptr ? &sink.lane->stream_context : nullptr;
+  }
+
+  /// The usual case, in a few nanoseconds and without an `Operation`: the sink has a known context,
+  /// no capture is involved, and all that `work` uses has been there before. The driver takes the
+  /// context from the stream. False, with nothing enqueued, in every other case and on any failure.
+  template <class Work>
+  CULVERT_DETAIL_HOT static bool try_submit(const Sink& sink, const Work& work,
+                                            const Footprint& footprint) {
+    const auto is_ready = [&sink](const Tracked* owner) {
+      if (owner == moved_from_owner()) return false;
+      return owner == nullptr || sink.recorder != nullptr || owner->knows(*sink.lane);
+    };
+    for (const Use& use : footprint.uses) {
+      if (!is_ready(use.owner)) return false;
+    }
+    if (sink.recorder != nullptr) {
+      if (sink.recorder->declares_) return false;
+      sink.recorder->note(work, footprint);
+      return true;
+    }
+    if constexpr (requires { work.owner; }) {
+      if (!is_ready(work.owner)) return false;
+    }
+    if (this_thread().in_callback || sink.lane->has_open_births() || sink.lane->is_capturing() ||
+        issue(work, sink.stream) != CUDA_SUCCESS) {
+      return false;
+    }
+    sweep_sometimes();
+    return true;
+  }
+
   Result<void> begin() {
     if (recorder != nullptr) {
       context = recorder->context_;
@@ -156,7 +191,7 @@ class Operation : public StreamAccess {
     }
     if (recorder != nullptr) {
       if (!outcome) recorder->note_failure(outcome.error());
-      recorder->end_operation();
+      recorder->end_declaration();
     } else if (!outcome) {
       note_failure(outcome.error());
     } else {

@@ -40,6 +40,9 @@ struct KernelWork {
   Tracked* owner;    ///< The module, if the kernel is not compiled in.
 };
 
+/// Where it is known, it spares the driver a search.
+enum class CopyDirection : unsigned char { unknown, to_device, to_host, on_device };
+
 /// `rows` rows of `width` bytes each.
 struct CopyWork {
   const void* source;
@@ -48,6 +51,7 @@ struct CopyWork {
   std::size_t rows = 1;
   std::size_t source_pitch = 0;
   std::size_t destination_pitch = 0;
+  CopyDirection direction = CopyDirection::unknown;
 };
 
 /// `rows` rows of `width` elements of 1, 2 or 4 bytes each.
@@ -103,7 +107,7 @@ struct DriverLaunch {
   }
 };
 
-inline CUresult issue(const KernelWork& work, CUstream stream) noexcept {
+CULVERT_DETAIL_HOT CUresult issue(const KernelWork& work, CUstream stream) noexcept {
   const DriverLaunch launch{work.shape, stream};
   return driver().LaunchKernelEx(&launch.config, work.function, work.arguments, nullptr);
 }
@@ -123,12 +127,20 @@ Description describe_copy(const CopyWork& work) noexcept {
 }
 
 inline CUresult issue(const CopyWork& work, CUstream stream) noexcept {
-  if (work.rows == 1) {
-    return driver().MemcpyAsync(address_of(work.destination), address_of(work.source), work.width,
-                                stream);
+  const Driver& api = driver();
+  if (work.rows != 1) {
+    const auto copy = describe_copy<CUDA_MEMCPY2D>(work);
+    return api.Memcpy2DAsync(&copy, stream);
   }
-  const auto copy = describe_copy<CUDA_MEMCPY2D>(work);
-  return driver().Memcpy2DAsync(&copy, stream);
+  const CUdeviceptr from = address_of(work.source);
+  const CUdeviceptr to = address_of(work.destination);
+  switch (work.direction) {
+    case CopyDirection::to_device: return api.MemcpyHtoDAsync(to, work.source, work.width, stream);
+    case CopyDirection::to_host:
+      return api.MemcpyDtoHAsync(work.destination, from, work.width, stream);
+    case CopyDirection::on_device: return api.MemcpyDtoDAsync(to, from, work.width, stream);
+    default: return api.MemcpyAsync(to, from, work.width, stream);
+  }
 }
 
 inline CUresult issue(const FillWork& work, CUstream stream) noexcept {
