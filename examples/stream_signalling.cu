@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 
 constexpr std::uint32_t rounds = 16;
 
-__global__ void square(int* mailbox, cu::FlagRef answered, std::uint32_t round) {
+__global__ void square(int* mailbox, cu::FlagView answered, std::uint32_t round) {
   *mailbox *= *mailbox;
   answered.store(round);  // Whoever sees this also sees the mailbox.
 }

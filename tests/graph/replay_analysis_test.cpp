@@ -157,6 +157,25 @@ TEST_CASE("slices and whole-buffer reads in turn need a linear number of edges",
   CHECK(plan_for(operations).records.size() < 6 * operations.size());
 }
 
+TEST_CASE("reads of a growing prefix need a linear number of edges too", "[replay]") {
+  std::vector<Step> operations;
+  for (std::uint64_t i = 0; i < 4000; ++i)
+    operations.push_back({{{0, i, false}, {i, i + 1, true}}});
+  CHECK(plan_for(operations).records.size() < 200 * operations.size());
+}
+
+TEST_CASE("a sequence that can never be patched is not built again and again", "[replay]") {
+  Driven driven;
+  const std::string trace = driven.run(20, [&](int i) {
+    if (driven.cache.size() != 0) {
+      REQUIRE(driven.cache.decide(round_of(ten({.number = -i}))) == Driven::Cache::Action::use);
+      driven.cache.forget_match();
+    }
+    return ten({.number = i});
+  });
+  CHECK(std::ranges::count(trace, 'B') == 2);
+}
+
 TEST_CASE("comparing two rounds finds exactly the operations that changed", "[replay]") {
   for (unsigned seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);

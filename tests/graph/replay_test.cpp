@@ -286,6 +286,55 @@ TEST_CASE("memory stays flat with a fresh buffer every round", "[replay][gpu]") 
   CHECK(replay.counters().plain < 10);
 }
 
+TEST_CASE("a buffer made in a body is filled before its use elsewhere, and freed after the round",
+          "[replay][gpu]") {
+  const Rig rig;
+  const auto other = must(cu::Stream::create());
+  const auto resource = counting();
+  cu::Replay replay{rig.stream};
+  for (int round = 1; round <= 3; ++round) {
+    cu::Buffer<int> made;
+    must(replay.run([&](cu::Recorder& r) -> cu::Result<void> {
+      CULVERT_TRY(cu::Buffer<int>::uninitialized(r, n, resource));
+      CHECK(resource->live == 1);
+      CULVERT_TRY(cu::launch_host(r, [] { std::this_thread::sleep_for(20ms); }));
+      CULVERT_ASSIGN(made, cu::Buffer<int>::from(r, std::vector<int>(n, round)));
+      return {};
+    }));
+    CHECK(resource->live == 0);
+    CHECK(must(cu::to_vector(other, made)) == std::vector<int>(n, round));
+  }
+}
+
+TEST_CASE("what a round or a graph could not do as a stream does is refused", "[replay][gpu]") {
+  const Rig rig;
+  auto x = rig.zeros();
+  const auto host = must(cu::HostBuffer<int>::zeros(n));
+  cu::Replay replay{rig.stream};
+  must_fail(replay.run([&](cu::Recorder& r) { return cu::copy(r, host, x); }),
+            cudaErrorStreamCaptureUnsupported, {"pageable source"});
+  must_fail(replay.run([&](cu::Recorder& r) { return x.resize(r, 1); }),
+            cudaErrorStreamCaptureUnsupported);
+  must_fail(cu::capture(rig.stream, [&] { return x.resize(rig.stream, 1); }),
+            cudaErrorStreamCaptureUnsupported);
+  CHECK(x.size() == n);
+
+  const auto ignore_a_failure = [](const cu::Target& target) {
+    static_cast<void>(cu::Buffer<int>::zeros(target, -1));
+  };
+  must_fail(replay.run(ignore_a_failure), cudaErrorInvalidValue, {"negative"});
+  must_fail(cu::capture(rig.stream, [&] { ignore_a_failure(rig.stream); }), cudaErrorInvalidValue,
+            {"negative"});
+  must_fail(cu::capture(rig.stream,
+                        [&] {
+                          CHECK_THROWS(replay.run([&](cu::Recorder& r) {
+                            must(r.section([&](cudaStream_t raw) { return cu::fill(raw, x, 1); }));
+                            throw std::runtime_error{"half-way"};
+                          }));
+                        }),
+            cudaErrorUnknown, {"threw"});
+}
+
 TEST_CASE("a Replay may be destroyed while its rounds are queued", "[replay][gpu][gate]") {
   const Rig rig;
   auto x = rig.zeros();

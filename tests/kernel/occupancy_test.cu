@@ -59,7 +59,7 @@ TEST_CASE("a kernel's attributes are those that CUDA reports", "[attributes][gpu
   const cu::KernelAttributes ours = must(cu::kernel_attributes(must(cu::make_function(mirror<0>))));
   const cudaFuncAttributes theirs = raw_attributes(mirror<0>);
   CHECK(ours.registers == theirs.numRegs);
-  CHECK(ours.shared_bytes == theirs.sharedSizeBytes);
+  CHECK(ours.static_shared_bytes == theirs.sharedSizeBytes);
   CHECK(ours.constant_bytes == theirs.constSizeBytes);
   CHECK(ours.local_bytes == theirs.localSizeBytes);
   CHECK(ours.max_threads_per_block == 512);

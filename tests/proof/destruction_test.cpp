@@ -18,7 +18,8 @@ namespace {
 /// One owner of every kind, each of which has been used.
 class Owners {
  public:
-  explicit Owners(const cu::StreamRef& stream) {
+  /// A library handle's release waits for every capture to end.
+  explicit Owners(const cu::StreamRef& stream, bool with_handle = true) {
     const auto& side = own(must(cu::Stream::create()));
     const auto& event = own(must(cu::Event::create()));
     const auto plain = count(must(cu::PlainResource::create()));
@@ -46,7 +47,7 @@ class Owners {
     must(cu::launch(stream, one_block, own(must(load_store_kernel())), captured));
     const auto& resources =
         own(must(cu::Resources::with_stream(side, {.upstream = count(cu::MemoryKind::device)})));
-    must(resources.handle<ScratchHandle>());
+    if (with_handle) must(resources.handle<ScratchHandle>());
     must(resources.sync_stream());
     auto& replay = own(cu::Replay{stream});
     for (int round = 0; round < 3; ++round) {
@@ -168,7 +169,7 @@ TEST_CASE_METHOD(Stage, "owners destroyed during a capture leave it whole",
 
 TEST_CASE_METHOD(Stage, "blocking releases on another thread leave a global capture whole",
                  "[guarantee4][gpu][threads]") {
-  Owners owners{other};
+  Owners owners{other, false};
   owners.destroy();
   const auto exec = executable(stream, [&] {
     CHECK(std::async(std::launch::async, [&] { return owners.are_released(); }).get());

@@ -79,6 +79,24 @@ TEST_CASE_METHOD(Stage, "an Enqueue waits for conflicting ones on other streams,
   CHECK(must(cu::to_vector(stream, second_own)) == all(second_writes ? 3 : between));
 }
 
+TEST_CASE_METHOD(Stage, "an Enqueue waits for all writers that were open together",
+                 "[guarantee3][gpu][gate]") {
+  auto shared = filled(1);
+  Gate gate{stream};
+  auto slow = must(cu::Enqueue::begin(stream, {cu::writes(must(shared.subspan(0, 1)))}));
+  auto quick = must(cu::Enqueue::begin(other, {cu::writes(must(shared.subspan(1)))}));
+  must(slow.end());
+  must(quick.end());
+  must(cu::Enqueue::begin(raw.get(), {cu::reads(shared)}));
+  CHECK(is_held_up(raw.get()));
+}
+
+TEST_CASE_METHOD(Stage, "an Enqueue refuses an empty owner", "[guarantee3][gpu]") {
+  must_fail(cu::Enqueue::begin(stream, {cu::keeps(cu::GraphExec{})}),
+            cudaErrorInvalidResourceHandle);
+  must_fail(cu::Enqueue::begin(stream, {cu::keeps(cu::Module{})}), cudaErrorInvalidResourceHandle);
+}
+
 TEST_CASE_METHOD(Stage, "what an Enqueue admits in a capture lives as long as the graph",
                  "[guarantee3][gpu]") {
   auto in = filled(7);

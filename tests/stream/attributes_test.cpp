@@ -68,7 +68,7 @@ TEST_CASE("copied attributes leave the priority alone", "[attributes][gpu]") {
   const auto table = must(Ints::zeros(source, 1 << 18));
   must(cu::set_sync_policy(source, cu::SyncPolicy::yield));
   must(cu::set_access_policy(source, cu::AccessPolicyWindow::over(table)));
-  must(cu::copy_attributes_from(stream, source));
+  must(stream.copy_attributes_from(source));
   CHECK(must(cu::sync_policy(stream)) == cu::SyncPolicy::yield);
   CHECK(must(cu::access_policy(stream)) == must(cu::access_policy(source)));
   CHECK(must(cu::StreamRef{stream.native()}.priority()) == 0);
@@ -82,7 +82,7 @@ TEST_CASE("attributes are refused in a capture, which survives", "[attributes][g
   constexpr auto refused = cudaErrorStreamCaptureUnsupported;
   must_fail(cu::set_sync_policy(stream, cu::SyncPolicy::spin), refused);
   must_fail(cu::access_policy(stream), refused);
-  must_fail(cu::copy_attributes_from(other, stream), refused);
+  must_fail(other.copy_attributes_from(stream), refused);
   must(cu::set_sync_policy(other, cu::SyncPolicy::spin));
   must(scope.end());
 }

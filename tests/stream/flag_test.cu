@@ -13,7 +13,7 @@ using namespace testing;
 
 namespace {
 
-__global__ void add_one(cu::FlagRef from, cu::FlagRef64 to) { to.store(from.load() + 1); }
+__global__ void add_one(cu::FlagView from, cu::FlagView64 to) { to.store(from.load() + 1); }
 __global__ void set_through_pointer(volatile std::uint32_t* word) { *word = 11; }
 
 /// Whether a new flag, of many, gets `address`.
@@ -71,7 +71,7 @@ TEST_CASE("a device lambda takes a flag", "[flag][gpu]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   const auto flag = must(cu::Flag::create());
-  must(cu::launch(stream, {1, 1}, [] __device__(cu::FlagRef word) { word.store(6); }, flag));
+  must(cu::launch(stream, {1, 1}, [] __device__(cu::FlagView word) { word.store(6); }, flag));
   must(stream.synchronize(10s));
   CHECK(must(flag.load()) == 6);
 }
@@ -121,7 +121,7 @@ TEST_CASE("a flag made and destroyed in a capture lasts as long as the graph", "
     CHECK_FALSE(is_handed_out(word));
     must(exec.launch(stream));
     must(stream.synchronize(10s));
-    CHECK(cu::FlagRef{word}.load() == 8);
+    CHECK(cu::FlagView{word}.load() == 8);
   }
   CHECK(eventually([&] { return is_handed_out(word); }));
 }

@@ -40,7 +40,7 @@ void check_waits_on_host() {
   for (const Wait<T>& wait : waits<T>()) {
     CAPTURE(to_string(wait.comparison), wait.value);
     T word = wait.closed;
-    const cu::BasicFlagRef<T> flag{&word};
+    const cu::BasicFlagView<T> flag{&word};
     CHECK_FALSE(flag.test(wait.value, wait.comparison));
     flag.store(wait.open);
     CHECK(flag.test(wait.value, wait.comparison));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/detail/reclaim.hpp>
+#include <culvert/core/timeout.hpp>
 
 #include <cstddef>
 
@@ -31,15 +32,15 @@ inline void await_user_objects() noexcept {
   }
 }
 
-inline Result<void> collect(Sweep depth, std::chrono::nanoseconds timeout, const Call& call) {
+inline Result<void> collect(Sweep depth, Timeout timeout, const Call& call) {
   if (in_callback()) return call.fail(cudaErrorNotPermitted);
   if (this_thread().sweeping) return {};  // Called by a destructor that a sweep is running.
-  if (depth == Sweep::blocking && this_thread().capture != 0) {
+  if (depth == Sweep::everything && this_thread().capture != 0) {
     return call.refused_in_capture("a release may be waiting for the capture to end");
   }
-  const Deadline deadline{timeout};
+  const Deadline deadline{timeout.length()};
   const auto left = [depth] {
-    return depth == Sweep::blocking ? pending_releases() : waiting_releases();
+    return depth == Sweep::everything ? pending_releases() : waiting_releases();
   };
   do {  // Releasing a graph frees its user objects, and those release more.
     for (sweep(Sweep::full); waiting_releases() != 0 && !process().exiting; sweep(Sweep::full)) {
@@ -62,14 +63,13 @@ inline Result<void> collect(Sweep depth, std::chrono::nanoseconds timeout, const
 /// ended; a release such as `cudaFree` also waits for every running kernel.
 /// Refused on a thread that has a `Capture` open.
 inline Result<void> collect(Location where = Location::current()) {
-  return detail::collect(detail::Sweep::blocking, std::chrono::nanoseconds::max(),
+  return detail::collect(detail::Sweep::everything, (std::chrono::nanoseconds::max)(),
                          {"collect", where});
 }
 
 /// Finishes the deferred releases that become ready within `timeout`, and gives `cudaErrorTimeout`
 /// if some did not. Leaves those whose CUDA call could block, as no timeout can stop it.
-inline Result<void> collect(std::chrono::nanoseconds timeout,
-                            Location where = Location::current()) {
+inline Result<void> collect(Timeout timeout, Location where = Location::current()) {
   return detail::collect(detail::Sweep::full, timeout, {"collect", where});
 }
 

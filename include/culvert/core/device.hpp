@@ -76,7 +76,7 @@ class Device {
       return call.refused_in_capture("it would invalidate every capture on this device");
     }
     const CUresult status = run_in(*context, [] { return detail::driver().CtxSynchronize(); });
-    detail::sweep(detail::Sweep::blocking);
+    detail::sweep(detail::Sweep::everything);
     return call(status);
   }
 

@@ -74,9 +74,7 @@ class Error {
     std::swap(data_, other.data_);
     return *this;
   }
-  ~Error() {
-    if (--data_->holders == 0) delete data_;
-  }
+  ~Error() { drop(); }
 
   /// CUDA's code, or the nearest one where Culvert or another library found the fault.
   [[nodiscard]] cudaError_t code() const noexcept { return data_->code; }
@@ -105,6 +103,11 @@ class Error {
 
  private:
   friend std::string culvert_describe(const Error& error) { return error.message(); }
+
+  // Out of line, so that the destructor of a `Result` is one test.
+  CULVERT_DETAIL_COLD void drop() noexcept {
+    if (--data_->holders == 0) delete data_;
+  }
 
   struct Data {
     cudaError_t code;

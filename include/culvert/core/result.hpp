@@ -169,7 +169,7 @@ class [[nodiscard]] Result {
   {
     construct_from(std::move(other));
   }
-  constexpr ~Result() { destroy(); }
+  CULVERT_DETAIL_HOT constexpr ~Result() { destroy(); }
   /// @}
 
   /// @name Assignment, as in std::expected. The old content stays if making the new one throws.
@@ -326,7 +326,7 @@ class [[nodiscard]] Result {
     }
   }
 
-  constexpr void destroy() noexcept {
+  CULVERT_DETAIL_HOT constexpr void destroy() noexcept {
     if (has_value_) {
       value_.~Stored();
     } else {

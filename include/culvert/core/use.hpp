@@ -61,7 +61,10 @@ template <class Owner>
     { detail::Internals::block(owner) } -> std::convertible_to<detail::Tracked*>;
   }
 Use keeps(const Owner& owner) noexcept {
-  return {nullptr, 0, Access::keep, detail::Internals::block(owner)};
+  detail::Tracked* const block = detail::Internals::block(owner);
+  // Only a span of foreign memory has no block and is still valid.
+  const bool empty = block == nullptr && !detail::Memory<Owner>;
+  return {nullptr, 0, Access::keep, empty ? detail::moved_from_owner() : block};
 }
 
 /// @cond

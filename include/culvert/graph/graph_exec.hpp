@@ -120,12 +120,14 @@ class GraphExec {
 
   Result<void> enqueue(const Target& target, const char* name,
                        decltype(&detail::Driver::GraphLaunch) function) const {
+    detail::Ref<detail::Lease> lease;  // An update must not release it before its use is fenced.
     return detail::enqueue_on(target, name, [&](detail::Operation& operation) -> Result<void> {
       const detail::Call& call = operation.call;
       if (!block_) return call.moved_from("executable graph");
       if (operation.capture) return call.refused_in_capture("CUDA cannot capture a graph's launch");
       const std::scoped_lock lock{block_->mutex};
-      if (!block_->lease->holds_nothing()) CULVERT_TRY(operation.admit(block_->lease.get()));
+      if (!block_->lease->holds_nothing()) lease = block_->lease;
+      CULVERT_TRY(operation.admit(lease.get()));
       return call((detail::driver().*function)(block_->exec, operation.stream));
     });
   }

@@ -15,8 +15,8 @@ enum class Dependencies : unsigned char {
   /// Only those that conflict on some byte. A buffer or span is read if its parameter is to const,
   /// and written otherwise. An operation with a raw pointer, a struct or a closure is ordered
   /// against
-  /// all others, unless `Recorder::touching` declares it. Device globals, and memory that a kernel
-  /// reaches through pointers stored in memory, are not seen.
+  /// all others, unless `Recorder::touching` declares it. Device globals, texture objects,
+  /// addresses passed as integers and pointers stored in memory are not seen.
   from_data,
 };
 
@@ -59,6 +59,7 @@ class Replay {
     detail::RoundRecorder& recorder = state_->recorder;
     const std::unique_ptr<detail::RoundRecorder, Stop> stop{&recorder};
     const Result<void> returned = detail::run_body(body, static_cast<Recorder&>(recorder));
+    recorder.body_returned();
     if (const Result<void> noted = recorder.outcome(); !noted)
       return detail::refuse(target, noted.error());
     if (!returned) return detail::refuse(target, returned.error());
@@ -127,9 +128,10 @@ class Replay {
           const bool may_replay = !operation.capture && operation.context == state.context;
           const detail::RoundGraph* const graph = may_replay ? prepare_graph(operation) : nullptr;
           CULVERT_TRY(state.recorder.admit_owners(operation));
-          if (graph != nullptr) return operation.call(graph->launch(operation.stream));
-          ++state.counters.plain;
-          return state.recorder.issue_plainly(operation);
+          if (graph == nullptr) ++state.counters.plain;
+          CULVERT_TRY(graph != nullptr ? operation.call(graph->launch(operation.stream))
+                                       : state.recorder.issue_plainly(operation));
+          return state.recorder.mark_births(operation);
         });
   }
 
@@ -161,6 +163,7 @@ class Replay {
       cache.forget_match();
       return nullptr;
     }
+    entry.patched = true;
     ++counters.patched;
     counters.patched_nodes += cache.changes().size();
     std::swap(entry.round, round);

@@ -9,20 +9,20 @@ namespace culvert {
 
 /// What the compiler made of a kernel.
 struct KernelAttributes {
-  int registers = 0;               ///< Per thread.
-  std::size_t shared_bytes = 0;    ///< Static shared memory per block.
-  std::size_t constant_bytes = 0;  ///< `__constant__` memory.
-  std::size_t local_bytes = 0;     ///< Per thread.
-  int max_threads_per_block = 0;   ///< Given its registers and launch bounds.
-  VersionNumber ptx_version{};     ///< The virtual architecture that it was compiled for.
-  VersionNumber binary_version{};  ///< The architecture of its machine code.
+  int registers = 0;                    ///< Per thread.
+  std::size_t static_shared_bytes = 0;  ///< Static shared memory per block.
+  std::size_t constant_bytes = 0;       ///< `__constant__` memory.
+  std::size_t local_bytes = 0;          ///< Per thread.
+  int max_threads_per_block = 0;        ///< Given its registers and launch bounds.
+  VersionNumber ptx_version{};          ///< The virtual architecture that it was compiled for.
+  VersionNumber binary_version{};       ///< The architecture of its machine code.
 };
 
 /// For `kernel_attribute` and `set_kernel_attribute`. The values are those of
 /// `CUfunction_attribute`.
 enum class KernelAttribute : unsigned char {
   max_threads_per_block = 0,       ///< Read-only.
-  shared_bytes = 1,                ///< Read-only.
+  static_shared_bytes = 1,         ///< Read-only.
   constant_bytes = 2,              ///< Read-only.
   local_bytes = 3,                 ///< Read-only.
   registers = 4,                   ///< Read-only.
@@ -32,9 +32,9 @@ enum class KernelAttribute : unsigned char {
   max_dynamic_shared_bytes = 8,    ///< `launch` raises it as needed.
   shared_memory_carveout = 9,      ///< The percentage of L1 preferred as shared memory, or -1.
   cluster_size_required = 10,      ///< Read-only; whether a launch must have a cluster.
-  cluster_width = 11,              ///< Required of every launch, or 0.
-  cluster_height = 12,             ///< Required of every launch, or 0.
-  cluster_depth = 13,              ///< Required of every launch, or 0.
+  cluster_width = 11,              ///< Read-only; from `__cluster_dims__`, or 0.
+  cluster_height = 12,             ///< Read-only; from `__cluster_dims__`, or 0.
+  cluster_depth = 13,              ///< Read-only; from `__cluster_dims__`, or 0.
   non_portable_cluster_size = 14,  ///< 1 allows clusters that other devices may not support.
   cluster_scheduling_policy = 15,  ///< A `cudaClusterSchedulingPolicy`.
 };
@@ -50,7 +50,7 @@ enum class CachePreference : unsigned char {
 /// @cond
 inline std::string culvert_describe(KernelAttribute which) {
   constexpr const char* names[] = {"max_threads_per_block",
-                                   "shared_bytes",
+                                   "static_shared_bytes",
                                    "constant_bytes",
                                    "local_bytes",
                                    "registers",
@@ -74,7 +74,7 @@ inline std::string culvert_describe(CachePreference preference) {
   return index < std::size(names) ? names[index] : detail::text({"preference ", index});
 }
 inline std::string culvert_describe(const KernelAttributes& all) {
-  return detail::text({all.registers, " registers; ", all.shared_bytes, " shared, ",
+  return detail::text({all.registers, " registers; ", all.static_shared_bytes, " shared, ",
                        all.constant_bytes, " constant and ", all.local_bytes,
                        " local bytes; up to ", all.max_threads_per_block, " threads; PTX ",
                        to_string(all.ptx_version), ", binary ", to_string(all.binary_version)});
@@ -95,8 +95,7 @@ inline Result<int> kernel_attribute(const KernelRef& kernel, KernelAttribute whi
       "kernel_attribute",
       [&](const detail::Kernel& loaded, detail::Context&, const detail::Call& call) -> Result<int> {
         int value = 0;
-        const CUresult status = detail::driver().FuncGetAttribute(
-            &value, static_cast<CUfunction_attribute>(which), loaded.function);
+        const CUresult status = loaded.get(static_cast<CUfunction_attribute>(which), value);
         if (status == CUDA_ERROR_INVALID_VALUE)
           return call.invalid({"this driver does not know ", to_string(which)});
         CULVERT_TRY(call(status));
@@ -108,14 +107,14 @@ inline Result<int> kernel_attribute(const KernelRef& kernel, KernelAttribute whi
 inline Result<KernelAttributes> kernel_attributes(const KernelRef& kernel) {
   using enum KernelAttribute;
   CULVERT_ASSIGN(const int register_count, kernel_attribute(kernel, registers));
-  CULVERT_ASSIGN(const int shared, kernel_attribute(kernel, shared_bytes));
+  CULVERT_ASSIGN(const int shared, kernel_attribute(kernel, static_shared_bytes));
   CULVERT_ASSIGN(const int constant, kernel_attribute(kernel, constant_bytes));
   CULVERT_ASSIGN(const int local, kernel_attribute(kernel, local_bytes));
   CULVERT_ASSIGN(const int threads, kernel_attribute(kernel, max_threads_per_block));
   CULVERT_ASSIGN(const int ptx, kernel_attribute(kernel, ptx_version));
   CULVERT_ASSIGN(const int binary, kernel_attribute(kernel, binary_version));
   return KernelAttributes{.registers = register_count,
-                          .shared_bytes = static_cast<std::size_t>(shared),
+                          .static_shared_bytes = static_cast<std::size_t>(shared),
                           .constant_bytes = static_cast<std::size_t>(constant),
                           .local_bytes = static_cast<std::size_t>(local),
                           .max_threads_per_block = threads,
@@ -131,7 +130,8 @@ inline Result<void> set_kernel_attribute(const KernelRef& kernel, KernelAttribut
       "set_kernel_attribute",
       [&](const detail::Kernel& loaded, detail::Context& context,
           const detail::Call& call) -> Result<void> {
-        if (which < max_dynamic_shared_bytes || which == cluster_size_required)
+        if (which < max_dynamic_shared_bytes ||
+            (which >= cluster_size_required && which <= cluster_depth))
           return call.invalid({to_string(which), " is read-only"});
         const std::size_t room =
             loaded.limits.device.max_shared_memory_per_block - loaded.limits.static_shared;
@@ -140,8 +140,7 @@ inline Result<void> set_kernel_attribute(const KernelRef& kernel, KernelAttribut
               {to_string(which), " of ", value, " exceeds this kernel's limit of ", room});
         }
         const std::scoped_lock lock{context.parts.get<detail::Kernels>().mutex};
-        const CUresult status = detail::driver().FuncSetAttribute(
-            loaded.function, static_cast<CUfunction_attribute>(which), value);
+        const CUresult status = loaded.set(static_cast<CUfunction_attribute>(which), value);
         if (status == CUDA_ERROR_INVALID_VALUE)
           return call.invalid({to_string(which), " cannot be ", value});
         if (status == CUDA_ERROR_NOT_PERMITTED)
@@ -155,8 +154,7 @@ inline Result<void> set_kernel_attribute(const KernelRef& kernel, KernelAttribut
 inline Result<void> set_cache_preference(const KernelRef& kernel, CachePreference preference) {
   return kernel.visit("set_cache_preference", [&](const detail::Kernel& loaded, detail::Context&,
                                                   const detail::Call& call) {
-    return call(detail::driver().FuncSetCacheConfig(loaded.function,
-                                                    static_cast<CUfunc_cache>(preference)));
+    return call(loaded.set(static_cast<CUfunc_cache>(preference)));
   });
 }
 

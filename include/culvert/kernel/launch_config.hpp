@@ -52,7 +52,8 @@ class LaunchConfig {
       return count <= 0 || per_block <= 0 ? count : (count - 1) / per_block + 1;
     };
     LaunchConfig config{
-        {cover(elements.x, block.x), cover(elements.y, block.y), cover(elements.z, block.z)}, block};
+        {cover(elements.x, block.x), cover(elements.y, block.y), cover(elements.z, block.z)},
+        block};
     config.empty_ = (elements.x == 0 || elements.y == 0 || elements.z == 0) && elements.x >= 0 &&
                     elements.y >= 0 && elements.z >= 0;
     return config;
@@ -109,12 +110,13 @@ class LaunchConfig {
  private:
   friend std::string culvert_describe(const LaunchConfig& config) {
     using detail::text;
-    return text({"LaunchConfig(grid ", to_string(config.grid_), ", block ", to_string(config.block_),
-                 config.clustered_ ? ", cluster " + to_string(config.cluster_) : "",
-                 config.shared_bytes_ != 0 ? text({", ", config.shared_bytes_, " shared bytes"}) : "",
-                 config.prioritized_ ? text({", priority ", config.priority_}) : "",
-                 config.cooperative_ ? ", cooperative" : "",
-                 config.programmatic_ ? ", programmatic" : "", ")"});
+    return text(
+        {"LaunchConfig(grid ", to_string(config.grid_), ", block ", to_string(config.block_),
+         config.clustered_ ? ", cluster " + to_string(config.cluster_) : "",
+         config.shared_bytes_ != 0 ? text({", ", config.shared_bytes_, " shared bytes"}) : "",
+         config.prioritized_ ? text({", priority ", config.priority_}) : "",
+         config.cooperative_ ? ", cooperative" : "", config.programmatic_ ? ", programmatic" : "",
+         ")"});
   }
 
   template <class T>

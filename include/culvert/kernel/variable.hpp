@@ -16,8 +16,10 @@ CULVERT_DETAIL_LOCAL inline Result<void*> variable_address(const void* symbol, D
   CULVERT_ASSIGN(const Context* const context, device.context(call));
   void* address = nullptr;
   const CUresult status = run_in(*context, [&] {
-    const cudaError_t found = cudaGetSymbolAddress(&address, symbol);
-    return check(found) ? CUDA_SUCCESS : static_cast<CUresult>(found);
+    return with_reclaim([&] {  // This may be what loads the variable.
+      const cudaError_t found = cudaGetSymbolAddress(&address, symbol);
+      return check(found) ? CUDA_SUCCESS : static_cast<CUresult>(found);
+    });
   });
   if (to_runtime(status) == cudaErrorInvalidSymbol) {
     return call.fail(cudaErrorInvalidSymbol,

@@ -37,6 +37,20 @@ inline Result<void> initialize(const Target& target, const char* name, Allocatio
   });
 }
 
+inline Result<void> check_resizable(const Target& target, const Allocation& block,
+                                    const Call& call) {
+  return submit_to(target, call.operation, [&](const Operation& operation) -> Result<void> {
+    if (operation.is_deferred()) {
+      return call.refused_in_capture(
+          "the elements would reach the new memory only if the graph ran, and again each time");
+    }
+    if (block.residence != Residence::device || block.context->device == operation.context->device)
+      return {};
+    return call.invalid({"the buffer is on device ", block.context->device,
+                         " and the stream on device ", operation.context->device});
+  });
+}
+
 }  // namespace detail
 
 /// Owns `size()` elements of one kind of memory. Use the names `Buffer`, `PinnedBuffer`,
@@ -106,7 +120,8 @@ class BasicBuffer {
                   "culvert: the source of Buffer::from has another element type than the buffer");
     const detail::Call call{"Buffer::from", target.where()};
     const Use use = reads(detail::span_of(source));
-    if (use.owner == detail::moved_from_owner()) return call.moved_from("source buffer");
+    if (use.owner == detail::moved_from_owner())
+      return detail::refuse(target, call.moved_from("source buffer"));
     return make(&target, std::size(source), std::move(resource), call,
                 [&](detail::Allocation& block) {
                   return on_host && !detail::Memory<Source>
@@ -174,11 +189,13 @@ class BasicBuffer {
 
   /// Moves to new memory from the same resource, in stream order: the elements that fit are kept
   /// and new ones are zero. Earlier work, graphs and other owners keep the old memory, and spans of
-  /// it must not be used again. After an error nothing has changed.
+  /// it must not be used again. After an error nothing has changed. Refused in a capture and on a
+  /// `Recorder`.
   Result<void> resize(const Target& target, Count size) {
     const detail::Call call{"Buffer::resize", target.where()};
     if (!block_) return detail::refuse(target, call.moved_from("buffer"));
     if (size.value() == size_) return {};
+    CULVERT_TRY(detail::check_resizable(target, *block_, call));
     const auto carry_over = [&](detail::Allocation& block) -> Result<void> {
       const std::size_t kept = block.bytes < size_bytes() ? block.bytes : size_bytes();
       auto* const start = static_cast<std::byte*>(block.data);
@@ -193,9 +210,7 @@ class BasicBuffer {
       return detail::fill_bytes(target, call.operation,
                                 {start + kept, block.bytes - kept, Access::write, &block}, zero);
     };
-    auto resized = make(&target, size, block_->resource, call, carry_over);
-    if (!resized) return detail::refuse(target, resized.error());
-    *this = *std::move(resized);
+    CULVERT_ASSIGN(*this, make(&target, size, block_->resource, call, carry_over));
     return {};
   }
 
@@ -255,6 +270,12 @@ class BasicBuffer {
                                 Location where = Location::current()) const {
     return span().subspan(offset, count, where);
   }
+  Result<Span<T>> subspan(Count offset, Location where = Location::current()) {
+    return span().subspan(offset, where);
+  }
+  Result<Span<const T>> subspan(Count offset, Location where = Location::current()) const {
+    return span().subspan(offset, where);
+  }
   /// @}
 
   /// The device that it was made on. An error for host memory, which has none.
@@ -295,12 +316,12 @@ class BasicBuffer {
   template <class Initialize>
   static Result<BasicBuffer> make(const Target* target, Count size, Resource resource,
                                   const detail::Call& call, Initialize&& initialize) {
-    CULVERT_ASSIGN(const std::size_t bytes, detail::byte_size(size, sizeof(T), call));
     if (target != nullptr) {
-      CULVERT_ASSIGN(auto block, detail::allocate_for(*target, Kind, bytes, std::move(resource),
-                                                      call, initialize));
+      CULVERT_ASSIGN(auto block, detail::allocate_for(*target, Kind, size, sizeof(T),
+                                                      std::move(resource), call, initialize));
       return BasicBuffer{std::move(block)};
     }
+    CULVERT_ASSIGN(const std::size_t bytes, detail::byte_size(size, sizeof(T), call));
     CULVERT_ASSIGN(auto block,
                    detail::allocate_now(Kind, bytes, std::move(resource), nullptr, call));
     CULVERT_TRY(initialize(*block));

@@ -36,6 +36,14 @@ inline Result<void> submit_copy(Operation& operation, const CopyWork& work, cons
   }
   if (work.width == 0 || work.rows == 0) return {};
   if (operation.is_deferred()) {
+    const Tracked* const source = uses[0].owner;
+    if (operation.recorder != nullptr && pageable == Pageable::refuse && source != nullptr &&
+        source->residence == Residence::pageable) {
+      return call.fail(
+          cudaErrorStreamCaptureUnsupported,
+          {"a round reads a pageable source when it runs, not at this call as a stream does: use a "
+           "PinnedBuffer, or accept that with Pageable::outlives_graph"});
+    }
     for (const Use& use : uses) {
       if (pageable == Pageable::refuse) CULVERT_TRY(check_deferrable(use, call));
     }

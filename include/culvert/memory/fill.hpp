@@ -71,7 +71,7 @@ inline Result<void> fill_bytes(const Target& target, const char* name, const Use
     if (operation.is_deferred()) {
       return call.refused_in_capture("a graph cannot fill pageable memory; use a PinnedBuffer");
     }
-    CULVERT_TRY(block_on([&] { return driver().StreamSynchronize(operation.stream); }, call));
+    CULVERT_TRY(operation.await_turn());
     fill_on_host(start, destination.bytes, value);
     return {};
   });

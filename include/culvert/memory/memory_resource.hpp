@@ -52,6 +52,8 @@ class MemoryResource {
   virtual void deallocate(void* memory, std::size_t bytes, cudaStream_t stream) noexcept = 0;
   /// Gives back the memory that it keeps for reuse. Must not wait for the GPU.
   virtual void trim() noexcept {}
+  /// No larger request can ever succeed, so Culvert reclaims nothing for one.
+  [[nodiscard]] virtual std::size_t max_bytes() const noexcept { return ~std::size_t{0}; }
 };
 
 /// @cond

@@ -42,7 +42,7 @@ inline Result<void> set_peer_access(Device device, Device peer, bool allowed, co
   CULVERT_ASSIGN(const Context* from, primary_context(device.native(), call));
   CULVERT_ASSIGN(const Context* to, primary_context(peer.native(), call));
   const CUresult status = run_in(*from, [&] {
-    return allowed ? driver().CtxEnablePeerAccess(to->handle, 0)
+    return allowed ? with_reclaim([&] { return driver().CtxEnablePeerAccess(to->handle, 0); })
                    : driver().CtxDisablePeerAccess(to->handle);
   });
   if (status != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED &&

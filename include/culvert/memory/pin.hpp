@@ -57,8 +57,14 @@ class Registration final : public Allocation {
   /// Waits for the work on the memory, and unpins it. For the holder of the last reference.
   Result<void> finish(const Call& call) {
     if (is_shared()) sweep(Sweep::full);
-    // A graph that is gone holds on until its launches are done. If this fails it stays shared.
-    if (is_shared()) static_cast<void>(collect(Sweep::blocking, forever, call));
+    // A graph that is gone holds on until its launches are done. Other releases may be stuck for
+    // good, so this waits for them only so long.
+    const Deadline patience{std::chrono::seconds{10}};
+    while (is_shared()) {
+      await_user_objects();
+      sweep(Sweep::full);
+      if (waiting_releases() == 0 || !patience.pause()) break;
+    }
     if (is_shared()) {
       return call.fail(cudaErrorIllegalState,
                        {"a graph, a capture or an Enqueue still uses the memory at ",

@@ -95,7 +95,8 @@ class PoolResource final : public MemoryResource {
     detail::ContextScope scope;
     CULVERT_TRY(call(scope.enter(context->handle)));
     CUmemoryPool handle = nullptr;
-    const CUresult status = detail::driver().MemPoolCreate(&handle, &properties);
+    const CUresult status =
+        detail::with_reclaim([&] { return detail::driver().MemPoolCreate(&handle, &properties); });
     if (pinned && status == CUDA_ERROR_INVALID_VALUE) {
       return call.fail(cudaErrorNotSupported, {"this system has no pools of pinned memory"});
     }

@@ -56,6 +56,7 @@ class LimitedResource final : public MemoryResource {
     used_ -= bytes;
   }
   void trim() noexcept override { upstream_->trim(); }
+  [[nodiscard]] std::size_t max_bytes() const noexcept override { return limit_; }
 
   [[nodiscard]] WorkspaceUsage usage() const noexcept { return {used_.load(), limit_}; }
 

@@ -131,29 +131,7 @@ inline Result<SyncPolicy> sync_policy(const StreamRef& stream,
                  detail::read_attribute(stream, CU_STREAM_ATTRIBUTE_SYNCHRONIZATION_POLICY,
                                         {"sync_policy", where}));
   const auto policy = static_cast<SyncPolicy>(value.syncPolicy);
-  return policy < SyncPolicy::automatic ? SyncPolicy::automatic : policy;
-}
-
-/// Gives `stream` the attributes of `source`, a stream of the same device. It keeps its priority.
-inline Result<void> copy_attributes_from(const StreamRef& stream, const StreamRef& source,
-                                         Location where = Location::current()) {
-  const detail::Call call{"copy_attributes_from", where};
-  return detail::with_attributes(source, call, [&](const detail::StreamAccess& from) {
-    return detail::with_attributes(stream, call, [&](detail::StreamAccess& to) -> Result<void> {
-      if (to.context != from.context) {
-        return call.invalid({"the streams are in different contexts, on devices ",
-                             to.context->device, " and ", from.context->device});
-      }
-      const detail::Driver& api = detail::driver();
-      CUstreamAttrValue before{};
-      int after = 0;
-      CULVERT_TRY(call(api.StreamGetPriority(to.stream, &before.priority)));
-      CULVERT_TRY(call(api.StreamCopyAttributes(to.stream, from.stream)));
-      CULVERT_TRY(call(api.StreamGetPriority(to.stream, &after)));
-      if (after == before.priority) return {};
-      return call(api.StreamSetAttribute(to.stream, CU_STREAM_ATTRIBUTE_PRIORITY, &before));
-    });
-  });
+  return policy >= SyncPolicy::spin && policy <= SyncPolicy::block ? policy : SyncPolicy::automatic;
 }
 
 /// @cond

@@ -126,11 +126,11 @@ class Enqueue {
       auto& history = use.owner->history();
       const std::scoped_lock lock{history.mutex};
       const auto wait_for = [&](const detail::Mark& earlier) {
-        const bool elsewhere = earlier.fence && earlier.lane.get() != operation.lane;
+        const bool elsewhere = earlier.lane.get() != operation.lane;
         return operation.call(elsewhere ? earlier.fence->hold_back(operation.stream)
                                         : CUDA_SUCCESS);
       };
-      CULVERT_TRY(wait_for(history.last_write));
+      for (const detail::Mark& write : history.writes) CULVERT_TRY(wait_for(write));
       if (use.access == Access::read) continue;
       for (const detail::Mark& read : history.reads) CULVERT_TRY(wait_for(read));
     }
@@ -153,14 +153,11 @@ class Enqueue {
       const std::scoped_lock lock{history.mutex};
       // Marks of other streams stay until they are done: theirs may have been open at the same
       // time.
-      std::erase_if(history.reads, [&](const detail::Mark& read) {
-        return read.lane.get() == operation.lane || read.fence->is_done();
+      auto& marks = entry.access == Access::read ? history.reads : history.writes;
+      std::erase_if(marks, [&](const detail::Mark& earlier) {
+        return earlier.lane.get() == operation.lane || earlier.fence->is_done();
       });
-      if (entry.access == Access::read) {
-        history.reads.push_back(end);
-      } else {
-        history.last_write = end;
-      }
+      marks.push_back(end);
     }
     return {};
   }

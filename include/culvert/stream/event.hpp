@@ -92,8 +92,7 @@ class EventRef {
   }
 
   /// The same, but gives `cudaErrorTimeout` once `timeout` has passed.
-  Result<void> synchronize(std::chrono::nanoseconds timeout,
-                           Location where = Location::current()) const {
+  Result<void> synchronize(Timeout timeout, Location where = Location::current()) const {
     const detail::Call call{"Event::synchronize", where};
     CULVERT_TRY(check_observable(call));
     return detail::poll_for([&] { return detail::driver().EventQuery(handle()); }, timeout, call);

@@ -11,13 +11,13 @@
 
 namespace culvert {
 
-/// A view of a flag, for kernels and for the host. Use the names `FlagRef` and `FlagRef64`.
+/// A view of a flag, for kernels and for the host. Use the names `FlagView` and `FlagView64`.
 /// It keeps nothing alive: give `launch` the flag itself, and let the kernel take this.
 template <class T>
-class BasicFlagRef {
+class BasicFlagView {
  public:
   /// Views any word that the code using it can reach.
-  CULVERT_DETAIL_HOST_DEVICE constexpr explicit BasicFlagRef(T* word) noexcept : word_(word) {}
+  CULVERT_DETAIL_HOST_DEVICE constexpr explicit BasicFlagView(T* word) noexcept : word_(word) {}
 
   /// Reads it. What was written before the matching store is visible afterwards.
   [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE T load() const noexcept {
@@ -54,8 +54,8 @@ class BasicFlagRef {
   }
 
  private:
-  friend std::string culvert_describe(BasicFlagRef flag) {
-    return detail::text({"FlagRef(", static_cast<const void*>(flag.word_), ")"});
+  friend std::string culvert_describe(BasicFlagView flag) {
+    return detail::text({"FlagView(", static_cast<const void*>(flag.word_), ")"});
   }
 
   T* word_;
@@ -113,24 +113,22 @@ class BasicFlag {
   }
 
   /// Blocks the host until the comparison holds, or gives `cudaErrorTimeout`. Calls no CUDA.
-  Result<void> wait(T value, std::chrono::nanoseconds timeout,
-                    Comparison comparison = Comparison::greater_or_equal,
+  Result<void> wait(T value, Timeout timeout, Comparison comparison = Comparison::greater_or_equal,
                     Location where = Location::current()) const {
     const detail::Call call{"Flag::wait", where};
     if (!block_) return call.moved_from("flag");
-    const detail::Deadline deadline{timeout};
+    const detail::Deadline deadline{timeout.length()};
     for (T seen = ref().load(); !detail::is_met(comparison, seen, value); seen = ref().load()) {
       if (deadline.pause()) continue;
       return call.fail(cudaErrorTimeout,
-                       {"the flag still holds ", seen, " after ",
-                        std::chrono::duration<double, std::milli>{timeout}.count(),
-                        " ms of waiting for ", value, " (", to_string(comparison), ")"});
+                       {"the flag still holds ", seen, " after ", to_string(timeout),
+                        " of waiting for ", value, " (", to_string(comparison), ")"});
     }
     return {};
   }
 
   /// A view, which must not be used if the flag is empty or gone.
-  [[nodiscard]] BasicFlagRef<T> ref() const noexcept { return BasicFlagRef<T>{data()}; }
+  [[nodiscard]] BasicFlagView<T> ref() const noexcept { return BasicFlagView<T>{data()}; }
 
   /// @name As a buffer of one element, for `reads`, `writes` and `copy`
   /// @{
@@ -162,9 +160,9 @@ using Flag = BasicFlag<std::uint32_t>;
 /// A flag of 64 bits.
 using Flag64 = BasicFlag<std::uint64_t>;
 /// The kernel parameter for a `Flag`.
-using FlagRef = BasicFlagRef<std::uint32_t>;
+using FlagView = BasicFlagView<std::uint32_t>;
 /// The kernel parameter for a `Flag64`.
-using FlagRef64 = BasicFlagRef<std::uint64_t>;
+using FlagView64 = BasicFlagView<std::uint64_t>;
 
 /// @cond
 template <class T>
@@ -172,7 +170,7 @@ struct KernelArgument;
 
 template <class T>
 struct KernelArgument<BasicFlag<T>> {
-  static BasicFlagRef<T> lower(const BasicFlag<T>& flag) noexcept { return flag.ref(); }
+  static BasicFlagView<T> lower(const BasicFlag<T>& flag) noexcept { return flag.ref(); }
   static std::array<Use, 1> uses(const BasicFlag<T>& flag) noexcept { return {writes(flag)}; }
 };
 /// @endcond

@@ -74,6 +74,7 @@ class Recorder {
   virtual void note(const detail::FillWork& work, const detail::Footprint& footprint) = 0;
   virtual void note(const detail::HostWork& work, const detail::Footprint& footprint) = 0;
   virtual Result<void> note(detail::SectionBody body, Location where) = 0;
+  virtual void note_allocation(detail::Tracked& block) = 0;
   virtual void note_failure(const Error& error) = 0;
   /// The operation after `touching` is over, whether it came to any notes or to several.
   virtual void end_declaration() noexcept = 0;

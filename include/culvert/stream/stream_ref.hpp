@@ -74,8 +74,7 @@ class StreamRef {
   }
 
   /// The same, but gives `cudaErrorTimeout` once `timeout` has passed.
-  Result<void> synchronize(std::chrono::nanoseconds timeout,
-                           Location where = Location::current()) const {
+  Result<void> synchronize(Timeout timeout, Location where = Location::current()) const {
     detail::StreamAccess access{sink(), {"Stream::synchronize", where}};
     CULVERT_TRY(access.open_outside_capture());
     return detail::poll_for([&] { return detail::driver().StreamQuery(access.stream); }, timeout,
@@ -115,13 +114,42 @@ class StreamRef {
     cuuint64_t place = detail::EventBlock::outside;
     const Result<void> recorded =
         detail::enqueue_on({other, where}, "Stream::wait", [&](detail::Operation& operation) {
-          if (operation.capture) place = operation.capture->id;
-          return operation.call(detail::Fence::record(*operation.context, operation.stream, fence));
+          const CUresult status =
+              detail::Fence::record(*operation.context, operation.stream, fence);
+          if (operation.capture && status == CUDA_SUCCESS) {
+            place = operation.capture->id;
+            operation.capture->reserve(fence);
+          }
+          return operation.call(status);
         });
     if (!recorded) return detail::refuse({*this, where}, recorded.error());
     return detail::enqueue_on({*this, where}, "Stream::wait", [&](detail::Operation& operation) {
       return wait_in(operation, fence->event(), place, InCapture::dependency);
     });
+  }
+
+  /// Takes the attributes of `source`, a stream of the same device, but keeps its own priority.
+  /// Refused during a capture of either, which stays valid.
+  Result<void> copy_attributes_from(const StreamRef& source,
+                                    Location where = Location::current()) const {
+    const detail::Call call{"Stream::copy_attributes_from", where};
+    detail::StreamAccess from{source.sink(), call};
+    detail::StreamAccess to{sink(), call};
+    CULVERT_TRY(from.open_outside_capture());
+    CULVERT_TRY(to.open_outside_capture());
+    if (to.context != from.context) {
+      return call.invalid({"the streams are in different contexts, on devices ", to.context->device,
+                           " and ", from.context->device});
+    }
+    const detail::RelaxedScope relaxed;
+    const detail::Driver& api = detail::driver();
+    CUstreamAttrValue before{};
+    int after = 0;
+    CULVERT_TRY(call(api.StreamGetPriority(to.stream, &before.priority)));
+    CULVERT_TRY(call(api.StreamCopyAttributes(to.stream, from.stream)));
+    CULVERT_TRY(call(api.StreamGetPriority(to.stream, &after)));
+    if (after == before.priority) return {};
+    return call(api.StreamSetAttribute(to.stream, CU_STREAM_ATTRIBUTE_PRIORITY, &before));
   }
 
   /// Whether both have the same handle.

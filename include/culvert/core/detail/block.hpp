@@ -15,6 +15,7 @@ enum class Readiness : unsigned char {
   ready,     ///< The destructor may run now, and will not block.
   waiting,   ///< The GPU or a capture still needs it.
   blocking,  ///< Unused, but the destructor waits for all running kernels, and stalls launches.
+  synchronizing,  ///< Like `blocking`, and it ruins any capture that is running.
 };
 
 /// What every owner holds. `poll` and the destructor run outside host callbacks, with `context`
@@ -45,8 +46,9 @@ CULVERT_DETAIL_LOCAL Ref<T> make_block(Args&&... args) {
 /// Keeps a block that can never be freed within reach, so that leak checkers stay quiet.
 inline void bury(Block& block) noexcept { block.next_parked = process().buried.exchange(&block); }
 
-/// Releases `block` if it can, and then says `ready`. Not for host callbacks.
-inline Readiness try_release(Block& block, bool may_block) noexcept {
+/// Releases `block` if that takes no more than `worst`, and then says `ready`. Not for host
+/// callbacks.
+inline Readiness try_release(Block& block, Readiness worst) noexcept {
   ContextScope scope;
   if (block.context != nullptr) {
     // After cudaDeviceReset the handles dangle. Forgetting them is all that is safe.
@@ -58,9 +60,9 @@ inline Readiness try_release(Block& block, bool may_block) noexcept {
   }
   const RelaxedScope relaxed;
   const Readiness readiness = block.poll();
-  if (readiness == Readiness::waiting || (readiness == Readiness::blocking && !may_block)) {
-    return readiness;
-  }
+  if (readiness == Readiness::waiting || readiness > worst) return readiness;
+  if (readiness == Readiness::synchronizing && block.context->captures != 0)
+    return Readiness::waiting;
   block.destroy();
   return Readiness::ready;
 }
@@ -77,7 +79,7 @@ inline void park(Block& block) noexcept {
 inline void Block::drop() noexcept {
   if (!drop_was_last()) return;
   if (process().exiting.load(std::memory_order_relaxed)) return bury(*this);
-  if (in_callback() || try_release(*this, false) != Readiness::ready) park(*this);
+  if (in_callback() || try_release(*this, Readiness::ready) != Readiness::ready) park(*this);
 }
 
 /// The one friend through which internals reach into public types.

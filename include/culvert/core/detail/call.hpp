@@ -43,7 +43,7 @@ struct Call {
   const char* operation;
   Location where;
 
-  Result<void> operator()(CUresult status) const {
+  CULVERT_DETAIL_HOT Result<void> operator()(CUresult status) const {
     if (status == CUDA_SUCCESS) return {};
     return fail(to_runtime(status));
   }

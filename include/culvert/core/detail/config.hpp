@@ -44,7 +44,7 @@
 #else
 #define CULVERT_DETAIL_SHARED __attribute__((visibility("default")))
 #define CULVERT_DETAIL_LOCAL __attribute__((visibility("hidden")))
-#define CULVERT_DETAIL_COLD __attribute__((cold))
+#define CULVERT_DETAIL_COLD __attribute__((cold, __noinline__))
 #define CULVERT_DETAIL_HOT __attribute__((always_inline)) inline
 #define CULVERT_DETAIL_OUT_OF_LINE __attribute__((__noinline__))
 #endif

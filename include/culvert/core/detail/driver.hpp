@@ -64,11 +64,16 @@ inline Result<void> load_driver(const Call& call) {
   return driver_is_loaded() ? Result<void>{} : load_driver_once(call);
 }
 
+/// A library that could not share the process's state may be handed an owner before it made any.
+CULVERT_DETAIL_COLD inline Driver& load_driver_late() noexcept {
+  if (!load_driver_once({"", Location::current()})) std::abort();
+  return *process().driver;
+}
+
 /// For callers that know there is a driver, as they do wherever a `Context` exists.
-inline Driver& driver() noexcept {
-  // A library that could not share the process's state may be handed an owner before it made any.
-  if (!driver_is_loaded() && !load_driver_once({"", Location::current()})) std::abort();
-  return *process().driver.load(std::memory_order_relaxed);
+CULVERT_DETAIL_HOT Driver& driver() noexcept {
+  Driver* const loaded = process().driver.load(std::memory_order_acquire);
+  return loaded != nullptr ? *loaded : load_driver_late();
 }
 
 /// `cuCtxGetCurrent`, which is also how the driver tells that a host callback is running.

@@ -46,10 +46,6 @@ using PFN_cuModuleEnumerateFunctions_v12040 = decltype(&cuModuleEnumerateFunctio
   X(StreamGetAttribute, 11000) \
   X(StreamSetAttribute, 11000) \
   X(StreamCopyAttributes, 11000) \
-  X(StreamWriteValue32, 11070) \
-  X(StreamWriteValue64, 11070) \
-  X(StreamWaitValue32, 11070) \
-  X(StreamWaitValue64, 11070) \
   X(StreamBatchMemOp, 11070) \
   X(StreamIsCapturing, 10000) \
   X(StreamGetCaptureInfo, 12030) \
@@ -111,6 +107,9 @@ using PFN_cuModuleEnumerateFunctions_v12040 = decltype(&cuModuleEnumerateFunctio
   X(FuncGetParamInfo, 12040) \
   X(FuncLoad, 12040) \
   X(KernelGetFunction, 12000) \
+  X(KernelGetAttribute, 12000) \
+  X(KernelSetAttribute, 12000) \
+  X(KernelSetCacheConfig, 12000) \
   X(ModuleLoadDataEx, 2010) \
   X(ModuleUnload, 2000) \
   X(ModuleGetFunctionCount, 12040) \

@@ -91,9 +91,9 @@ class Lane final : public Block {
     watched_ = true;
   }
 
-  [[nodiscard]] bool is_capturing() const noexcept {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  [[nodiscard]] CULVERT_DETAIL_HOT bool is_capturing() const noexcept {
     if (!is_watched()) return false;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     const CUresult result = driver().StreamIsCapturing(stream, &status);
     return result == CUDA_SUCCESS ? status != CU_STREAM_CAPTURE_STATUS_NONE : !is_lost(result);
   }
@@ -133,7 +133,8 @@ class Lane final : public Block {
   CUresult enter_capture(Join&& join) noexcept {
     watch();
     const std::scoped_lock lock{mutex};
-    CUresult status = Fence::record(stream_context, stream, latest_);
+    CUresult status = seal_births_locked();
+    if (status == CUDA_SUCCESS) status = Fence::record(stream_context, stream, latest_);
     if (status == CUDA_SUCCESS) status = join();
     if (status == CUDA_SUCCESS) fenced_capture_ = capture_id();
     return status;

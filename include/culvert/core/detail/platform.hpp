@@ -50,7 +50,7 @@ CULVERT_DETAIL_LOCAL inline void pin_this_library() noexcept {
 }
 
 /// Appends a thread that runs `task`, unless the system has none to give.
-template <class Threads, class Task>
+template <class Threads, class Task, bool Catches = CULVERT_DETAIL_EXCEPTIONS>
 bool try_start_thread(Threads& threads, Task task) noexcept {
 #if CULVERT_DETAIL_EXCEPTIONS
   try {

@@ -27,6 +27,7 @@ enum class Part : unsigned char {
   memory,
   pools,
   staging,
+  flags,
   kernels,
   scopes,
   tracking,
@@ -37,15 +38,9 @@ enum class Part : unsigned char {
 class Parts {
  public:
   template <class T>
-  CULVERT_DETAIL_LOCAL T& get() {
-    if (T* existing = find<T>()) return *existing;
-    pin_this_library();
-    auto* made = new T;
-    void* first = nullptr;
-    if (slots_[static_cast<std::size_t>(T::part)].compare_exchange_strong(first, made))
-      return *made;
-    delete made;
-    return *static_cast<T*>(first);
+  CULVERT_DETAIL_HOT T& get() {
+    T* const existing = find<T>();
+    return existing != nullptr ? *existing : make<T>();
   }
 
   template <class T>
@@ -55,6 +50,17 @@ class Parts {
   }
 
  private:
+  template <class T>
+  CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE T& make() {
+    pin_this_library();
+    auto* made = new T;
+    void* first = nullptr;
+    if (slots_[static_cast<std::size_t>(T::part)].compare_exchange_strong(first, made))
+      return *made;
+    delete made;
+    return *static_cast<T*>(first);
+  }
+
   std::atomic<void*> slots_[static_cast<std::size_t>(Part::count)]{};
 };
 

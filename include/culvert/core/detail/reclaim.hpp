@@ -60,7 +60,7 @@ inline bool reclaim() noexcept {
   const bool idle = observe_finished_frees();
   const bool waiting = waiting_releases() != 0;
   // A blocking release lasts as long as the longest kernel, so it waits until none is in sight.
-  if (idle) sweep(Sweep::blocking);
+  if (idle) sweep(Sweep::everything);
   std::size_t cached = 0;
   auto& caches = process().parts.get<Caches>();
   const std::scoped_lock lock{caches.mutex};

@@ -51,14 +51,18 @@ struct Parked {
 };
 
 enum class Sweep : unsigned char {
-  quick,     ///< Gives up after a few that still wait. They go to the back of the queue.
-  full,      ///< Tries all, and never waits.
-  blocking,  ///< Also makes the releases that block. For calls that block anyway.
+  quick,       ///< Gives up after a few that still wait. They go to the back of the queue.
+  full,        ///< Tries all, and never waits.
+  blocking,    ///< Also makes the releases that block. For calls that block anyway.
+  everything,  ///< Also those that ruin captures. Not for calls that are safe in someone else's.
 };
 
 /// One pass over the queue. Says whether it released anything.
 inline bool sweep_once(Parked& parked, Sweep depth) noexcept {
-  const bool may_block = depth == Sweep::blocking;
+  const bool may_block = depth >= Sweep::blocking;
+  const Readiness worst = depth == Sweep::everything ? Readiness::synchronizing
+                          : may_block                ? Readiness::blocking
+                                                     : Readiness::ready;
   std::unique_lock lock{parked.mutex};
   parked.take_new();
   while (may_block && parked.blocking.size() != 0) parked.waiting.push(*parked.blocking.pop());
@@ -70,12 +74,12 @@ inline bool sweep_once(Parked& parked, Sweep depth) noexcept {
     Block* const block = parked.waiting.pop();
     if (block == nullptr) break;
     lock.unlock();
-    const Readiness readiness = try_release(*block, may_block);
+    const Readiness readiness = try_release(*block, worst);
     lock.lock();
     if (readiness == Readiness::ready) {
       --process().parked;
       released = true;
-    } else if (readiness == Readiness::blocking) {
+    } else if (readiness >= Readiness::blocking) {
       parked.blocking.push(*block);
       parked.blocking_bytes += block->held_bytes();
     } else {
@@ -100,14 +104,14 @@ inline void sweep(Sweep depth) noexcept {
 }
 
 /// For calls too cheap to pay for a sweep each.
-inline void sweep_sometimes() noexcept {
+CULVERT_DETAIL_HOT void sweep_sometimes() noexcept {
   if (process().parked.load(std::memory_order_relaxed) != 0 && ++this_thread().calls % 64 == 0) {
     sweep(Sweep::quick);
   }
 }
 
 /// Bounds what waits for a blocking release. Called before making another thing of that kind.
-inline void sweep_if_crowded() noexcept {
+inline void sweep_if_crowded(Sweep depth = Sweep::blocking) noexcept {
   constexpr std::size_t most_blocks = 256;
   constexpr std::size_t most_bytes = std::size_t{1} << 30;
   sweep(Sweep::quick);
@@ -115,7 +119,7 @@ inline void sweep_if_crowded() noexcept {
   std::unique_lock lock{parked.mutex};
   const bool crowded = parked.blocking.size() > most_blocks || parked.blocking_bytes > most_bytes;
   lock.unlock();
-  if (crowded) sweep(Sweep::blocking);
+  if (crowded) sweep(depth);
 }
 
 /// Whether an owner of `block` may `release()` its handle.

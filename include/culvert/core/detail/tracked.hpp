@@ -34,7 +34,7 @@ class Tracked : public Block {
     Slots slots;
     std::mutex mutex;
     std::vector<Ref<Fence>> fences;  ///< Stand for lanes that are no longer in `slots`.
-    Mark last_write;
+    std::vector<Mark> writes;
     std::vector<Mark> reads;
   };
 
@@ -48,7 +48,7 @@ class Tracked : public Block {
 
   /// Whether a use on `lane` has been noted, and so another needs nothing. The caller is a
   /// `LaneUser`.
-  [[nodiscard]] bool knows(const Lane& lane) const noexcept {
+  [[nodiscard]] CULVERT_DETAIL_HOT bool knows(const Lane& lane) const noexcept {
     if (&lane == home.get()) return true;
     if (const History* history = history_.load(std::memory_order_acquire)) {
       for (const Slots* slots = &history->slots; slots != nullptr; slots = slots->more) {

@@ -46,6 +46,8 @@ struct Plan {
 ///
 /// Readers of one range form a group, and a large set of nodes that several operations wait for
 /// gets a join. So n writers of slices and n readers of the whole take 2n edges, not n squared.
+/// Where many ranges overlap in different ways even that would be quadratic, and so now and then an
+/// operation is taken for opaque.
 class Planner {
  public:
   explicit Planner(std::uint32_t operations)
@@ -54,7 +56,9 @@ class Planner {
   /// Adds the next operation.
   void add(std::span<const Touch> touches, bool opaque) {
     wanted_.clear();
-    if (opaque) {
+    if (opaque || effort_ > base_effort + effort_per_operation * since_barrier_.size()) {
+      opaque = true;
+      effort_ = 0;
       for (const Node node : since_barrier_) {
         if (followed_[node] == 0) want(node);
       }
@@ -84,6 +88,8 @@ class Planner {
   using Range = std::pair<std::uint64_t, std::uint64_t>;
   static constexpr Node none = ~Node{0};
   static constexpr std::size_t worth_a_join = 8;
+  static constexpr std::size_t base_effort = 16384;
+  static constexpr std::size_t effort_per_operation = 64;
 
   /// Nodes that are waited for together.
   struct Set {
@@ -138,6 +144,7 @@ class Planner {
     if (before.end <= at) return next;
     const auto rest = segments_.emplace_hint(next, at, before);
     before.end = at;
+    effort_ += before.groups.size();
     return rest;
   }
 
@@ -182,6 +189,7 @@ class Planner {
       if (writer != none && std::exchange(listed_in_[writer], listing_) != listing_)
         writers.push_back(writer);
       at->second.groups.push_back(index);
+      ++effort_;
     }
   }
 
@@ -194,6 +202,7 @@ class Planner {
   std::vector<Node> seen_by_;           ///< The last operation that wanted each node.
   std::vector<std::size_t> listed_in_;  ///< The last listing of writers that had each operation.
   std::size_t listing_ = 0;
+  std::size_t effort_ = 0;  ///< Entries made in the segments' lists since the barrier.
   Segments segments_;
   std::vector<Group> groups_;
   std::map<Range, std::size_t> open_groups_;

@@ -31,6 +31,7 @@ struct SectionWork {
   CUgraph graph;
   std::size_t nodes;
   std::size_t serial;  ///< Differs each round: what is inside cannot be compared.
+  bool prioritized;
 };
 
 /// A round in three flat parts, so that comparing two is mostly memcmp: the sequence, which a graph
@@ -93,7 +94,7 @@ class Round {
 
   void add(const SectionWork& work, const Footprint& footprint) {
     begin(Kind::section, footprint).section = work;
-    sequence_.append(work.nodes);
+    sequence_.append(work.nodes, work.prioritized);
     values_.append(work.serial);
   }
 

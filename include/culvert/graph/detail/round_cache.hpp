@@ -20,6 +20,7 @@ class RoundCache {
     Bits key;  ///< Of the sequence and the plan.
     std::size_t last_used;
     Built built;
+    bool patched = false;
   };
 
   enum class Action : unsigned char { launch_plainly, build, use };
@@ -64,8 +65,10 @@ class RoundCache {
   }
   /// After `build`, if CUDA cannot make a graph of this sequence.
   void give_up() noexcept { given_up_.met(key_); }
-  /// After `use`, if the patch failed.
+  /// After `use`, if the patch failed. A sequence whose graphs twice took no patch at all is given
+  /// up.
   void forget_match() {
+    if (!match_->patched && unpatchable_.met(key_)) give_up();
     std::erase_if(entries_, [this](const auto& entry) { return entry.get() == match_; });
   }
 
@@ -169,6 +172,7 @@ class RoundCache {
   std::size_t clock_ = 0;
   Recent recent_;
   Recent recent_contents_;
+  Recent unpatchable_;
   Recent given_up_;
 
   // About the round last decided on.

@@ -86,8 +86,7 @@ class RoundGraph {
 
     bool prioritized = false;
     for (std::size_t i = 0; i < round.size(); ++i) {
-      prioritized =
-          prioritized || (made.shape_of(round, i).options & LaunchShape::prioritized) != 0;
+      prioritized = prioritized || made.asks_for_priority(round, i);
     }
     CUresult status = CUDA_SUCCESS;
     plan.each([&](std::uint32_t node, std::span<const std::uint32_t> dependencies) {
@@ -132,6 +131,18 @@ class RoundGraph {
                        [&](const auto& work) { return describe_node(work, context_->handle); });
   }
 
+  bool asks_for_priority(const Round& round, std::size_t index) {
+    return round.visit(index, arguments_, [](const auto& work) {
+      if constexpr (requires { work.shape; }) {
+        return (work.shape.options & LaunchShape::prioritized) != 0;
+      } else if constexpr (requires { work.prioritized; }) {
+        return work.prioritized;
+      } else {
+        return false;
+      }
+    });
+  }
+
   /// All zeros for what is no kernel.
   LaunchShape shape_of(const Round& round, std::size_t index) {
     return round.visit(index, arguments_, [](const auto& work) {
@@ -146,17 +157,19 @@ class RoundGraph {
   CUresult add_node(CUgraph graph, const Round& round, std::uint32_t node,
                     std::span<const std::uint32_t> dependencies) {
     const bool is_operation = node < round.size();
-    // As in a stream, a kernel can start early only behind kernels.
-    bool early = is_operation && (shape_of(round, node).options & LaunchShape::programmatic) != 0;
+    const bool early =
+        is_operation && (shape_of(round, node).options & LaunchShape::programmatic) != 0;
     std::vector<CUgraphNode> after;
+    std::vector<CUgraphEdgeData> edges;
     for (const std::uint32_t dependency : dependencies) {
       after.push_back(nodes_[dependency]);
-      early = early && dependency < round.size() && round.is_kernel(dependency);
+      CUgraphEdgeData& edge = edges.emplace_back();
+      // As in a stream, a kernel may overlap only the kernel that was written just before it.
+      if (early && dependency + 1 == node && round.is_kernel(dependency)) {
+        edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+        edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+      }
     }
-    CUgraphEdgeData edge{};
-    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
-    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-    const std::vector<CUgraphEdgeData> edges(early ? after.size() : 0, edge);
 
     CUgraphNodeParams description{};
     description.type = CU_GRAPH_NODE_TYPE_EMPTY;

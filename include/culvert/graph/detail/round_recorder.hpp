@@ -38,6 +38,10 @@ class RoundRecorder final : public Recorder {
 
   /// Drops the notes and all that they held.
   void stop() noexcept {
+    if (std::exchange(flushed_, false)) {
+      refuse(Internals::make<Target>(stream_, where_),
+             Call{"Replay::run", where_}.fail(cudaErrorUnknown, {"its body threw an exception"}));
+    }
     stream_ = {};
     context_ = nullptr;
     outcome_ = {};
@@ -46,10 +50,12 @@ class RoundRecorder final : public Recorder {
     round.clear();
     sections_.clear();
     modules_.clear();
+    newborn_.clear();
     for (const Ref<Tracked>& owner : owners_) held_[slot_of(owner.get())] = nullptr;
     owners_.clear();
   }
 
+  void body_returned() noexcept { flushed_ = false; }
   [[nodiscard]] bool is_recording() const noexcept { return context_ != nullptr; }
 
   /// The first failure in the body.
@@ -81,6 +87,20 @@ class RoundRecorder final : public Recorder {
     return {};
   }
 
+  /// The buffers that the body made get their first contents from the round, which has just been
+  /// enqueued. Their first use on another stream must wait for it.
+  Result<void> mark_births(const Operation& operation) const {
+    if (operation.capture) return {};
+    Ref<Fence> after;
+    for (Tracked* block : newborn_) {
+      if (!block->is_shared()) continue;
+      if (!after)
+        CULVERT_TRY(operation.call(Fence::record(*operation.context, operation.stream, after)));
+      block->birth = after;
+    }
+    return {};
+  }
+
   Round round;
 
  private:
@@ -108,6 +128,12 @@ class RoundRecorder final : public Recorder {
         });
   }
 
+  /// Its free must follow the round, as it would follow the same work on a stream.
+  void note_allocation(Tracked& block) override {
+    hold(&block);
+    newborn_.push_back(&block);
+  }
+
   void note_failure(const Error& error) override {
     if (is_recording() && outcome_) outcome_ = error;
   }
@@ -129,7 +155,7 @@ class RoundRecorder final : public Recorder {
   Result<void> capture_section(const Target& stream, const Run& run, const Call& call) {
     CULVERT_ASSIGN(Graph graph, capture(stream, run, CaptureMode::this_thread));
     const GraphBlock& block = *Internals::block(graph);
-    SectionWork work{block.graph, 0, ++sections_made_};
+    SectionWork work{block.graph, 0, ++sections_made_, block.contents->prioritized};
     CULVERT_TRY(call(driver().GraphGetNodes(block.graph, nullptr, &work.nodes)));
     if (work.nodes == 0) return {};
     hold(make_block<Lease>(block.contents).get());
@@ -143,6 +169,7 @@ class RoundRecorder final : public Recorder {
       return admit_owners(operation).and_then([&] { return issue_plainly(operation); });
     }));
     round.clear();
+    flushed_ = true;
     return {};
   }
 
@@ -161,12 +188,14 @@ class RoundRecorder final : public Recorder {
 
   Location where_ = Location::current();
   bool in_capture_ = false;
+  bool flushed_ = false;  ///< Part of the round is in a capture already.
   Result<void> outcome_;
   int open_sections_ = 0;
 
   std::vector<Use> declared_;
   std::vector<Ref<Tracked>> owners_;
   std::vector<Tracked*> modules_;
+  std::vector<Tracked*> newborn_;
   std::vector<Graph> sections_;
   std::size_t sections_made_ = 0;
   std::vector<void*> arguments_;

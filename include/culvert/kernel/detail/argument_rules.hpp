@@ -65,10 +65,11 @@ struct Pointee<P> {
 
 /// Holds its elements in host memory, or at least in memory that a kernel cannot be given as it is.
 template <class A>
-concept HostContainer = std::is_array_v<A> || (requires(A& container) {
-                          container.begin();
-                          container.end();
-                        } && (!std::is_trivially_destructible_v<A> || requires { std::tuple_size<A>::value; }));
+concept HostContainer =
+    std::is_array_v<A> || (requires(A& container) {
+      container.begin();
+      container.end();
+    } && (!std::is_trivially_destructible_v<A> || requires { std::tuple_size<A>::value; }));
 
 template <class A>
 concept Floating = std::is_floating_point_v<A> || OneOf<A, __half, __nv_bfloat16>;
@@ -87,7 +88,8 @@ constexpr Verdict judge() {
       using From = ElementOf<Arg>;
       using To = typename Pointee<Param>::type;
       if (!OneOf<std::remove_cv_t<To>, std::remove_cv_t<From>, void>) return Verdict::wrong_type;
-      return std::is_const_v<From> && !std::is_const_v<To> ? Verdict::const_to_mutable : Verdict::accepted;
+      return std::is_const_v<From> && !std::is_const_v<To> ? Verdict::const_to_mutable
+                                                           : Verdict::accepted;
     } else {
       return Verdict::wrong_type;
     }
@@ -103,7 +105,8 @@ constexpr Verdict judge() {
                                                                          : Verdict::wrong_type;
   } else {
     const bool pointer_to_bool = std::is_pointer_v<A> && std::is_same_v<Param, bool>;
-    return std::is_convertible_v<Arg, Param> && !pointer_to_bool ? Verdict::accepted : Verdict::wrong_type;
+    return std::is_convertible_v<Arg, Param> && !pointer_to_bool ? Verdict::accepted
+                                                                 : Verdict::wrong_type;
   }
 }
 
@@ -156,7 +159,8 @@ struct Arguments<Position, Types<>, Types<Arg, Args...>> {
 template <std::size_t Position, class Param, class... Params, class Arg, class... Args>
 struct Arguments<Position, Types<Param, Params...>, Types<Arg, Args...>> {
   static constexpr bool check() {
-    if constexpr (sizeof...(Params) == sizeof...(Args) && verdict<Param, Arg> != Verdict::accepted) {
+    if constexpr (sizeof...(Params) == sizeof...(Args) &&
+                  verdict<Param, Arg> != Verdict::accepted) {
       return refuse_argument<Position, verdict<Param, Arg>, Param, Arg>();
     } else {
       return Arguments<Position + 1, Types<Params...>, Types<Args...>>::accepted;

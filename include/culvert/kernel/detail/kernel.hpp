@@ -14,7 +14,24 @@
 namespace culvert::detail {
 
 struct Kernel {
+  // The runtime keeps the attributes of a compiled-in kernel on its `handle`. One that is set on
+  // `function` would be hidden from raw calls, and would override theirs for good.
+  CUresult get(CUfunction_attribute which, int& value) const noexcept {
+    return handle != nullptr ? driver().KernelGetAttribute(&value, which, handle, device)
+                             : driver().FuncGetAttribute(&value, which, function);
+  }
+  [[nodiscard]] CUresult set(CUfunction_attribute which, int value) const noexcept {
+    return handle != nullptr ? driver().KernelSetAttribute(which, value, handle, device)
+                             : driver().FuncSetAttribute(function, which, value);
+  }
+  [[nodiscard]] CUresult set(CUfunc_cache preference) const noexcept {
+    return handle != nullptr ? driver().KernelSetCacheConfig(handle, preference, device)
+                             : driver().FuncSetCacheConfig(function, preference);
+  }
+
   CUfunction function = nullptr;
+  CUkernel handle = nullptr;  ///< Null for a module's.
+  int device = 0;
   Tracked* owner = nullptr;  ///< Its module, if it is not compiled in.
   KernelLimits limits;
   std::vector<Parameter> parameters;
@@ -26,6 +43,7 @@ inline Result<Kernel> read_kernel(CUfunction function, const Context& context, c
   const Driver& api = driver();
   Kernel kernel{};
   kernel.function = function;
+  kernel.device = context.device;
   KernelLimits& limits = kernel.limits;
   CULVERT_TRY(call(with_reclaim([&] { return api.FuncLoad(function); })));
 
@@ -33,10 +51,12 @@ inline Result<Kernel> read_kernel(CUfunction function, const Context& context, c
   CULVERT_TRY(call(api.FuncGetName(&name, function)));
   kernel.mangled_name = name;
   for (std::size_t offset = 0, size = 0;;) {
-    const CUresult status = api.FuncGetParamInfo(function, kernel.parameters.size(), &offset, &size);
+    const CUresult status =
+        api.FuncGetParamInfo(function, kernel.parameters.size(), &offset, &size);
     if (status == CUDA_ERROR_INVALID_VALUE) break;  // Past the last.
     CULVERT_TRY(call(status));
-    kernel.parameters.push_back({static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size)});
+    kernel.parameters.push_back(
+        {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size)});
   }
 
   const Device device{context.device};
@@ -93,12 +113,11 @@ inline Result<void> allow_shared_memory(const Kernel& kernel, std::size_t bytes,
   constexpr auto attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
   const auto wanted = static_cast<int>(bytes);
   int allowed = 0;
-  CULVERT_TRY(call(driver().FuncGetAttribute(&allowed, attribute, kernel.function)));
+  CULVERT_TRY(call(kernel.get(attribute, allowed)));
   if (allowed >= wanted) return {};
   const std::scoped_lock lock{context.parts.get<Kernels>().mutex};
-  CULVERT_TRY(call(driver().FuncGetAttribute(&allowed, attribute, kernel.function)));
-  return allowed >= wanted ? Result<void>{}
-                           : call(driver().FuncSetAttribute(kernel.function, attribute, wanted));
+  CULVERT_TRY(call(kernel.get(attribute, allowed)));
+  return allowed >= wanted ? Result<void>{} : call(kernel.set(attribute, wanted));
 }
 
 /// The virtual architectures of the calling file, as nvcc lists them: 900 for 9.0.
@@ -117,7 +136,8 @@ struct CompiledFor {
 #define CULVERT_DETAIL_COMPILED_FOR ::culvert::detail::CompiledFor<>
 #endif
 
-CULVERT_DETAIL_COLD inline Error explain_missing_kernel(cudaError_t code, const std::string& targets,
+CULVERT_DETAIL_COLD inline Error explain_missing_kernel(cudaError_t code,
+                                                        const std::string& targets,
                                                         const Context& context, const Call& call) {
   if (code == cudaErrorInvalidDeviceFunction || code == cudaErrorInvalidResourceHandle ||
       code == cudaErrorInvalidSymbol) {
@@ -134,21 +154,24 @@ CULVERT_DETAIL_COLD inline Error explain_missing_kernel(cudaError_t code, const 
 }
 
 /// Local, because each library may have its own runtime, which knows only that library's kernels.
-CULVERT_DETAIL_LOCAL inline Result<const Kernel*> load_kernel(const void* address, Context& context,
-                                                              const Call& call, std::string (*targets)()) {
+CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE inline Result<const Kernel*> load_kernel(
+    const void* address, Context& context, const Call& call, std::string (*targets)()) {
   if (address == nullptr) return call.invalid({"the kernel is null"});
   ContextScope scope;
   CULVERT_TRY(call(scope.enter(context.handle)));
   const RelaxedScope relaxed;
   CUfunction function = nullptr;
+  cudaKernel_t handle = nullptr;
   const CUresult status = with_reclaim([&] {
-    cudaKernel_t handle = nullptr;
     const cudaError_t found = cudaGetKernel(&handle, address);
-    return check(found) ? driver().KernelGetFunction(&function, handle) : static_cast<CUresult>(found);
+    return check(found) ? driver().KernelGetFunction(&function, handle)
+                        : static_cast<CUresult>(found);
   });
-  if (status != CUDA_SUCCESS) return explain_missing_kernel(to_runtime(status), targets(), context, call);
+  if (status != CUDA_SUCCESS)
+    return explain_missing_kernel(to_runtime(status), targets(), context, call);
   CULVERT_ASSIGN(Kernel kernel, read_kernel(function, context, call));
 
+  kernel.handle = handle;
   pin_library(address);  // Or the address might come to mean another kernel.
   auto& kernels = context.parts.get<Kernels>();
   const std::scoped_lock lock{kernels.mutex};
@@ -162,8 +185,8 @@ CULVERT_DETAIL_LOCAL inline Result<const Kernel*> load_kernel(const void* addres
 /// The `__global__` function at `address`. The first call in a context loads it, which waits for
 /// running kernels.
 template <class Targets = CULVERT_DETAIL_COMPILED_FOR>
-CULVERT_DETAIL_LOCAL Result<const Kernel*> find_kernel(const void* address, Context& context,
-                                                       const Call& call) {
+CULVERT_DETAIL_LOCAL inline Result<const Kernel*> find_kernel(const void* address, Context& context,
+                                                              const Call& call) {
   if (const Kernel* known = context.parts.get<Kernels>().find(address)) return known;
   return load_kernel(address, context, call, &Targets::list);
 }

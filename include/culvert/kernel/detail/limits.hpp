@@ -28,8 +28,11 @@ constexpr Extent effective_cluster(const LaunchConfig& config,
 }
 
 constexpr bool fits(const Extent& size, dim3 limit) noexcept {
-  return size.x > 0 && size.y > 0 && size.z > 0 && size.x <= limit.x && size.y <= limit.y &&
-         size.z <= limit.z;
+  // Zero and negative sizes wrap around to huge ones.
+  const auto within = [](std::int64_t along, unsigned most) {
+    return static_cast<std::uint64_t>(along) - 1 < most;
+  };
+  return within(size.x, limit.x) && within(size.y, limit.y) && within(size.z, limit.z);
 }
 
 CULVERT_DETAIL_COLD inline Error explain_axes(const char* what, const char* unit,

@@ -25,9 +25,9 @@ constexpr std::size_t use_count() {
 
 /// Cannot lead a kernel to memory.
 template <class P>
-concept PlainValue = sizeof(P) < sizeof(void*) || std::is_arithmetic_v<P> || std::is_enum_v<P> ||
-                     OneOf<P, dim3, int2, int3, int4, uint2, uint3, uint4, float2, float3, float4,
-                           double2, double3>;
+concept PlainValue =
+    sizeof(P) < sizeof(void*) || std::is_arithmetic_v<P> || std::is_enum_v<P> ||
+    OneOf<P, dim3, int2, int3, int4, uint2, uint3, uint4, float2, float3, float4, double2, double3>;
 
 /// Whether converting `value` to the integer type `To` keeps it.
 template <class To, class From>
@@ -61,14 +61,14 @@ class Lowering {
 
   /// `position` counts from 1. If the value does not fit, `outcome` says so.
   template <class Param, bool Declared = false, class Arg>
-  Param lower(std::size_t position, Arg& argument) {
+  CULVERT_DETAIL_HOT Param lower(std::size_t position, Arg& argument) {
     using A = std::remove_cv_t<Arg>;
     if constexpr (Customized<Arg&>) {
       if constexpr (NamesUses<Arg&>) {
         for (const Use& use : Customization<Arg>::uses(argument)) add(position, use);
       }
       auto&& lowered = Customization<Arg>::lower(argument);
-      return lower<Param, Declared || NamesUses<Arg&>>(position, lowered);
+      return lower < Param, Declared || NamesUses < Arg& >> (position, lowered);
     } else if constexpr (Memory<A>) {
       const bool read_only = std::is_const_v<typename Pointee<Param>::type>;
       const auto span = span_of(argument);
@@ -92,20 +92,35 @@ class Lowering {
   [[nodiscard]] const Result<void>& outcome() const noexcept { return outcome_; }
 
  private:
-  void add(std::size_t position, const Use& use) {
+  CULVERT_DETAIL_HOT void add(std::size_t position, const Use& use) {
     uses_[count_++] = use;
-    if (use.owner == moved_from_owner()) {
+    if (use.owner == nullptr) return;
+    if (use.owner == moved_from_owner() ||
+        (use.access != Access::keep && use.owner->residence == Residence::pageable)) {
+      refuse_memory(position, use.owner);
+    }
+  }
+
+  CULVERT_DETAIL_COLD void refuse_memory(std::size_t position, const Tracked* owner) {
+    if (owner == moved_from_owner()) {
       fail(position, cudaErrorInvalidResourceHandle,
            {"is an empty buffer: it was moved from or never created"});
-    } else if (use.owner != nullptr && use.access != Access::keep &&
-               use.owner->residence == Residence::pageable) {
-      fail(position, cudaErrorInvalidValue, {"is pageable host memory, which a kernel cannot reach"});
+    } else {
+      fail(position, cudaErrorInvalidValue,
+           {"is pageable host memory, which a kernel cannot reach"});
     }
   }
 
   template <class Param, class A>
-  bool check_range(std::size_t position, A value) {
+  CULVERT_DETAIL_COLD void refuse_value(std::size_t position, A value) {
     using Limits = std::numeric_limits<Param>;
+    fail(position, cudaErrorInvalidValue,
+         {"is ", +value, ", which does not fit its parameter's range of ", +(Limits::lowest)(),
+          " to ", +(Limits::max)()});
+  }
+
+  template <class Param, class A>
+  CULVERT_DETAIL_HOT bool check_range(std::size_t position, A value) {
     bool kept = true;
     if constexpr (std::is_integral_v<Param>) {
       kept = is_kept<Param>(value);
@@ -114,11 +129,7 @@ class Lowering {
       kept = !(size > double{FLT_MAX} && size <= DBL_MAX);
     }
     if constexpr (!std::is_same_v<Param, long double> && !std::is_same_v<A, long double>) {
-      if (!kept) {
-        fail(position, cudaErrorInvalidValue,
-             {"is ", +value, ", which does not fit its parameter's range of ", +(Limits::lowest)(),
-              " to ", +(Limits::max)()});
-      }
+      if (!kept) refuse_value<Param>(position, value);
     }
     return kept;
   }

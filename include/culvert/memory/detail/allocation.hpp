@@ -143,11 +143,13 @@ inline Result<Ref<Allocation>> allocate(MemoryKind kind, std::size_t bytes,
   const RelaxedScope relaxed;
   const bool at_once = stream == nullptr && context != nullptr;
   if (at_once) CULVERT_TRY(call(get_private_stream(*context, stream)));
-  bool retrying = false;
-  const Result<void*> memory = with_reclaim([&] {
-    if (std::exchange(retrying, true)) source.trim();
-    return source.allocate(bytes, stream);
-  });
+  Result<void*> memory = source.allocate(bytes, stream);
+  if (is_out_of_memory(memory) && bytes <= source.max_bytes()) {
+    memory = with_reclaim([&] {
+      source.trim();
+      return source.allocate(bytes, stream);
+    });
+  }
   if (!memory) return explain_allocation(memory.error(), *block, bytes, call);
   if (*memory == nullptr || address_of(*memory) % MemoryResource::alignment != 0) {
     if (*memory != nullptr) source.deallocate(*memory, bytes, stream);
@@ -191,12 +193,11 @@ inline Result<void> mark_birth(Allocation& block, const StreamAccess& access) {
   return access.call(status);
 }
 
-/// Allocates for `target`, then runs `initialize(Allocation&)`, which enqueues on it.
 /// A stream gets device memory in its own order. A capture gets a real allocation, made now.
 template <class Initialize>
-Result<Ref<Allocation>> allocate_for(const Target& target, MemoryKind kind, std::size_t bytes,
-                                     std::shared_ptr<MemoryResource> resource, const Call& call,
-                                     Initialize&& initialize) {
+Result<Ref<Allocation>> allocate_on(const Target& target, MemoryKind kind, std::size_t bytes,
+                                    std::shared_ptr<MemoryResource> resource, const Call& call,
+                                    Initialize&& initialize) {
   const Sink& sink = Internals::sink(target);
   StreamAccess access{sink, call};
   CULVERT_TRY(access.open());
@@ -216,6 +217,28 @@ Result<Ref<Allocation>> allocate_for(const Target& target, MemoryKind kind, std:
   const Result<void> initialized = initialize(*block);
   CULVERT_TRY(mark_birth(*block, access));
   CULVERT_TRY(initialized);
+  return block;
+}
+
+/// Allocates for `target`, then runs `initialize(Allocation&)`, which enqueues on it. A failure
+/// fails its capture or round.
+template <class Initialize>
+Result<Ref<Allocation>> allocate_for(const Target& target, MemoryKind kind, Count count,
+                                     std::size_t element_size,
+                                     std::shared_ptr<MemoryResource> resource, const Call& call,
+                                     Initialize&& initialize) {
+  const Result<std::size_t> bytes = byte_size(count, element_size, call);
+  auto block = bytes ? allocate_on(target, kind, *bytes, std::move(resource), call, initialize)
+                     : bytes.error();
+  if (!block) {
+    refuse(target, block.error());
+  } else if (Internals::sink(target).recorder != nullptr) {
+    const Result<void> noted = submit_to(target, call.operation, [&](const Operation& operation) {
+      operation.note_allocation(**block);
+      return Result<void>{};
+    });
+    if (!noted) block = noted.error();
+  }
   return block;
 }
 

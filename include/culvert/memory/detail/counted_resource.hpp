@@ -40,6 +40,7 @@ class CountedResource final : public MemoryResource {
     upstream->deallocate(memory, bytes, stream);
   }
   void trim() noexcept override { upstream->trim(); }
+  [[nodiscard]] std::size_t max_bytes() const noexcept override { return upstream->max_bytes(); }
 
   const std::shared_ptr<MemoryResource> upstream;
   const Ledgers ledgers;

@@ -27,7 +27,7 @@ class StagedCopy {
     if (threads < 2) return false;
 
     const RelaxedScope relaxed;
-    CULVERT_TRY(operation.call(driver().StreamSynchronize(operation.stream)));
+    CULVERT_TRY(operation.await_turn());
     std::atomic<bool>& busy = process().parts.get<Staging>().busy;
     if (busy.exchange(true)) return false;
     const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> turn{
@@ -38,7 +38,8 @@ class StagedCopy {
     // A stream of its own, since a per-thread default stream is another one on each worker.
     const Result<Stream> link = Stream::create_in(context, {}, call);
     const auto pinned = builtin_resource(MemoryKind::pinned, context.device, call);
-    if (!link || !pinned) return false;
+    // Without a pool, each copy's chunks would wait for a blocking release.
+    if (!link || !pinned || (*pinned)->release_mode() == ReleaseMode::blocking) return false;
     const auto chunks = allocate_now(MemoryKind::pinned, 2 * threads * options.chunk_bytes, *pinned,
                                      &context, call);
     if (!chunks) return false;

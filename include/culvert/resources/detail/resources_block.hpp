@@ -48,7 +48,7 @@ class ResourcesBlock final : public Tracked {
     if (!is_idle()) return Readiness::waiting;
     if (!blocking_) return Readiness::ready;
     // Libraries synchronize the device as they go, which ruins a capture even in relaxed mode.
-    return context->captures == 0 ? Readiness::blocking : Readiness::waiting;
+    return Readiness::synchronizing;
   }
 
   [[nodiscard]] std::size_t held_bytes() const noexcept override {
@@ -64,7 +64,7 @@ class ResourcesBlock final : public Tracked {
     for (const Handle& known : handles_) {
       if (known.key == &handle_key<Kind>) return static_cast<Kind*>(known.object.get());
     }
-    if (!operation.is_capturing()) sweep_if_crowded();
+    if (!operation.is_capturing()) sweep_if_crowded(Sweep::everything);
     pin_this_library();
     const RelaxedScope relaxed;
     CULVERT_ASSIGN(const Stream setup, Stream::create_in(*context, {}, operation.call));

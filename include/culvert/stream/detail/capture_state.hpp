@@ -140,6 +140,13 @@ class CaptureState final : public Block {
     for (const Ref<Block>& block : alive) keep(*block);
   }
 
+  /// CUDA refers to an event that was recorded in a capture until that ends, so it must not be
+  /// reused before.
+  void reserve(Ref<Fence> fence) {
+    const std::scoped_lock lock{mutex_};
+    reserved_.push_back(std::move(fence));
+  }
+
   /// Work is missing from the graph. The first cause stays.
   void note_failure(const Error& error) {
     if (parent) parent->note_failure(error);
@@ -190,6 +197,7 @@ class CaptureState final : public Block {
   std::mutex mutex_;
   std::vector<Ref<Block>> kept_;  ///< Sorted by address.
   std::vector<Ref<Fence>> births_;
+  std::vector<Ref<Fence>> reserved_;
   Result<void> outcome_;
   std::string forks_;
   std::atomic<int> pins_{0};

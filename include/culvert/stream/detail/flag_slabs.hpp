@@ -15,7 +15,7 @@ namespace culvert::detail {
 /// One for each context.
 class FlagSlabs {
  public:
-  static constexpr Part part = Part::memory;
+  static constexpr Part part = Part::flags;
 
   CUresult take(Context& context, void*& slot) {
     while ((slot = take_spare()) == nullptr) {

@@ -2,6 +2,7 @@
 
 // The host's side of waiting, shared by streams and events.
 
+#include <culvert/core/timeout.hpp>
 #include <culvert/stream/detail/operation.hpp>
 
 namespace culvert::detail {
@@ -30,8 +31,8 @@ inline Result<void> synchronize(const Sink& sink, const Call& call) {
 
 /// Polls `query` until it says that the work is done.
 template <class Query>
-Result<void> poll_for(Query&& query, std::chrono::nanoseconds timeout, const Call& call) {
-  const Deadline deadline{timeout};
+Result<void> poll_for(Query&& query, Timeout timeout, const Call& call) {
+  const Deadline deadline{timeout.length()};
   CUresult status = CUDA_SUCCESS;
   Result<void> outcome = block_on(
       [&] {
@@ -42,9 +43,8 @@ Result<void> poll_for(Query&& query, std::chrono::nanoseconds timeout, const Cal
       },
       call);
   if (status != CUDA_ERROR_NOT_READY) return outcome;
-  return call.fail(cudaErrorTimeout, {"the work is still not done after ",
-                                      std::chrono::duration<double, std::milli>{timeout}.count(),
-                                      " ms; it stays queued"});
+  return call.fail(cudaErrorTimeout,
+                   {"the work is still not done after ", to_string(timeout), "; it stays queued"});
 }
 
 }  // namespace culvert::detail

@@ -90,7 +90,7 @@ class Operation : public StreamAccess {
     return sink.lane != nullptr ? &sink.lane->stream_context : nullptr;
   }
 
-  /// The usual case, in a few nanoseconds and without an `Operation`: the sink has a known context,
+  /// The usual case, without an `Operation`: the sink has a known context,
   /// no capture is involved, and all that `work` uses has been there before. The driver takes the
   /// context from the stream. False, with nothing enqueued, in every other case and on any failure.
   template <class Work>
@@ -137,7 +137,7 @@ class Operation : public StreamAccess {
   /// Keeps `owner`, which may be null, alive for the work that follows. Not for a recorder.
   Result<void> admit(Tracked* owner) {
     if (owner == nullptr) return {};
-    if (owner == moved_from_owner()) return call.moved_from("buffer");
+    if (owner == moved_from_owner()) return call.moved_from("buffer or other owner");
     if (capture) return capture->use(*owner, stream, call);
     needs_mark_ = !lane->is_owned();
     return call(owner->use_on(*lane, stream));
@@ -171,6 +171,18 @@ class Operation : public StreamAccess {
     }
     return call(issue(work, stream));
   }
+
+  /// Blocks until work enqueued now would start, for the host to do that work instead. An event
+  /// also sees the order that the legacy stream imposes.
+  Result<void> await_turn() const {
+    const RelaxedScope relaxed;
+    Ref<Fence> turn;
+    CULVERT_TRY(call(Fence::record(*context, stream, turn)));
+    return call(driver().EventSynchronize(turn->event()));
+  }
+
+  /// Tells the recorder of a buffer that was just made on it.
+  void note_allocation(Tracked& block) const { recorder->note_allocation(block); }
 
   Result<CaptureEdge> capture_edge() {
     if (!is_capturing())
