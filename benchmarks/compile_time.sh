@@ -39,6 +39,7 @@ scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 echo '#include <culvert/culvert.hpp>' >"$scratch/culvert.cu"
 printf '#include <cuda/%s>\n' launch stream buffer | tee "$scratch/cccl.cu" >"$scratch/again.cu"
+printf '#include <culvert/%s.hpp>\n' kernel/launch stream/stream memory/buffer >"$scratch/parts.cu"
 : >"$scratch/empty.cu"
 
 compile() {
@@ -48,7 +49,7 @@ compile() {
 # Preprocessing warms the file cache, at a small part of a compilation's cost.
 compile culvert -E
 compile cccl -E
-variants=(culvert cccl again empty)
+variants=(culvert parts cccl again empty)
 for ((round = 0; round < rounds; ++round)); do
   for ((turn = 0; turn < ${#variants[@]}; ++turn)); do
     variant=${variants[(round + turn) % ${#variants[@]}]}
@@ -84,5 +85,6 @@ echo "$machine"
 # shellcheck disable=SC2059
 printf "$layout" work baseline "" Culvert ratio target ""
 row "compile culvert.hpp" culvert 0.7
+row "compile launch, stream and buffer headers" parts
 row "(floor: an empty file)" empty
 row "(noise: the baseline again)" again

@@ -106,6 +106,15 @@ void one_thread(Report& report) {
   const Time& addresses =
       race.add(s.borrowed, driver_launch(s.raw.get(), function, Passing::addresses));
   const Time& packed = race.add(s.borrowed, driver_launch(s.raw.get(), function, Passing::packed));
+  const auto event = must(cu::Event::create());
+  const Time& fenced = race.add(
+      s.borrowed,
+      [send = driver_launch(s.raw.get(), function, Passing::addresses), stream = s.raw.get(),
+       handle = event.native(),
+       record = driver_function<PFN_cuEventRecord_v2000>("cuEventRecord", 2000)](Tally& t) {
+        send(t);
+        if (record(handle, stream) != CUDA_SUCCESS) require(false, "cuEventRecord failed");
+      });
 #ifdef CULVERT_HAVE_CCCL_RUNTIME
   const auto shape = cuda::make_config(cuda::grid_dims(1), cuda::block_dims<n>());
   const Time& cccl = race.add(s.borrowed, [&, stream = cuda::stream_ref{s.raw.get()}](Tally& t) {
@@ -132,6 +141,7 @@ void one_thread(Report& report) {
 #endif
   row("(floor: cuLaunchKernelEx, kernelParams)", addresses);
   row("(floor: cuLaunchKernelEx, extra buffer)", packed);
+  row("(floor: cuLaunchKernelEx and an event)", fenced);
   report.add_noise("<<<>>>", raw.host, raw_again.host);
 }
 

@@ -25,6 +25,19 @@ template <cu::Printable...>
 constexpr bool printable = true;
 
 static_assert(
+    printable<cu::AccessPolicyWindow, cu::Advice, cu::Attach, cu::BarrierScope, cu::Flag,
+              cu::FlagView, cu::BlockChoice, cu::BoundFunction<void(int)>, cu::Buffer2D<int>,
+              cu::CachePolicy, cu::CachePreference, cu::Comparison, cu::Condition, cu::Dependencies,
+              cu::Fork, cu::Function<>, cu::IpcEventHandle, cu::IpcMemoryHandle,
+              cu::KernelAttribute, cu::KernelAttributes, cu::KernelRef, cu::MemoryCounters,
+              cu::MemoryLocation, cu::MemoryTracker, cu::Module, cu::ModuleImage, cu::ModuleOptions,
+              cu::ModuleRegistry, cu::NamedScope, cu::OccupancyFlags, cu::OccupancyOptions,
+              cu::Replay, cu::ReplayCounters, cu::ReplayOptions, cu::Resources,
+              cu::ResourcesOptions, cu::Span2D<int>, cu::SyncPolicy, cu::Timeout, cu::TrackedKind,
+              cu::TrackingOptions, cu::ValueBatch, cu::WaitOptions, cu::WorkspaceOptions,
+              cu::WorkspaceUsage, cu::WriteOptions>);
+
+static_assert(
     printable<cu::Capture, cu::CaptureMode, cu::DeviceGuard, cu::DeviceLimits, cu::Enqueue,
               cu::EventRef, cu::Graph, cu::GraphEdge, cu::GraphExec, cu::GraphNode,
               cu::InstantiateOptions, cu::PlainResource, cu::PoolResource, cu::Recorder>);

@@ -48,8 +48,8 @@ TEST_CASE("an empty graph or executable gives errors", "[graph]") {
 TEST_CASE_METHOD(Scene, "launching a moved-from executable is an error", "[graph][gpu]") {
   auto exec = must(adding(1).instantiate());
   const auto moved = std::move(exec);
-  must_fail(exec.launch(stream),
-            cudaErrorInvalidResourceHandle);  // NOLINT(bugprone-use-after-move)
+  // NOLINTNEXTLINE(bugprone-use-after-move)
+  must_fail(exec.launch(stream), cudaErrorInvalidResourceHandle);
   CHECK(run(moved) == all(1));
 }
 

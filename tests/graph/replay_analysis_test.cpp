@@ -159,6 +159,7 @@ TEST_CASE("slices and whole-buffer reads in turn need a linear number of edges",
 
 TEST_CASE("reads of a growing prefix need a linear number of edges too", "[replay]") {
   std::vector<Step> operations;
+  operations.reserve(4000);
   for (std::uint64_t i = 0; i < 4000; ++i)
     operations.push_back({{{0, i, false}, {i, i + 1, true}}});
   CHECK(plan_for(operations).records.size() < 200 * operations.size());

@@ -74,7 +74,8 @@ TEST_CASE("memory that cannot be pinned is named, and nothing is lost", "[pin][g
   CHECK(values == all(2));
   std::vector<int> nothing;
   must(cu::with_pinned(nothing, ignore));
-  CHECK(must(cu::pin(std::move(nothing))).empty());
+  const auto pinned_nothing = must(cu::pin(std::move(nothing)));
+  CHECK(pinned_nothing.empty());
 }
 
 TEST_CASE("a graph may live inside a pinned scope, and is an error outside it", "[pin][gpu]") {

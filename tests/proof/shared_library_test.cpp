@@ -48,7 +48,8 @@ TEST_CASE("owners pass between hidden libraries, and outlive the dlclose of thei
   maker.calls.add_input(parcel);
   REQUIRE(dlclose(maker.handle) == 0);
 
-  CHECK(user.calls.finish(std::move(parcel)) == std::vector{102, 104, 106, 108});
+  const auto finished = user.calls.finish(std::move(parcel));
+  CHECK(finished == std::vector{102, 104, 106, 108});
   CHECK(tally.callbacks == 2);
   CHECK(eventually([&] { return cu::collect() && tally.deleted + tally.closures_destroyed == 2; }));
   CHECK(HandlerLog::messages().empty());

@@ -2,6 +2,8 @@
 
 #include "proof/scene.hpp"
 
+#include <culvert/kernel/module.hpp>
+
 #include <optional>
 
 using namespace testing;

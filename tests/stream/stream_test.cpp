@@ -125,8 +125,8 @@ TEST_CASE("a share or a reference outlives the first owner of a stream", "[strea
   const cu::StreamRef reference = first;
   CHECK(shared == reference);
   cu::Stream moved = std::move(first);
-  must_fail(first.synchronize(),
-            cudaErrorInvalidResourceHandle);  // NOLINT(bugprone-use-after-move)
+  // NOLINTNEXTLINE(bugprone-use-after-move)
+  must_fail(first.synchronize(), cudaErrorInvalidResourceHandle);
   moved = {};
   CHECK(count_to_three(shared) == 3);
   shared = {};

@@ -70,7 +70,7 @@ CUresult CUDAAPI end_capture(CUstream stream, CUgraph* graph) {
 
 template <auto Function, class... Args>
 CUresult CUDAAPI may_fail(Args... args) {
-  if (countdown > 0 && --countdown == 0) {
+  if (countdown > 0 && countdown.fetch_sub(1) == 1) {
     failed = name_of<Function>;
     return injected;
   }

@@ -16,7 +16,7 @@ class Opener {
 
   /// Sets it now, and only once.
   void open() noexcept {
-    if (flag_.size() != 0) std::exchange(flag_, {}).ref().store(value_);
+    if (flag_.size() != 0) std::exchange(flag_, {}).view().store(value_);
   }
 
  private:

@@ -8,6 +8,13 @@
 namespace testing {
 
 void require_gpu() {
+#if !defined(_WIN32)
+  // Streams that share one of the GPU's queues hold each other up, which a gate would take for a
+  // fault.
+  static const int queues =
+      setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);  // NOLINT(concurrency-mt-unsafe)
+  static_cast<void>(queues);
+#endif
   const auto devices = cu::Device::count();
   if (devices) return load_kernels();
   const char* const required = std::getenv("CULVERT_REQUIRE_GPU");  // NOLINT(concurrency-mt-unsafe)

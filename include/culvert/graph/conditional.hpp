@@ -54,6 +54,7 @@ Result<void> capture_body(Operation& outer, CUgraph graph, Body& body) {
   CULVERT_ASSIGN(const Stream stream, Stream::create_in(*outer.context, {}, outer.call));
   CULVERT_ASSIGN(const auto open, OpenCapture::begin(stream, CU_STREAM_CAPTURE_MODE_RELAXED,
                                                      outer.call, graph, outer.capture));
+  open->outer_stream = outer.stream;
   const Result<void> outcome = run_body(body, static_cast<const StreamRef&>(stream));
   if (!outcome) return first_cause(outcome.error(), *open->state);
   CUgraph unused = nullptr;

@@ -41,6 +41,14 @@ struct Extent {
 
 /// How to launch a kernel. A plain value: the `with_` calls return a changed copy.
 class LaunchConfig {
+  // Defined before its callers, or Clang cannot evaluate them at compile time.
+  template <class T>
+  [[nodiscard]] constexpr LaunchConfig with(T LaunchConfig::* field, T value) const noexcept {
+    LaunchConfig changed = *this;
+    changed.*field = value;
+    return changed;
+  }
+
  public:
   /// `LaunchConfig{64, 256}`, `LaunchConfig{{8, 8}, {16, 16}}`, or from two `dim3`.
   constexpr LaunchConfig(Extent grid, Extent block) noexcept : grid_(grid), block_(block) {}
@@ -117,13 +125,6 @@ class LaunchConfig {
          config.prioritized_ ? text({", priority ", config.priority_}) : "",
          config.cooperative_ ? ", cooperative" : "", config.programmatic_ ? ", programmatic" : "",
          ")"});
-  }
-
-  template <class T>
-  [[nodiscard]] constexpr LaunchConfig with(T LaunchConfig::* field, T value) const noexcept {
-    LaunchConfig changed = *this;
-    changed.*field = value;
-    return changed;
   }
 
   Extent grid_;

@@ -13,9 +13,9 @@ namespace culvert {
 /// with at most `2 * threads * chunk_bytes` of pinned memory; others meanwhile go the plain way.
 struct StagingOptions {
   /// At most 64, the caller included, and no more than the machine has. 0 turns staging off.
-  unsigned threads = 8;
-  std::size_t chunk_bytes = std::size_t{2} << 20;  ///< From 4 KiB to 256 MiB.
-  std::size_t min_bytes = std::size_t{8} << 20;    ///< Smaller copies are not staged.
+  unsigned threads = 12;
+  std::size_t chunk_bytes = std::size_t{1} << 20;  ///< From 4 KiB to 256 MiB.
+  std::size_t min_bytes = std::size_t{16} << 20;   ///< Smaller copies are not staged.
 };
 
 namespace detail {

@@ -70,6 +70,12 @@ class EventRef {
 
   /// Marks the work enqueued on `target` so far. Use `InCapture::external` to time work in a graph.
   Result<void> record(const Target& target, InCapture mode = InCapture::dependency) const {
+    const detail::Sink& sink = detail::Internals::sink(target);
+    const auto send = [&] { return detail::driver().EventRecord(handle(), sink.stream); };
+    if (handle() != nullptr && detail::Operation::try_untracked(sink, send)) {
+      if (block_) block_->recorded_in.store(detail::EventBlock::outside, std::memory_order_relaxed);
+      return {};
+    }
     return detail::enqueue_on(target, "Event::record", [&](detail::Operation& operation) {
       return record_in(operation, mode);
     });

@@ -92,7 +92,7 @@ class BasicFlag {
     detail::sweep(detail::Sweep::quick);
     BasicFlag flag{detail::make_block<detail::FlagBlock>(*context)};
     CULVERT_TRY(call(context->parts.get<detail::FlagSlabs>().take(*context, flag.block_->slot)));
-    flag.ref().store(initial);
+    flag.view().store(initial);
     return flag;
   }
 
@@ -102,13 +102,13 @@ class BasicFlag {
   /// Its value now. Calls no CUDA.
   Result<T> load(Location where = Location::current()) const {
     if (!block_) return detail::Call{"Flag::load", where}.moved_from("flag");
-    return ref().load();
+    return view().load();
   }
 
   /// Sets it now, not in any stream's order. Calls no CUDA.
   Result<void> store(T value, Location where = Location::current()) const {
     if (!block_) return detail::Call{"Flag::store", where}.moved_from("flag");
-    ref().store(value);
+    view().store(value);
     return {};
   }
 
@@ -118,7 +118,7 @@ class BasicFlag {
     const detail::Call call{"Flag::wait", where};
     if (!block_) return call.moved_from("flag");
     const detail::Deadline deadline{timeout.length()};
-    for (T seen = ref().load(); !detail::is_met(comparison, seen, value); seen = ref().load()) {
+    for (T seen = view().load(); !detail::is_met(comparison, seen, value); seen = view().load()) {
       if (deadline.pause()) continue;
       return call.fail(cudaErrorTimeout,
                        {"the flag still holds ", seen, " after ", to_string(timeout),
@@ -128,7 +128,7 @@ class BasicFlag {
   }
 
   /// A view, which must not be used if the flag is empty or gone.
-  [[nodiscard]] BasicFlagView<T> ref() const noexcept { return BasicFlagView<T>{data()}; }
+  [[nodiscard]] BasicFlagView<T> view() const noexcept { return BasicFlagView<T>{data()}; }
 
   /// @name As a buffer of one element, for `reads`, `writes` and `copy`
   /// @{
@@ -170,7 +170,7 @@ struct KernelArgument;
 
 template <class T>
 struct KernelArgument<BasicFlag<T>> {
-  static BasicFlagView<T> lower(const BasicFlag<T>& flag) noexcept { return flag.ref(); }
+  static BasicFlagView<T> lower(const BasicFlag<T>& flag) noexcept { return flag.view(); }
   static std::array<Use, 1> uses(const BasicFlag<T>& flag) noexcept { return {writes(flag)}; }
 };
 /// @endcond

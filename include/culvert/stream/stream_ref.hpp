@@ -94,17 +94,25 @@ class StreamRef {
   /// `InCapture::external` to wait for an event from outside.
   Result<void> wait(const EventRef& event, InCapture mode = InCapture::dependency,
                     Location where = Location::current()) const {
-    return detail::enqueue_on(
-        {*this, where}, "Stream::wait", [&](detail::Operation& operation) -> Result<void> {
-          if (event.handle() == nullptr) return operation.call.moved_from("event");
-          detail::EventBlock* const block = event.block();
-          if (block != nullptr && operation.capture) operation.capture->keep(*block);
-          // Raw calls may have recorded it in a capture, which this stream would then join.
-          if (operation.lane != nullptr && (block == nullptr || block->exposed)) {
-            operation.lane->watch();
-          }
-          return wait_in(operation, event.handle(), event.recorded_in(), mode);
-        });
+    detail::EventBlock* const block = event.block();
+    const detail::Sink to = sink();
+    // Raw calls may have recorded it in a capture, which this stream would then join.
+    if (to.lane != nullptr && (block == nullptr || block->exposed)) to.lane->watch();
+    const cuuint64_t place = event.recorded_in();
+    const auto send = [&] {
+      return detail::driver().StreamWaitEvent(to.stream, event.handle(), 0);
+    };
+    if (event.handle() != nullptr && !detail::EventBlock::is_capture(place) &&
+        detail::Operation::try_untracked(to, send))
+      return {};
+    return detail::enqueue_on({*this, where}, "Stream::wait",
+                              [&](detail::Operation& operation) -> Result<void> {
+                                if (event.handle() == nullptr)
+                                  return operation.call.moved_from("event");
+                                if (block != nullptr && operation.capture)
+                                  operation.capture->keep(*block);
+                                return wait_in(operation, event.handle(), place, mode);
+                              });
   }
 
   /// Makes its later work wait for the work on `other` so far. Does not block the host.

@@ -6,7 +6,9 @@ namespace culvert {
 
 /// For `write_value`.
 struct WriteOptions {
-  bool memory_barrier = true;  ///< Without it the write may overtake the stream's earlier writes.
+  /// Without it the write may overtake the stream's earlier writes. Where the driver cannot skip
+  /// the barrier, it stays.
+  bool memory_barrier = true;
 };
 
 /// For `wait_value`.

@@ -46,13 +46,18 @@ CULVERT_DETAIL_LOCAL Ref<T> make_block(Args&&... args) {
 /// Keeps a block that can never be freed within reach, so that leak checkers stay quiet.
 inline void bury(Block& block) noexcept { block.next_parked = process().buried.exchange(&block); }
 
-/// Releases `block` if that takes no more than `worst`, and then says `ready`. Not for host
-/// callbacks.
+/// Releases `block` if that takes no more than `worst`, and then says `ready`. In a host
+/// callback it cannot.
 inline Readiness try_release(Block& block, Readiness worst) noexcept {
+  if (this_thread().in_callback) return Readiness::waiting;
   ContextScope scope;
-  if (block.context != nullptr) {
+  if (block.context == nullptr) {
+    if (in_callback()) return Readiness::waiting;
+  } else {
+    const CUresult status = block.context->status();
+    if (status == CUDA_ERROR_NOT_PERMITTED) return Readiness::waiting;  // Someone else's callback.
     // After cudaDeviceReset the handles dangle. Forgetting them is all that is safe.
-    if (!block.context->is_alive()) {
+    if (status != CUDA_SUCCESS) {
       bury(block);
       return Readiness::ready;
     }
@@ -79,7 +84,7 @@ inline void park(Block& block) noexcept {
 inline void Block::drop() noexcept {
   if (!drop_was_last()) return;
   if (process().exiting.load(std::memory_order_relaxed)) return bury(*this);
-  if (in_callback() || try_release(*this, Readiness::ready) != Readiness::ready) park(*this);
+  if (try_release(*this, Readiness::ready) != Readiness::ready) park(*this);
 }
 
 /// The one friend through which internals reach into public types.

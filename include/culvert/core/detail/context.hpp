@@ -24,10 +24,12 @@ struct Context {
   std::mutex mutex{};  ///< Guards `spare_fences`.
   std::vector<Fence*> spare_fences{};
 
-  [[nodiscard]] bool is_alive() const noexcept {
+  [[nodiscard]] CUresult status() const noexcept {
     unsigned long long now = 0;
-    return driver().CtxGetId(handle, &now) == CUDA_SUCCESS && now == id;
+    const CUresult asked = driver().CtxGetId(handle, &now);
+    return asked == CUDA_SUCCESS && now != id ? CUDA_ERROR_CONTEXT_IS_DESTROYED : asked;
   }
+  [[nodiscard]] bool is_alive() const noexcept { return status() == CUDA_SUCCESS; }
 };
 
 struct Contexts {

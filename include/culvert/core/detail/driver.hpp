@@ -15,7 +15,7 @@ namespace culvert::detail {
 /// The entry points, named without their `cu`, which `cuda.h` would rewrite.
 struct Driver {
 #define CULVERT_DETAIL_MEMBER(name, version) PFN_cu##name##_v##version name;
-  CULVERT_DETAIL_DRIVER_FUNCTIONS(CULVERT_DETAIL_MEMBER)
+  CULVERT_DETAIL_DRIVER_FUNCTIONS(CULVERT_DETAIL_MEMBER)  // NOLINT(readability-identifier-naming)
 #undef CULVERT_DETAIL_MEMBER
 };
 

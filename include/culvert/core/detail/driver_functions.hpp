@@ -68,7 +68,6 @@ using PFN_cuModuleEnumerateFunctions_v12040 = decltype(&cuModuleEnumerateFunctio
   X(MemFreeHost, 2000) \
   X(MemHostRegister, 6050) \
   X(MemHostUnregister, 4000) \
-  X(MemHostGetDevicePointer, 3020) \
   X(MemGetAddressRange, 3020) \
   X(PointerGetAttributes, 7000) \
   X(MemPoolCreate, 11020) \
@@ -116,7 +115,6 @@ using PFN_cuModuleEnumerateFunctions_v12040 = decltype(&cuModuleEnumerateFunctio
   X(ModuleEnumerateFunctions, 12040) \
   X(ModuleGetGlobal, 3020) \
   X(OccupancyMaxActiveBlocksPerMultiprocessorWithFlags, 7000) \
-  X(OccupancyMaxPotentialBlockSizeWithFlags, 7000) \
   X(OccupancyAvailableDynamicSMemPerBlock, 10020) \
   X(OccupancyMaxActiveClusters, 11070) \
   X(OccupancyMaxPotentialClusterSize, 11070) \

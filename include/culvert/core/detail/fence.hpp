@@ -11,7 +11,6 @@ namespace culvert::detail {
 /// A point in a stream: a pooled event, which is never recorded again while it is shared.
 class Fence final : public Counted {
  public:
-  /// Needs `context` current.
   static CUresult acquire(Context& context, Ref<Fence>& fence) noexcept {
     Fence* spare = nullptr;
     {
@@ -27,7 +26,8 @@ class Fence final : public Counted {
       return CUDA_SUCCESS;
     }
     CUevent event = nullptr;
-    const CUresult status = driver().EventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    const CUresult status =
+        run_in(context, [&] { return driver().EventCreate(&event, CU_EVENT_DISABLE_TIMING); });
     if (status == CUDA_SUCCESS) fence = Ref<Fence>::adopt(new Fence{context, event});
     return status;
   }

@@ -16,7 +16,7 @@ namespace culvert::detail {
 struct Touch {
   std::uint64_t begin;
   std::uint64_t end;
-  bool writes;
+  std::uint64_t writes;  ///< 0 or 1. A whole word, so that there is no padding to compare.
 
   bool operator==(const Touch&) const = default;
 };
@@ -69,10 +69,10 @@ class Planner {
     } else {
       // Writes first, so that no group that this operation waits for has it as a reader.
       for (const Touch& touch : touches) {
-        if (touch.writes && touch.begin < touch.end) write(touch);
+        if (touch.writes != 0 && touch.begin < touch.end) write(touch);
       }
       for (const Touch& touch : touches) {
-        if (!touch.writes && touch.begin < touch.end) read(touch);
+        if (touch.writes == 0 && touch.begin < touch.end) read(touch);
       }
     }
     if (wanted_.empty() && barrier_ != none) want(barrier_);

@@ -37,19 +37,18 @@ class FlatList {
 
   /// The first index from `at` on where a list of the same size differs, or `size()`.
   [[nodiscard]] std::size_t next_difference(const FlatList& other, std::size_t at) const noexcept {
-    if constexpr (std::has_unique_object_representations_v<T>) {
-      constexpr std::size_t stride = 32;
-      while (at + stride <= size_ &&
-             std::memcmp(begin() + at, other.begin() + at, stride * sizeof(T)) == 0) {
-        at += stride;
-      }
-    }
+    constexpr std::size_t stride = 32;
+    while (at + stride <= size_ &&
+           std::memcmp(begin() + at, other.begin() + at, stride * sizeof(T)) == 0)
+      at += stride;
     while (at < size_ && storage_[at] == other.storage_[at]) ++at;
     return at;
   }
 
   bool operator==(const FlatList& other) const noexcept {
-    return size_ == other.size_ && next_difference(other, 0) == size_;
+    static_assert(std::has_unique_object_representations_v<T>);
+    return size_ == other.size_ &&
+           (size_ == 0 || std::memcmp(begin(), other.begin(), size_ * sizeof(T)) == 0);
   }
 
  private:

@@ -84,7 +84,8 @@ class OpenCapture final : public Block {
   [[nodiscard]] bool is_on_this_thread() const noexcept { return thread_ == &this_thread(); }
 
   const StreamRef stream;
-  Ref<CaptureState> state;  ///< Null once it has ended.
+  CUstream outer_stream = nullptr;  ///< For a body: that of the capture that it pins.
+  Ref<CaptureState> state;          ///< Null once it has ended.
 
  private:
   CUresult start(CUstream handle, CUstreamCaptureMode mode, CUgraph body,
@@ -112,14 +113,31 @@ class OpenCapture final : public Block {
 
   CUresult end(CUgraph& graph) noexcept {
     const Ref<CaptureState> ended = std::move(state);
-    const CUresult status = driver().StreamEndCapture(Internals::sink(stream).stream, &graph);
-    if (status != CUDA_SUCCESS && is_body_) ended->root().damaged = true;
+    CUresult status = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    const Sink sink = Internals::sink(stream);
+    // Ending an invalidated capture destroys its graph, and with it the bodies' graphs. Where one
+    // of those would be destroyed twice, which crashes the driver, a stream is left capturing for
+    // good.
+    const bool stuck = is_invalidated(sink.stream) &&
+                       (is_body_ ? is_invalidated(outer_stream) : ended->damaged.load());
+    if (!stuck) {
+      status = driver().StreamEndCapture(sink.stream, &graph);
+      if (status != CUDA_SUCCESS && is_body_) ended->root().damaged = true;
+    } else if (sink.lane != nullptr) {
+      sink.lane->retain();
+    }
     if (status != CUDA_SUCCESS || is_body_ || ended->damaged) graph = nullptr;
     if (is_body_) ended->parent->unpin();
     ended->close();
     --context->captures;
     if (thread_->capture == ended->id) thread_->capture = CaptureState::find(outer_) ? outer_ : 0;
     return status;
+  }
+
+  static bool is_invalidated(CUstream handle) noexcept {
+    CUstreamCaptureStatus status{};
+    return driver().StreamIsCapturing(handle, &status) == CUDA_SUCCESS &&
+           status == CU_STREAM_CAPTURE_STATUS_INVALIDATED;
   }
 
   static void discard(CUgraph graph) noexcept {

@@ -45,6 +45,7 @@ class Round {
     sequence_.clear();
     values_.clear();
     touches_.clear();
+    layout_.clear();
     memory_hash_ = 0;
   }
 
@@ -100,7 +101,7 @@ class Round {
 
   /// Adds to what the last operation touches, and vouches that this is all.
   void declare(std::span<const Use> uses) {
-    notes_[size() - 1].opaque = false;
+    if (from_data_) layout_[size() - 1] &= ~Bits{1};
     add_touches(uses);
   }
 
@@ -137,13 +138,7 @@ class Round {
 
   /// For rounds of one sequence: whether their plans are equal for certain, without making them.
   [[nodiscard]] bool has_touches_of(const Round& other) const noexcept {
-    if (!from_data_) return true;
-    for (std::size_t i = 0; i < size(); ++i) {
-      const Note& theirs = other.notes_[i];
-      if (notes_[i].first_touch != theirs.first_touch || notes_[i].opaque != theirs.opaque)
-        return false;
-    }
-    return touches_ == other.touches_;
+    return layout_ == other.layout_ && touches_ == other.touches_;
   }
 
   /// For rounds of one sequence: lists the operations whose values differ, at most `limit`.
@@ -162,9 +157,13 @@ class Round {
   [[nodiscard]] Plan plan() const {
     Planner planner{static_cast<std::uint32_t>(size())};
     for (std::size_t i = 0; i < size(); ++i) {
-      const std::size_t end = i + 1 < size() ? notes_[i + 1].first_touch : touches_.size();
-      planner.add({touches_.begin() + notes_[i].first_touch, touches_.begin() + end},
-                  notes_[i].opaque || !from_data_);
+      if (!from_data_) {
+        planner.add({}, true);
+        continue;
+      }
+      const Touch* const end =
+          i + 1 < size() ? touches_.begin() + layout_[i + 1] / 2 : touches_.end();
+      planner.add({touches_.begin() + layout_[i] / 2, end}, layout_[i] % 2 != 0);
     }
     return std::move(planner).finish();
   }
@@ -189,9 +188,7 @@ class Round {
     Note() noexcept {}  // NOLINT: `begin` and its caller set the members
 
     Kind kind;
-    bool opaque;
     std::size_t first_value;
-    std::size_t first_touch;
     union {
       KernelNote kernel;
       CopyWork copy;
@@ -209,22 +206,27 @@ class Round {
     Note& note = *notes_.room_for(1);
     notes_.end_at(&note + 1);
     note.kind = kind;
-    note.opaque = footprint.opaque;
+
     note.first_value = values_.size();
-    note.first_touch = touches_.size();
+    if (from_data_) layout_.append(2 * touches_.size() + (footprint.opaque ? 1 : 0));
     sequence_.append(static_cast<Bits>(kind));
     add_touches(footprint.uses);
     return note;
   }
 
   CULVERT_DETAIL_HOT void add_touches(std::span<const Use> uses) {
+    Bits hash = memory_hash_;
+    for (const Use& use : uses) hash = hash * 31 + address_of(use.data);
+    memory_hash_ = hash;
+    if (!from_data_) return;
+    Touch* touch = touches_.room_for(uses.size());
     for (const Use& use : uses) {
-      const Bits start = address_of(use.data);
-      memory_hash_ = memory_hash_ * 31 + start;
-      if (from_data_ && use.access != Access::keep) {
-        touches_.append(Touch{start, start + use.bytes, use.access == Access::write});
-      }
+      if (use.access == Access::keep) continue;
+      touch->begin = address_of(use.data);
+      touch->end = touch->begin + use.bytes;
+      (touch++)->writes = use.access == Access::write ? 1 : 0;
     }
+    touches_.end_at(touch);
   }
 
   /// A node may refer to the allocation behind an address, and addresses are reused.
@@ -259,6 +261,7 @@ class Round {
   FlatList<Bits> sequence_;
   FlatList<Bits> values_;
   FlatList<Touch> touches_;
+  FlatList<Bits> layout_;  ///< For each note, twice its first touch, plus one if it is opaque.
   Bits memory_hash_ = 0;
 };
 

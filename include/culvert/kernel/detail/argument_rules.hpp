@@ -8,8 +8,10 @@
 #include <tuple>
 #include <type_traits>
 
-struct __half;         // NOLINT(bugprone-reserved-identifier): CUDA's
-struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier): CUDA's
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): CUDA's
+struct __half;
+struct __nv_bfloat16;
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 namespace culvert::detail {
 

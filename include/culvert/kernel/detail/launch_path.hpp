@@ -101,6 +101,25 @@ CULVERT_DETAIL_OUT_OF_LINE inline bool try_launch(const Sink& sink, const Launch
                                footprint);
 }
 
+/// The same on a borrowed stream, where a launch that uses anything tracked leaves a fence.
+CULVERT_DETAIL_OUT_OF_LINE inline bool try_launch_borrowed(const Target& target,
+                                                           const LaunchConfig& config,
+                                                           KernelSource source, void** arguments,
+                                                           const Footprint& footprint) {
+  CUstream stream = Internals::sink(target).stream;
+  if (!Operation::is_running(stream)) return false;
+  const Call call{"launch", target.where()};
+  const Result<LaneUser> user = borrow_lane(stream, call);
+  if (!user) return false;
+  Lane& lane = *user->get();
+  const Result<const Kernel*> kernel = source.find(source.key, lane.stream_context, call);
+  if (!kernel || !try_launch({stream, &lane}, config, **kernel, arguments, footprint)) return false;
+  bool tracked = (*kernel)->owner != nullptr;
+  for (const Use& use : footprint.uses) tracked = tracked || use.owner != nullptr;
+  if (tracked) Operation::mark_use(lane, stream);
+  return true;
+}
+
 /// `arguments` has the address of a value for each parameter, unless `converted` is an error.
 CULVERT_DETAIL_HOT Result<void> launch_kernel(const Target& target, const LaunchConfig& config,
                                               KernelSource source, void** arguments,
@@ -112,6 +131,9 @@ CULVERT_DETAIL_HOT Result<void> launch_kernel(const Target& target, const Launch
         source.find(source.key, *context, {"launch", target.where()});
     if (!kernel) return refuse(target, kernel.error());
     if (try_launch(sink, config, **kernel, arguments, footprint)) return {};
+  } else if (converted && sink.recorder == nullptr &&
+             try_launch_borrowed(target, config, source, arguments, footprint)) {
+    return {};
   }
   return launch_with_care(target, config, source, arguments, footprint, converted);
 }

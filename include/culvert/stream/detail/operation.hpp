@@ -90,7 +90,7 @@ class Operation : public StreamAccess {
     return sink.lane != nullptr ? &sink.lane->stream_context : nullptr;
   }
 
-  /// The usual case, without an `Operation`: the sink has a known context,
+  /// The usual case, without an `Operation`: the sink has a lane or a recorder,
   /// no capture is involved, and all that `work` uses has been there before. The driver takes the
   /// context from the stream. False, with nothing enqueued, in every other case and on any failure.
   template <class Work>
@@ -119,6 +119,34 @@ class Operation : public StreamAccess {
     return true;
   }
 
+  /// The same for one driver call that uses nothing tracked, on a borrowed stream too.
+  template <class Send>
+  CULVERT_DETAIL_HOT static bool try_untracked(const Sink& sink, Send&& send) {
+    const bool usual = sink.lane != nullptr
+                           ? !this_thread().in_callback && !sink.lane->has_open_births() &&
+                                 !sink.lane->is_capturing()
+                           : is_running(sink.stream);
+    if (!usual || sink.recorder != nullptr || send() != CUDA_SUCCESS) return false;
+    sweep_sometimes();
+    return true;
+  }
+
+  /// Whether a borrowed stream can be asked, and is not capturing.
+  static bool is_running(CUstream stream) noexcept {
+    CUstreamCaptureStatus status{};
+    return stream != nullptr && driver_is_loaded() && !this_thread().in_callback &&
+           driver().StreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+           status == CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  /// Fences tracked work that was just enqueued on a borrowed stream.
+  static void mark_use(Lane& lane, CUstream stream) noexcept {
+    if (lane.mark_use(stream) == CUDA_SUCCESS) return;
+    // The work is queued and nothing will tell when it ends, so it must end now.
+    const RelaxedScope relaxed;
+    driver().StreamSynchronize(stream);
+  }
+
   Result<void> begin() {
     if (recorder != nullptr) {
       context = recorder->context_;
@@ -133,6 +161,12 @@ class Operation : public StreamAccess {
 
   /// Whether the work runs later, perhaps often, and not in the order of this call.
   [[nodiscard]] bool is_deferred() const noexcept { return recorder != nullptr || is_capturing(); }
+
+  /// Whether `admit` would have nothing to do. For long lists.
+  [[nodiscard]] bool has_admitted(const Tracked* owner) const noexcept {
+    return owner == nullptr ||
+           (owner != moved_from_owner() && !capture && lane->is_owned() && owner->knows(*lane));
+  }
 
   /// Keeps `owner`, which may be null, alive for the work that follows. Not for a recorder.
   Result<void> admit(Tracked* owner) {
@@ -196,11 +230,7 @@ class Operation : public StreamAccess {
 
   /// Call it whatever `begin` returned.
   void finish(const Result<void>& outcome) {
-    if (needs_mark_ && lane->mark_use(stream) != CUDA_SUCCESS) {
-      // The work is queued and nothing will tell when it ends, so it must end now.
-      const RelaxedScope relaxed;
-      driver().StreamSynchronize(stream);
-    }
+    if (needs_mark_) mark_use(*lane, stream);
     if (recorder != nullptr) {
       if (!outcome) recorder->note_failure(outcome.error());
       recorder->end_declaration();

@@ -7,6 +7,7 @@
 #include <culvert/stream/flag.hpp>
 
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string>
 
@@ -93,6 +94,12 @@ class StepChecker {
  public:
   StepChecker(int device, const Call& call) noexcept : device_(device), call_(call) {}
 
+  /// The usual step, which needs no check: a write to a flag, of a width that is known to work.
+  [[nodiscard]] bool is_plain_write(const ValueStep& step) const noexcept {
+    return step.in_flag && step.address != nullptr && !step.is_wait() &&
+           (step.width == 4 || has_wide_);
+  }
+
   /// `more` says that other steps follow.
   Result<void> check(const ValueStep& step, bool more) {
     if (step.width == 0) return {};
@@ -145,8 +152,8 @@ class StepChecker {
     if (facts.residence == Residence::pageable) kind = "pageable";
     if (kind == nullptr) return {};
     return call_.invalid({"the address ", step.address, " is in ", kind,
-                          " memory, which value operations cannot use: use a Flag, or a device or "
-                          "pinned buffer from a PlainResource"});
+                          " memory, which value operations cannot use: ",
+                          "use a Flag, or a device or pinned buffer from a PlainResource"});
   }
 
   void remember(const void* address) noexcept {
@@ -168,36 +175,39 @@ class StepChecker {
   std::size_t remembered_ = 0;
 };
 
-inline void translate(const ValueStep& step, CUstreamBatchMemOpParams& out) noexcept {
-  const auto set = [&step](auto fields) {
+inline void translate(const ValueStep& step, CUstreamBatchMemOpParams& out,
+                      bool keep_barriers) noexcept {
+  const auto set = [&step](auto& fields, unsigned flags) {
     fields.operation = step.type;
     fields.address = address_of(step.address);
-    fields.flags = step.flags;
-    if (step.width == 8) {
-      fields.value64 = step.value;
-    } else {
-      fields.value = static_cast<cuuint32_t>(step.value);
-    }
-    return fields;
+    fields.value64 = step.value;  // The low half is `value`: CUDA's hosts are little-endian.
+    fields.flags = flags;
+    fields.alias = 0;
   };
-  out = {};
+  std::memset(&out, 0, sizeof out);
   if (step.width == 0) {
     out.memoryBarrier = {step.type, step.flags};
   } else if (step.is_wait()) {
-    out.waitValue = set(decltype(out.waitValue){});
+    set(out.waitValue, step.flags);
   } else {
-    out.writeValue = set(decltype(out.writeValue){});
+    set(out.writeValue, keep_barriers ? 0 : step.flags);
   }
 }
 
-inline CUresult issue(std::span<const ValueStep> steps, CUstream stream) noexcept {
+inline CUresult issue(std::span<const ValueStep> steps, CUstream stream,
+                      bool keep_barriers) noexcept {
   constexpr std::size_t most = 255;  // The driver's limit for one call.
   CUstreamBatchMemOpParams chunk[most];
   while (!steps.empty()) {
     const std::size_t count = steps.size() < most ? steps.size() : most;
-    for (std::size_t i = 0; i < count; ++i) translate(steps[i], chunk[i]);
-    const CUresult status =
-        driver().StreamBatchMemOp(stream, static_cast<unsigned>(count), chunk, 0);
+    const auto send = [&] {
+      for (std::size_t i = 0; i < count; ++i) translate(steps[i], chunk[i], keep_barriers);
+      return driver().StreamBatchMemOp(stream, static_cast<unsigned>(count), chunk, 0);
+    };
+    CUresult status = send();
+    // Current drivers refuse a write without a barrier. The option only permits reordering, so a
+    // write that keeps its barrier honours it.
+    if (status == CUDA_ERROR_INVALID_VALUE && !std::exchange(keep_barriers, true)) status = send();
     if (status != CUDA_SUCCESS) return status;
     steps = steps.subspan(count);
   }
@@ -214,14 +224,18 @@ inline Result<void> enqueue_steps(const Target& target, const char* name,
     }
     StepChecker checker{operation.context->device, call};
     for (std::size_t i = 0; i < steps.size(); ++i) {
-      const Result<void> checked = checker.check(steps[i], i + 1 < steps.size());
+      if (checker.is_plain_write(steps[i])) continue;
+      Result<void> checked = checker.check(steps[i], i + 1 < steps.size());
       if (checked) continue;
       if (steps.size() == 1) return checked;
       return call.fail(checked.error().code(),
                        {"entry ", i, " of ", steps.size(), ": ", checked.error().cause()});
     }
-    for (const ValueStep& step : steps) CULVERT_TRY(operation.admit(step.owner));
-    return call(issue(steps, operation.stream));
+    for (const ValueStep& step : steps) {
+      if (!operation.has_admitted(step.owner)) CULVERT_TRY(operation.admit(step.owner));
+    }
+    // A capture would not tell of a refusal now.
+    return call(issue(steps, operation.stream, operation.is_capturing()));
   });
 }
 
