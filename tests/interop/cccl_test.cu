@@ -90,7 +90,7 @@ TEST_CASE("the exceptions of a CCCL resource become errors", "[cccl]") {
             cudaErrorInvalidValue, {"synchronous"});
 }
 
-TEST_CASE("work on either library's stream is seen by the other", "[cccl][gpu]") {
+TEST_CASE("work on either library's stream is seen by the other", "[cccl][gpu][gate]") {
   require_gpu();
   const cuda::stream theirs{cuda::device_ref{0}};
   const auto ours = must(cu::Stream::create());
@@ -149,7 +149,7 @@ TEST_CASE("a buffer keeps a shared CCCL pool alive", "[cccl][gpu]") {
 }
 
 TEST_CASE("a synchronous CCCL resource is not made to free behind a running kernel",
-          "[cccl][gpu]") {
+          "[cccl][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   const auto memory = std::make_shared<CountingResource>(
@@ -165,7 +165,7 @@ TEST_CASE("a synchronous CCCL resource is not made to free behind a running kern
 }
 
 TEST_CASE("CCCL's free of memory that is not stream-ordered follows the stream's work",
-          "[cccl][gpu]") {
+          "[cccl][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   const cuda::stream_ref theirs = must(cu::to_cccl(stream));

@@ -83,7 +83,7 @@ TEST_CASE("device memory is refused for pmr", "[pmr][gpu]") {
 }
 
 TEST_CASE("a pinned pmr vector is copied, made and freed without waiting for the GPU",
-          "[pmr][gpu]") {
+          "[pmr][gpu][gate]") {
   require_gpu();
   constexpr int n = 1000;
   const auto stream = must(cu::Stream::create());

@@ -107,7 +107,7 @@ TEST_CASE("Thrust sorts and reduces buffers and spans, and returns its memory", 
 }
 
 TEST_CASE("Thrust runs on the given stream without waiting, and its buffers stay alive",
-          "[thrust][gpu]") {
+          "[thrust][gpu][gate]") {
   require_gpu();
   const auto home = must(cu::Stream::create());
   const auto stream = must(cu::Stream::create());

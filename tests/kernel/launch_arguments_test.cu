@@ -236,7 +236,7 @@ TEST_CASE("a user's type lowers to a parameter, which is then checked", "[argume
   must_fail(received<int>(Meters{1LL << 40}), cudaErrorInvalidValue, {"1099511627776"});
 }
 
-TEST_CASE("the buffers that a user's type names outlive the kernel", "[arguments][gpu]") {
+TEST_CASE("the buffers that a user's type names outlive the kernel", "[arguments][gpu][gate]") {
   require_gpu();
   const auto maker = must(cu::Stream::create());
   const auto user = must(cu::Stream::create());

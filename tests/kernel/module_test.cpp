@@ -158,7 +158,8 @@ TEST_CASE("a module's variables are spans that its kernels see", "[module][gpu]"
             {"12 bytes", "8 bytes"});
 }
 
-TEST_CASE("queued work keeps its module loaded, and no destructor waits for it", "[module][gpu]") {
+TEST_CASE("queued work keeps its module loaded, and no destructor waits for it",
+          "[module][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   auto out = must(cu::Buffer<int>::zeros(stream, 1));

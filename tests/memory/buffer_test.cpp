@@ -144,7 +144,7 @@ TEMPLATE_TEST_CASE("resize keeps what fits and zeroes the rest", "[buffer][gpu]"
   must_fail(TestType{}.resize(stream, 1), cudaErrorInvalidResourceHandle);
 }
 
-TEST_CASE("resize follows the stream's work, and does not wait for it", "[buffer][gpu]") {
+TEST_CASE("resize follows the stream's work, and does not wait for it", "[buffer][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   const auto resource = counting();
@@ -170,7 +170,7 @@ TEST_CASE("running out of memory gives the bytes asked for, free and total", "[b
   CHECK(must(cu::to_vector(stream, buffer)) == Ints{1});
 }
 
-TEST_CASE("adopted device memory is deleted only after its work", "[buffer][gpu]") {
+TEST_CASE("adopted device memory is deleted only after its work", "[buffer][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   void* memory = nullptr;

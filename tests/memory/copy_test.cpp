@@ -201,7 +201,7 @@ TEST_CASE("a bad copy or fill gives the numbers, and writes nothing", "[copy][gp
   CHECK(must(cu::to_vector(stream, buffer)) == Ints{1, 1, 3, 4});
 }
 
-TEST_CASE("copies between pinned and device memory do not block", "[copy][gpu]") {
+TEST_CASE("copies between pinned and device memory do not block", "[copy][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   auto pinned = must(cu::PinnedBuffer<int>::from(Ints(4 << 20, 1)));

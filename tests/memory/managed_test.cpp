@@ -96,7 +96,7 @@ TEST_CASE("a prefetch fails a capture, and advice does not", "[managed][gpu]") {
   require_usable(stream);
 }
 
-TEST_CASE("a queued prefetch keeps its buffer alive", "[managed][gpu]") {
+TEST_CASE("a queued prefetch keeps its buffer alive", "[managed][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   const auto resource = counting(cu::MemoryKind::managed);

@@ -24,7 +24,7 @@ struct Witnessed : std::vector<int> {
 
 }  // namespace
 
-TEST_CASE("a pinned scope ends only after the work on its memory", "[pin][gpu]") {
+TEST_CASE("a pinned scope ends only after the work on its memory", "[pin][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   const auto source = must(Ints::from(stream, all(3)));
@@ -115,7 +115,7 @@ TEST_CASE("pinning and unpinning leave a capture intact", "[pin][gpu]") {
   CHECK(must(cu::to_vector(stream, counter)) == all(5));
 }
 
-TEST_CASE("a pinned container outlives its buffer until the work is done", "[pin][gpu]") {
+TEST_CASE("a pinned container outlives its buffer until the work is done", "[pin][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   auto destination = must(Ints::zeros(stream, length));

@@ -109,7 +109,7 @@ TEST_CASE("a bad 2D copy or shape is refused with its numbers", "[pitched][gpu]"
   must_fail(Image::zeros(stream, 1, 1ULL << 60), invalid, {"overflow"});
 }
 
-TEST_CASE("kernels take images and regions, which stay alive for them", "[pitched][gpu]") {
+TEST_CASE("kernels take images and regions, which stay alive for them", "[pitched][gpu][gate]") {
   require_gpu();
   must(cu::preload(transpose));
   const auto stream = must(cu::Stream::create());

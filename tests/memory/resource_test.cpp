@@ -189,7 +189,7 @@ TEST_CASE("large pinned buffers are reused, and not rounded up", "[resource][gpu
   }
 }
 
-TEST_CASE("allocating and freeing do not wait for a busy stream", "[resource][gpu]") {
+TEST_CASE("allocating and freeing do not wait for a busy stream", "[resource][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   must(cu::Buffer<char>::zeros(stream, mebibyte));

@@ -60,12 +60,14 @@ class Owners {
   void destroy(unsigned seed = 0) noexcept {
     std::shuffle(owners_.begin(), owners_.end(), std::mt19937{seed});
     while (!owners_.empty()) owners_.pop_back();
+    destroyed_ = true;
   }
 
   [[nodiscard]] bool are_released() const {
     return eventually([&] {
-      return collect_all() && std::all_of(resources_.begin(), resources_.end(),
-                                          [](const auto& resource) { return resource->live == 0; });
+      return destroyed_ && collect_all() &&
+             std::all_of(resources_.begin(), resources_.end(),
+                         [](const auto& resource) { return resource->live == 0; });
     });
   }
 
@@ -83,6 +85,8 @@ class Owners {
 
   std::vector<std::shared_ptr<CountingResource>> resources_;
   std::vector<std::shared_ptr<void>> owners_;
+  std::atomic<bool> destroyed_{
+      false};  ///< An order that ThreadSanitizer can see, unlike the driver's.
 };
 
 void CUDART_CB destroy_owners(void* owners) { static_cast<Owners*>(owners)->destroy(); }

@@ -81,7 +81,7 @@ TEST_CASE("empty Resources give errors", "[resources]") {
   CHECK(cu::to_string(empty.share()) == "Resources(empty)");
 }
 
-TEST_CASE("Resources are a target for their stream", "[resources][gpu]") {
+TEST_CASE("Resources are a target for their stream", "[resources][gpu][gate]") {
   require_gpu();
   const auto resources = must(cu::Resources::create({.device = cu::Device{0}}));
   auto x = must(cu::Buffer<int>::zeros(resources, n));
@@ -114,7 +114,7 @@ TEST_CASE("a borrowed stream may go before or after its Resources", "[resources]
   CHECK(HandlerLog::messages().empty());
 }
 
-TEST_CASE("workers wait for the main stream, and it waits for them", "[resources][gpu]") {
+TEST_CASE("workers wait for the main stream, and it waits for them", "[resources][gpu][gate]") {
   require_gpu();
   const auto resources = must(cu::Resources::create());
   auto x = must(cu::Buffer<int>::zeros(resources, n));
@@ -195,7 +195,7 @@ TEST_CASE("a handle is tried again after running out of memory", "[resources][gp
   CHECK(journal.attempts == 3);
 }
 
-TEST_CASE("queued work keeps handles alive, on workers too", "[resources][gpu]") {
+TEST_CASE("queued work keeps handles alive, on workers too", "[resources][gpu][gate]") {
   start_test();
   for (const bool on_worker : {false, true}) {
     journal.destroyed.clear();

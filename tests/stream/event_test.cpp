@@ -30,7 +30,7 @@ TEST_CASE("an empty Event and impossible options give errors", "[event]") {
             {"interprocess", "timing"});
 }
 
-TEST_CASE("an Event is complete until recorded, and again once its work is", "[event][gpu]") {
+TEST_CASE("an Event is complete until recorded, and again once its work is", "[event][gpu][gate]") {
   require_gpu();
   const auto owned = must(cu::Stream::create());
   const auto waiter = must(cu::Stream::create());
@@ -55,7 +55,7 @@ TEST_CASE("an Event is complete until recorded, and again once its work is", "[e
   }
 }
 
-TEST_CASE("record_and_wait returns only when the stream's work is done", "[event][gpu]") {
+TEST_CASE("record_and_wait returns only when the stream's work is done", "[event][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   const auto event = must(cu::Event::create());
@@ -71,7 +71,7 @@ TEST_CASE("record_and_wait returns only when the stream's work is done", "[event
   must(outcome);
 }
 
-TEST_CASE("elapsed time is CUDA's, and says what it needs", "[event][gpu]") {
+TEST_CASE("elapsed time is CUDA's, and says what it needs", "[event][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   const auto start = must(cu::Event::create({.timing = true}));
@@ -94,7 +94,7 @@ TEST_CASE("elapsed time is CUDA's, and says what it needs", "[event][gpu]") {
   must_fail(untimed.elapsed_since(start), cudaErrorInvalidResourceHandle, {".timing = true"});
 }
 
-TEST_CASE("external records time the work inside a graph", "[event][gpu]") {
+TEST_CASE("external records time the work inside a graph", "[event][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   const auto start = must(cu::Event::create({.timing = true}));

@@ -76,7 +76,8 @@ TEST_CASE("a device lambda takes a flag", "[flag][gpu]") {
   CHECK(must(flag.load()) == 6);
 }
 
-TEST_CASE("flags come and go while a kernel runs, each with a word of its own", "[flag][gpu]") {
+TEST_CASE("flags come and go while a kernel runs, each with a word of its own",
+          "[flag][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   const Gate gate{stream};
@@ -90,7 +91,7 @@ TEST_CASE("flags come and go while a kernel runs, each with a word of its own", 
   CHECK_FALSE(must(stream.is_complete()));
 }
 
-TEST_CASE("a flag's word is not reused while queued work names it", "[flag][gpu]") {
+TEST_CASE("a flag's word is not reused while queued work names it", "[flag][gpu][gate]") {
   require_gpu();
   must(cu::preload(set_through_pointer));
   const auto stream = must(cu::Stream::create());

@@ -42,7 +42,7 @@ TEST_CASE("a callable that cannot be enqueued is destroyed once and never runs",
   CHECK(tally.ends == 2);
 }
 
-TEST_CASE("host callables of every form run in stream order", "[launch_host][gpu]") {
+TEST_CASE("host callables of every form run in stream order", "[launch_host][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   auto number = must(cu::PinnedBuffer<int>::zeros(1));
@@ -62,7 +62,7 @@ TEST_CASE("host callables of every form run in stream order", "[launch_host][gpu
   CHECK(plain_calls == 1);
 }
 
-TEST_CASE("a closure is destroyed once, after it ran", "[launch_host][gpu]") {
+TEST_CASE("a closure is destroyed once, after it ran", "[launch_host][gpu][gate]") {
   require_gpu();
   const auto owned = must(cu::Stream::create());
   for (const cu::StreamRef& stream :
@@ -81,7 +81,8 @@ TEST_CASE("a closure is destroyed once, after it ran", "[launch_host][gpu]") {
   }
 }
 
-TEST_CASE("a callable runs though its Stream is gone, and may own objects", "[launch_host][gpu]") {
+TEST_CASE("a callable runs though its Stream is gone, and may own objects",
+          "[launch_host][gpu][gate]") {
   require_gpu();
   const HandlerLog log;
   Tally tally;
@@ -180,7 +181,7 @@ TEST_CASE("the form with a status is refused in a capture", "[launch_host][gpu]"
 }
 
 TEST_CASE("after a fault only the form with a status runs, and both closures end",
-          "[.isolated][launch_host][gpu]") {
+          "[.isolated][launch_host][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   static Tally skipped;

@@ -133,7 +133,8 @@ TEST_CASE("a share or a reference outlives the first owner of a stream", "[strea
   CHECK(count_to_three(reference) == 3);
 }
 
-TEST_CASE("a stream's timeout expires while it is busy, and the work stays", "[stream][gpu]") {
+TEST_CASE("a stream's timeout expires while it is busy, and the work stays",
+          "[stream][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   auto buffer = must(cu::Buffer<int>::zeros(stream, 1));
@@ -152,7 +153,8 @@ TEST_CASE("a stream's timeout expires while it is busy, and the work stays", "[s
   CHECK(must(cu::read_value(stream, buffer)) == 5);
 }
 
-TEST_CASE("a stream waits for another's work so far, and the host does not", "[stream][gpu]") {
+TEST_CASE("a stream waits for another's work so far, and the host does not",
+          "[stream][gpu][gate]") {
   require_gpu();
   const auto first = must(cu::Stream::create());
   const auto second = must(cu::Stream::create());
@@ -171,7 +173,7 @@ TEST_CASE("a stream waits for another's work so far, and the host does not", "[s
   must(second.synchronize(5s));
 }
 
-TEST_CASE("a StreamRef works on both default streams", "[stream][gpu]") {
+TEST_CASE("a StreamRef works on both default streams", "[stream][gpu][gate]") {
   require_gpu();
   for (const cu::StreamRef& stream : {cu::StreamRef::legacy(), cu::StreamRef::per_thread()}) {
     CHECK(count_to_three(stream) == 3);
@@ -185,7 +187,7 @@ TEST_CASE("a StreamRef works on both default streams", "[stream][gpu]") {
   }
 }
 
-TEST_CASE("the per-thread stream is another one on each thread", "[stream][gpu]") {
+TEST_CASE("the per-thread stream is another one on each thread", "[stream][gpu][gate]") {
   require_gpu();
   const cu::StreamRef stream = cu::StreamRef::per_thread();
   on_fresh_thread([&] { return stream.synchronize(); });

@@ -79,7 +79,7 @@ TEST_CASE("each comparison holds a stream until it is met, in both widths", "[va
   check_waits_on_stream<uint64_t>();
 }
 
-TEST_CASE("a value is written in stream order, with or without a barrier", "[value][gpu]") {
+TEST_CASE("a value is written in stream order, with or without a barrier", "[value][gpu][gate]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   const auto narrow = must(cu::Flag::create());

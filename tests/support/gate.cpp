@@ -8,18 +8,21 @@
 namespace testing {
 namespace {
 
-/// Never freed or reused: a kernel may still be reading its pair after the gate is gone.
+std::vector<int*> pages;
+std::size_t left = 0;
+
+/// Never reused: a kernel may still be reading its pair after the gate is gone.
 volatile int* fresh_flags() {
-  constexpr std::size_t block = 1024;
-  static int* next = nullptr;
-  static std::size_t left = 0;
+  constexpr std::size_t page = 1024;
   if (left == 0) {
-    must(cu::check(cudaMallocHost(reinterpret_cast<void**>(&next), block * sizeof(int))));
-    left = block;
+    must(cu::check(
+        cudaMallocHost(reinterpret_cast<void**>(&pages.emplace_back()), page * sizeof(int))));
+    left = page;
   }
   left -= 2;
-  next[left] = next[left + 1] = 0;
-  return next + left;
+  int* const pair = pages.back() + left;
+  pair[0] = pair[1] = 0;
+  return pair;
 }
 
 }  // namespace
@@ -34,6 +37,11 @@ Gate::~Gate() {
 }
 
 void Gate::hold(const cu::Target& stream) { must(cu::launch(stream, {1, 1}, spin, flags_)); }
+
+void Gate::free_all() noexcept {
+  for (int* page : std::exchange(pages, {})) cudaFreeHost(page);
+  left = 0;
+}
 
 void Gate::open() noexcept { flags_[0] = 1; }
 

@@ -19,6 +19,9 @@ class Gate {
   void hold(const culvert::Target& stream);
   void open() noexcept;
 
+  /// Frees the memory of all gates, once none is left.
+  static void free_all() noexcept;
+
  private:
   volatile int* flags_;
 };

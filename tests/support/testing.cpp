@@ -1,6 +1,7 @@
 #include "support/testing.hpp"
 
 #include "support/kernels.hpp"
+#include "support/tools.hpp"
 
 #include <cstdlib>
 #include <mutex>
@@ -16,7 +17,10 @@ void require_gpu() {
   static_cast<void>(queues);
 #endif
   const auto devices = cu::Device::count();
-  if (devices) return load_kernels();
+  if (devices) {
+    prepare_for_tools();
+    return load_kernels();
+  }
   const char* const required = std::getenv("CULVERT_REQUIRE_GPU");  // NOLINT(concurrency-mt-unsafe)
   if (required != nullptr && std::string_view{required} == "1") FAIL(devices.error().message());
   SKIP(devices.error().cause());

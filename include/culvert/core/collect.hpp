@@ -22,6 +22,12 @@ inline void drop_idle_bookkeeping() {
   }
 }
 
+inline void park_unused_caches() {
+  auto& caches = process().parts.get<Caches>();
+  const std::scoped_lock lock{caches.mutex};
+  for (Cache* cache : caches.all) cache->park_unused();
+}
+
 /// CUDA destroys a graph's user objects shortly after the graph, and offers no way to wait for it.
 inline void await_user_objects() noexcept {
   for (std::size_t before = 0; process().user_objects != before;) {
@@ -50,6 +56,7 @@ inline Result<void> collect(Sweep depth, Timeout timeout, const Call& call) {
                                             "or for a capture to end"});
       }
     }
+    if (depth == Sweep::everything) park_unused_caches();
     sweep(depth);
     await_user_objects();
   } while (left() != 0 && !process().exiting);

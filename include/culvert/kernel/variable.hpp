@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/core/detail/reclaim.hpp>
 #include <culvert/core/device.hpp>
 #include <culvert/memory/span.hpp>
 

@@ -3,6 +3,8 @@
 #include <culvert/core/use.hpp>
 #include <culvert/stream/stream_ref.hpp>
 
+#include <cstring>
+
 namespace culvert {
 
 /// How the L2 cache treats a line.
@@ -130,7 +132,9 @@ inline Result<SyncPolicy> sync_policy(const StreamRef& stream,
   CULVERT_ASSIGN(const CUstreamAttrValue value,
                  detail::read_attribute(stream, CU_STREAM_ATTRIBUTE_SYNCHRONIZATION_POLICY,
                                         {"sync_policy", where}));
-  const auto policy = static_cast<SyncPolicy>(value.syncPolicy);
+  int number = 0;  // Until it is set the driver gives -1, which its own enum cannot hold.
+  std::memcpy(&number, &value.syncPolicy, sizeof number);
+  const auto policy = static_cast<SyncPolicy>(number);
   return policy >= SyncPolicy::spin && policy <= SyncPolicy::block ? policy : SyncPolicy::automatic;
 }
 

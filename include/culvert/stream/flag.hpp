@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/device.hpp>
+#include <culvert/core/timeout.hpp>
 #include <culvert/core/use.hpp>
 #include <culvert/stream/comparison.hpp>
 #include <culvert/stream/detail/flag_slabs.hpp>

@@ -66,7 +66,12 @@ class Fence final : public Counted {
       const RelaxedScope relaxed;
       const CUresult status =
           context_.is_alive() ? driver().EventQuery(event_) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
-      if (status == CUDA_SUCCESS) state_ = State::done;
+      if (status == CUDA_SUCCESS) {
+        // Returns at once. Pools and compute-sanitizer learn of an order only from a
+        // synchronization.
+        driver().EventSynchronize(event_);
+        state_ = State::done;
+      }
       if (is_lost(status)) state_ = State::lost;
     }
     return is_known_done();

@@ -15,6 +15,8 @@ class Cache {
  public:
   /// Gives back what it can, without waiting. Returns the bytes that it holds unused after that.
   virtual std::size_t shrink() noexcept = 0;
+  /// Parks what it holds unused and only a blocking call can free. For `collect()`.
+  virtual void park_unused() noexcept {}
 
  protected:
   ~Cache() = default;

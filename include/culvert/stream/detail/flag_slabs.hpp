@@ -1,7 +1,8 @@
 #pragma once
 
 // The memory under flags. Value operations refuse pool memory, and freeing plain pinned memory
-// waits for every kernel, so flags are carved from slabs that last as long as their context.
+// waits for every kernel, so flags are carved from slabs, which `collect()` frees once no flag is
+// left.
 
 #include <culvert/core/detail/reclaim.hpp>
 #include <culvert/core/detail/tracked.hpp>
@@ -12,8 +13,16 @@
 
 namespace culvert::detail {
 
+struct FlagSlab final : Block {
+  FlagSlab(Context& owner, void* start) noexcept : Block(&owner), memory(start) {}
+  ~FlagSlab() override { report_release(driver().MemFreeHost(memory), "freeing flags"); }
+  Readiness poll() noexcept override { return Readiness::blocking; }
+
+  void* memory;
+};
+
 /// One for each context.
-class FlagSlabs {
+class FlagSlabs final : Cache {
  public:
   static constexpr Part part = Part::flags;
 
@@ -33,9 +42,19 @@ class FlagSlabs {
   }
 
  private:
-  static constexpr std::size_t slot_bytes =
-      64;  ///< A cache line, so that polling disturbs no other.
+  /// A cache line, so that polling disturbs no other.
+  static constexpr std::size_t slot_bytes = 64;
   static constexpr std::size_t slab_slots = 1024;
+
+  std::size_t shrink() noexcept override { return 0; }
+
+  void park_unused() noexcept override {
+    const std::scoped_lock lock{mutex_};
+    if (spare_.size() != slabs_.size() * slab_slots) return;
+    spare_.clear();
+    for (Ref<FlagSlab>& slab : slabs_) park(*slab.detach());
+    slabs_.clear();
+  }
 
   void* take_spare() noexcept {
     const std::scoped_lock lock{mutex_};
@@ -45,16 +64,21 @@ class FlagSlabs {
     return slot;
   }
 
-  CUresult grow(const Context& context) {
+  CUresult grow(Context& context) {
     void* slab = nullptr;
     const CUresult status = run_in(context, [&] {
       return driver().MemHostAlloc(&slab, slot_bytes * slab_slots,
                                    CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
     });
     if (status != CUDA_SUCCESS) return status;
+    if (!listed_.exchange(true)) {
+      auto& caches = process().parts.get<Caches>();
+      const std::scoped_lock lock{caches.mutex};
+      caches.all.push_back(this);
+    }
     const std::scoped_lock lock{mutex_};
-    slots_ += slab_slots;
-    spare_.reserve(slots_);
+    slabs_.push_back(make_block<FlagSlab>(context, slab));
+    spare_.reserve(slabs_.size() * slab_slots);
     for (std::size_t i = slab_slots; i-- != 0;) {
       spare_.push_back(static_cast<std::byte*>(slab) + i * slot_bytes);
     }
@@ -63,7 +87,8 @@ class FlagSlabs {
 
   std::mutex mutex_;  ///< Never held across a CUDA call.
   std::vector<void*> spare_;
-  std::size_t slots_ = 0;
+  std::vector<Ref<FlagSlab>> slabs_;
+  std::atomic<bool> listed_{false};
 };
 
 struct FlagBlock final : Tracked {
