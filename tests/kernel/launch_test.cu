@@ -45,6 +45,14 @@ __global__ void report_cluster(int* out) {
 #endif
 }
 
+__global__ void
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
+__cluster_dims__(2, 1, 1)
+#endif
+    in_pairs(int* out) {
+  *out = 2;
+}
+
 __global__ void double_after_previous(int* value) {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();
@@ -181,6 +189,16 @@ TEST_CASE("a launch has the cluster shape asked for, up to the limit", "[launch]
             {"32 blocks exceeds this kernel's limit of 8"});
   must(run({2, 2}));
   CHECK(must(cu::read_value(stream, out)) == 4);
+}
+
+TEST_CASE("a kernel's own cluster shape must divide the grid", "[launch][gpu]") {
+  require_target_90();
+  const auto stream = must(cu::Stream::create());
+  auto out = must(cu::Buffer<int>::zeros(stream, 1));
+  must_fail(cu::launch(stream, {3, 1}, in_pairs, out), cudaErrorInvalidClusterSize,
+            {"cluster of 2", "grid of 3"});
+  must(cu::launch(stream, {4, 1}, in_pairs, out));
+  CHECK(must(cu::read_value(stream, out)) == 2);
 }
 
 TEST_CASE("a launch has the priority asked for", "[launch][gpu]") {
