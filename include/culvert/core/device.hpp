@@ -208,6 +208,12 @@ class DeviceGuard {
   bool active_ = true;
 };
 
+class DeviceChoice;
+
+namespace detail {
+inline Result<Context*> chosen_context(DeviceChoice choice, const Call& call);
+}
+
 /// Where an option lets you name a device: a `Device`, or by default the calling thread's.
 class DeviceChoice {
  public:
@@ -216,14 +222,9 @@ class DeviceChoice {
   /// That device.
   constexpr DeviceChoice(Device device) noexcept : device_(device), chosen_(true) {}
 
-  /// @cond
-  Result<detail::Context*> context(const detail::Call& call) const {
-    return chosen_ ? detail::primary_context(device_.native(), call)
-                   : detail::current_context(call);
-  }
-  /// @endcond
-
  private:
+  friend Result<detail::Context*> detail::chosen_context(DeviceChoice choice,
+                                                         const detail::Call& call);
   friend std::string culvert_describe(DeviceChoice choice) {
     return choice.chosen_ ? to_string(choice.device_) : "the current device";
   }
@@ -233,6 +234,10 @@ class DeviceChoice {
 };
 
 /// @cond
+inline Result<detail::Context*> detail::chosen_context(DeviceChoice choice, const Call& call) {
+  return choice.chosen_ ? primary_context(choice.device_.native(), call) : current_context(call);
+}
+
 inline std::string culvert_describe(MemoryInfo info) {
   return detail::text({info.free, " of ", info.total, " bytes free"});
 }

@@ -51,7 +51,7 @@ namespace detail {
 /// Captures `body` into `graph`, on a stream of its own.
 template <class Body>
 Result<void> capture_body(Operation& outer, CUgraph graph, Body& body) {
-  CULVERT_ASSIGN(const Stream stream, Stream::create_in(*outer.context, {}, outer.call));
+  CULVERT_ASSIGN(const Stream stream, detail::create_stream(*outer.context, {}, outer.call));
   CULVERT_ASSIGN(const auto open, OpenCapture::begin(stream, CU_STREAM_CAPTURE_MODE_RELAXED,
                                                      outer.call, graph, outer.capture));
   open->outer_stream = outer.stream;

@@ -183,7 +183,7 @@ class Compilation {
     if (has("-arch", "--gpu-architecture")) return flags;
     VersionNumber target = options.architecture;
     if (target.major == 0) {
-      CULVERT_ASSIGN(const Context* const context, options.device.context(call_));
+      CULVERT_ASSIGN(const Context* const context, detail::chosen_context(options.device, call_));
       CULVERT_ASSIGN(target, Device{context->device}.compute_capability(call_.where));
     }
     flags.push_back(text({"--gpu-architecture=sm_", target.major, target.minor}));

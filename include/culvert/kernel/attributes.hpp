@@ -84,15 +84,15 @@ inline std::string culvert_describe(const KernelAttributes& all) {
 /// Loads a `__global__` function now. Otherwise its first launch does, and waits for all running
 /// kernels: a deadlock if one of those waits for it. A `Function` is loaded already.
 inline Result<void> preload(const KernelRef& kernel) {
-  return kernel.visit("preload", [](const detail::Kernel&, detail::Context&, const detail::Call&) {
-    return Result<void>{};
-  });
+  return detail::KernelAccess::visit(
+      kernel, "preload",
+      [](const detail::Kernel&, detail::Context&, const detail::Call&) { return Result<void>{}; });
 }
 
 /// One attribute. Safe in a capture.
 inline Result<int> kernel_attribute(const KernelRef& kernel, KernelAttribute which) {
-  return kernel.visit(
-      "kernel_attribute",
+  return detail::KernelAccess::visit(
+      kernel, "kernel_attribute",
       [&](const detail::Kernel& loaded, detail::Context&, const detail::Call& call) -> Result<int> {
         int value = 0;
         const CUresult status = loaded.get(static_cast<CUfunction_attribute>(which), value);
@@ -126,8 +126,8 @@ inline Result<KernelAttributes> kernel_attributes(const KernelRef& kernel) {
 inline Result<void> set_kernel_attribute(const KernelRef& kernel, KernelAttribute which,
                                          int value) {
   using enum KernelAttribute;
-  return kernel.visit(
-      "set_kernel_attribute",
+  return detail::KernelAccess::visit(
+      kernel, "set_kernel_attribute",
       [&](const detail::Kernel& loaded, detail::Context& context,
           const detail::Call& call) -> Result<void> {
         if (which < max_dynamic_shared_bytes ||
@@ -152,10 +152,11 @@ inline Result<void> set_kernel_attribute(const KernelRef& kernel, KernelAttribut
 
 /// Sets the preference for all later launches of the kernel on its device, by any thread.
 inline Result<void> set_cache_preference(const KernelRef& kernel, CachePreference preference) {
-  return kernel.visit("set_cache_preference", [&](const detail::Kernel& loaded, detail::Context&,
-                                                  const detail::Call& call) {
-    return call(loaded.set(static_cast<CUfunc_cache>(preference)));
-  });
+  return detail::KernelAccess::visit(
+      kernel, "set_cache_preference",
+      [&](const detail::Kernel& loaded, detail::Context&, const detail::Call& call) {
+        return call(loaded.set(static_cast<CUfunc_cache>(preference)));
+      });
 }
 
 }  // namespace culvert

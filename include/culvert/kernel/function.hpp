@@ -69,7 +69,7 @@ class Function {
                                                     DeviceChoice device = {},
                                                     Location where = Location::current()) {
     const detail::Call call{"Function::from", where};
-    CULVERT_ASSIGN(detail::Context* const context, device.context(call));
+    CULVERT_ASSIGN(detail::Context* const context, detail::chosen_context(device, call));
     CULVERT_ASSIGN(
         const detail::Kernel* const loaded,
         detail::find_kernel<Targets>(reinterpret_cast<const void*>(kernel), *context, call));

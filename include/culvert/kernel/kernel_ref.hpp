@@ -4,6 +4,10 @@
 
 namespace culvert {
 
+namespace detail {
+struct KernelAccess;
+}
+
 /// The parameter of calls that take either a `Function` or a `__global__` function. It also notes
 /// the caller's file and line. It borrows, so use it as a parameter and never store it.
 class KernelRef {
@@ -24,9 +28,11 @@ class KernelRef {
         device_(device),
         where_(where) {}
 
-  /// @cond
-  [[nodiscard]] detail::KernelSource source() const noexcept { return source_; }
+  /// The caller.
   [[nodiscard]] Location where() const noexcept { return where_; }
+
+ private:
+  friend struct detail::KernelAccess;
 
   /// Runs `body(kernel, context, call)` with the kernel's context current, unseen by any capture.
   template <class Body>
@@ -36,7 +42,7 @@ class KernelRef {
     if (source_.key == nullptr) return call.moved_from("function");
     CULVERT_ASSIGN(detail::Context* const context,
                    function_ != nullptr ? Result<detail::Context*>{function_->kernel_context}
-                                        : device_.context(call));
+                                        : detail::chosen_context(device_, call));
     CULVERT_ASSIGN(const detail::Kernel* const kernel, source_.find(source_.key, *context, call));
     detail::ContextScope scope;
     CULVERT_TRY(call(scope.enter(context->handle)));
@@ -44,9 +50,7 @@ class KernelRef {
     const detail::RelaxedScope relaxed;
     return body(*kernel, *context, call);
   }
-  /// @endcond
 
- private:
   friend std::string culvert_describe(const KernelRef& kernel) {
     return detail::text({"KernelRef(",
                          kernel.function_ != nullptr
@@ -61,4 +65,16 @@ class KernelRef {
   Location where_;
 };
 
+namespace detail {
+
+struct KernelAccess {
+  static KernelSource source(const KernelRef& kernel) noexcept { return kernel.source_; }
+
+  template <class Body>
+  static auto visit(const KernelRef& kernel, const char* operation, Body body) {
+    return kernel.visit(operation, std::move(body));
+  }
+};
+
+}  // namespace detail
 }  // namespace culvert

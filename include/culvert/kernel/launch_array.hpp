@@ -42,7 +42,7 @@ struct ArrayLaunch {
 inline Result<void> launch_array(const Target& target, const LaunchConfig& config,
                                  const KernelRef& kernel, std::span<void* const> arguments,
                                  std::span<const Use> uses = {}) {
-  const detail::ArrayLaunch checked{kernel.source(), arguments};
+  const detail::ArrayLaunch checked{detail::KernelAccess::source(kernel), arguments};
   return detail::launch_kernel(target, config, {&checked, &detail::ArrayLaunch::find},
                                const_cast<void**>(arguments.data()), {.uses = uses, .opaque = true},
                                {});

@@ -80,7 +80,7 @@ class Module {
                               Location where = Location::current()) {
     const detail::Call call{"Module::adopt", where};
     if (handle == nullptr) return call.invalid({"the handle is null"});
-    CULVERT_ASSIGN(detail::Context* const context, options.device.context(call));
+    CULVERT_ASSIGN(detail::Context* const context, detail::chosen_context(options.device, call));
     detail::ContextScope scope;
     CULVERT_TRY(call(scope.enter(context->handle)));
     const detail::RelaxedScope relaxed;

@@ -87,46 +87,47 @@ Result<int> ask_about_clusters(Query query, const LaunchConfig& config, const Ke
 inline Result<int> active_blocks_per_multiprocessor(const KernelRef& kernel, int block_size,
                                                     std::size_t shared_memory = 0,
                                                     OccupancyFlags flags = OccupancyFlags::none) {
-  return kernel.visit("active_blocks_per_multiprocessor",
-                      [&](const detail::Kernel& loaded, detail::Context& context,
-                          const detail::Call& call) -> Result<int> {
-                        CULVERT_TRY(detail::check_block_size(block_size, loaded, call));
-                        return detail::active_blocks(loaded, block_size, shared_memory, flags,
-                                                     context, call);
-                      });
+  return detail::KernelAccess::visit(
+      kernel, "active_blocks_per_multiprocessor",
+      [&](const detail::Kernel& loaded, detail::Context& context,
+          const detail::Call& call) -> Result<int> {
+        CULVERT_TRY(detail::check_block_size(block_size, loaded, call));
+        return detail::active_blocks(loaded, block_size, shared_memory, flags, context, call);
+      });
 }
 
 /// The dynamic shared memory that each block may have if a multiprocessor is to run `blocks` of
 /// them at once. As in CUDA, it is at most `KernelAttribute::max_dynamic_shared_bytes`.
 inline Result<std::size_t> available_shared_memory(const KernelRef& kernel, int blocks,
                                                    int block_size) {
-  return kernel.visit("available_shared_memory",
-                      [&](const detail::Kernel& loaded, detail::Context& context,
-                          const detail::Call& call) -> Result<std::size_t> {
-                        CULVERT_TRY(detail::check_block_size(block_size, loaded, call));
-                        CULVERT_ASSIGN(const int most,
-                                       detail::active_blocks(loaded, block_size, 0,
+  return detail::KernelAccess::visit(
+      kernel, "available_shared_memory",
+      [&](const detail::Kernel& loaded, detail::Context& context,
+          const detail::Call& call) -> Result<std::size_t> {
+        CULVERT_TRY(detail::check_block_size(block_size, loaded, call));
+        CULVERT_ASSIGN(const int most, detail::active_blocks(loaded, block_size, 0,
                                                              OccupancyFlags::none, context, call));
-                        if (blocks < 1 || blocks > most) {
-                          return call.invalid({"a multiprocessor runs 1 to ", most, " blocks of ",
-                                               block_size, " threads at once, not ", blocks});
-                        }
-                        std::size_t bytes = 0;
-                        CULVERT_TRY(call(detail::driver().OccupancyAvailableDynamicSMemPerBlock(
-                            &bytes, loaded.function, blocks, block_size)));
-                        return bytes;
-                      });
+        if (blocks < 1 || blocks > most) {
+          return call.invalid({"a multiprocessor runs 1 to ", most, " blocks of ", block_size,
+                               " threads at once, not ", blocks});
+        }
+        std::size_t bytes = 0;
+        CULVERT_TRY(call(detail::driver().OccupancyAvailableDynamicSMemPerBlock(
+            &bytes, loaded.function, blocks, block_size)));
+        return bytes;
+      });
 }
 
 /// How many of the clusters of `config` the device runs at once.
 inline Result<int> active_clusters(const KernelRef& kernel, const LaunchConfig& config) {
-  return kernel.visit("active_clusters", [&](const detail::Kernel& loaded, detail::Context& context,
-                                             const detail::Call& call) {
-    return detail::ask_about_clusters(
-        detail::driver().OccupancyMaxActiveClusters,
-        config.with_cluster(detail::effective_cluster(config, loaded.limits)), loaded, context,
-        call);
-  });
+  return detail::KernelAccess::visit(
+      kernel, "active_clusters",
+      [&](const detail::Kernel& loaded, detail::Context& context, const detail::Call& call) {
+        return detail::ask_about_clusters(
+            detail::driver().OccupancyMaxActiveClusters,
+            config.with_cluster(detail::effective_cluster(config, loaded.limits)), loaded, context,
+            call);
+      });
 }
 
 /// The most blocks that a cluster may have with the block and the shared memory of `config`, whose
@@ -134,8 +135,8 @@ inline Result<int> active_clusters(const KernelRef& kernel, const LaunchConfig& 
 inline Result<int> largest_cluster_size(const KernelRef& kernel, const LaunchConfig& config) {
   const LaunchConfig plain =
       LaunchConfig{config.grid(), config.block()}.with_shared_memory(config.shared_memory());
-  return kernel.visit(
-      "largest_cluster_size",
+  return detail::KernelAccess::visit(
+      kernel, "largest_cluster_size",
       [&](const detail::Kernel& loaded, detail::Context& context, const detail::Call& call) {
         return detail::ask_about_clusters(detail::driver().OccupancyMaxPotentialClusterSize, plain,
                                           loaded, context, call);
@@ -149,8 +150,8 @@ template <std::invocable<int> SharedMemory>
 Result<BlockChoice> best_block_size(const KernelRef& kernel, SharedMemory&& shared_memory,
                                     OccupancyOptions options = {}) {
   // The driver's own search takes only a function pointer, so this repeats it.
-  return kernel.visit(
-      "best_block_size",
+  return detail::KernelAccess::visit(
+      kernel, "best_block_size",
       [&](const detail::Kernel& loaded, detail::Context& context,
           const detail::Call& call) -> Result<BlockChoice> {
         if (options.max_block_size < 0)

@@ -14,7 +14,7 @@ namespace detail {
 /// Local, because each library may have its own runtime, which knows only that library's variables.
 CULVERT_DETAIL_LOCAL inline Result<void*> variable_address(const void* symbol, DeviceChoice device,
                                                            const Call& call) {
-  CULVERT_ASSIGN(const Context* const context, device.context(call));
+  CULVERT_ASSIGN(const Context* const context, detail::chosen_context(device, call));
   void* address = nullptr;
   const CUresult status = run_in(*context, [&] {
     return with_reclaim([&] {  // This may be what loads the variable.

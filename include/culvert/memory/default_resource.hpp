@@ -84,7 +84,7 @@ inline Result<std::shared_ptr<MemoryResource>> default_resource(MemoryKind kind,
 /// The device under which the defaults of `kind` are kept.
 inline Result<int> defaults_device(MemoryKind kind, DeviceChoice device, const Call& call) {
   if (kind == MemoryKind::host) return 0;
-  CULVERT_ASSIGN(const Context* context, device.context(call));
+  CULVERT_ASSIGN(const Context* context, detail::chosen_context(device, call));
   return context->device;
 }
 

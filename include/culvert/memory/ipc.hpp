@@ -93,7 +93,7 @@ inline Result<Ref<Allocation>> import_memory(const ExportedMemory& exported,
                          " bytes were exported, but the type asked for has ", element_size});
   }
   CULVERT_ASSIGN(const std::size_t bytes, byte_size(exported.size, element_size, call));
-  CULVERT_ASSIGN(Context* const context, device.context(call));
+  CULVERT_ASSIGN(Context* const context, detail::chosen_context(device, call));
   auto block = make_block<Import>(context);
   if (bytes == 0) return Ref<Allocation>{std::move(block)};
 
@@ -176,7 +176,7 @@ inline Result<Event> import_event(const IpcEventHandle& handle, DeviceChoice dev
   if (handle.contents.tag != detail::ExportedEvent::valid) {
     return call.invalid({"these bytes are not a handle from export_event"});
   }
-  CULVERT_ASSIGN(detail::Context* const context, device.context(call));
+  CULVERT_ASSIGN(detail::Context* const context, detail::chosen_context(device, call));
   CUevent event = nullptr;
   const CUresult status = run_in(*context, [&] {
     return detail::with_reclaim(

@@ -39,19 +39,18 @@ class MemoryLocation {
     return place;
   }
 
-  /// @cond
-  Result<CUmemLocation> resolve(int own_device, const detail::Call& call) const {
-    if (location_.type == CU_MEM_LOCATION_TYPE_INVALID) {
+ private:
+  friend Result<CUmemLocation> culvert_resolve(MemoryLocation place, int own_device,
+                                               const detail::Call& call) {
+    if (place.location_.type == CU_MEM_LOCATION_TYPE_INVALID) {
       return CUmemLocation{CU_MEM_LOCATION_TYPE_DEVICE, own_device};
     }
-    if (location_.type == CU_MEM_LOCATION_TYPE_DEVICE) {
-      CULVERT_TRY(detail::check_ordinal(location_.id, call));
+    if (place.location_.type == CU_MEM_LOCATION_TYPE_DEVICE) {
+      CULVERT_TRY(detail::check_ordinal(place.location_.id, call));
     }
-    return location_;
+    return place.location_;
   }
-  /// @endcond
 
- private:
   friend std::string culvert_describe(MemoryLocation place) {
     if (place.location_.type == CU_MEM_LOCATION_TYPE_INVALID) return "the default device";
     if (place.location_.type == CU_MEM_LOCATION_TYPE_HOST) return "the host";
@@ -122,7 +121,7 @@ inline Result<void> advise(const Use& use, Advice advice, MemoryLocation place, 
   if (context == nullptr) {
     CULVERT_ASSIGN(context, current_context(call));
   }
-  CULVERT_ASSIGN(const CUmemLocation location, place.resolve(context->device, call));
+  CULVERT_ASSIGN(const CUmemLocation location, culvert_resolve(place, context->device, call));
   const CUresult status = run_in(*context, [&] {
     return driver().MemAdvise(address_of(use.data), use.bytes, static_cast<CUmem_advise>(advice),
                               location);
@@ -150,7 +149,7 @@ Result<void> prefetch(const Target& target, const M& memory, MemoryLocation to =
   return detail::enqueue_on_managed(
       target, "prefetch", use, [&](detail::Operation& operation) -> Result<void> {
         CULVERT_ASSIGN(const CUmemLocation location,
-                       to.resolve(operation.context->device, operation.call));
+                       culvert_resolve(to, operation.context->device, operation.call));
         return detail::check_migration(
             detail::driver().MemPrefetchAsync(detail::address_of(use.data), use.bytes, location, 0,
                                               operation.stream),

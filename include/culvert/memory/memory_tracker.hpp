@@ -111,7 +111,7 @@ class MemoryTracker {
     detail::pin_this_library();
     auto tracking = std::make_shared<detail::Tracking>();
     if (!options.host_only) {
-      CULVERT_ASSIGN(const detail::Context* context, options.device.context(call));
+      CULVERT_ASSIGN(const detail::Context* context, detail::chosen_context(options.device, call));
       tracking->ledger->device = context->device;
     }
     CULVERT_TRY(detail::trackers().add(tracking->ledger, call));

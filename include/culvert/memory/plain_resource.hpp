@@ -20,7 +20,7 @@ class PlainResource final : public MemoryResource {
     std::shared_ptr<PlainResource> resource{new PlainResource{kind}};
     if (kind == MemoryKind::host) return resource;
     CULVERT_ASSIGN(const detail::Context* context,
-                   device.context({"PlainResource::create", where}));
+                   detail::chosen_context(device, {"PlainResource::create", where}));
     resource->device_ = context->device;
     CULVERT_ASSIGN(const int pools,
                    Device{context->device}.attribute(cudaDevAttrMemoryPoolsSupported, where));

@@ -76,7 +76,7 @@ class PoolResource final : public MemoryResource {
     if (options.kind != MemoryKind::device && options.kind != MemoryKind::pinned) {
       return call.invalid({"a pool holds device or pinned memory, not ", to_string(options.kind)});
     }
-    CULVERT_ASSIGN(const detail::Context* context, options.device.context(call));
+    CULVERT_ASSIGN(const detail::Context* context, detail::chosen_context(options.device, call));
     const Device device{context->device};
     CULVERT_ASSIGN(const int supported, device.attribute(cudaDevAttrMemoryPoolsSupported, where));
     if (supported == 0)

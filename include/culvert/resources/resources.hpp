@@ -180,8 +180,8 @@ class Resources {
       : tracker_(std::move(tracker)), block_(std::move(shared)) {}
 
   static Result<Resources> on_new_stream(ResourcesOptions options, const detail::Call& call) {
-    CULVERT_ASSIGN(detail::Context* const context, options.device.context(call));
-    CULVERT_ASSIGN(const Stream created, Stream::create_in(*context, {}, call));
+    CULVERT_ASSIGN(detail::Context* const context, detail::chosen_context(options.device, call));
+    CULVERT_ASSIGN(const Stream created, detail::create_stream(*context, {}, call));
     return on_stream(created, std::move(options.workspace), call);
   }
 

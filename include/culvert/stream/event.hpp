@@ -221,7 +221,7 @@ class Event : public EventRef {
     const unsigned flags = (options.timing ? 0U : unsigned{CU_EVENT_DISABLE_TIMING}) |
                            (options.blocking_sync ? unsigned{CU_EVENT_BLOCKING_SYNC} : 0U) |
                            (options.interprocess ? unsigned{CU_EVENT_INTERPROCESS} : 0U);
-    CULVERT_ASSIGN(detail::Context* const context, options.device.context(call));
+    CULVERT_ASSIGN(detail::Context* const context, detail::chosen_context(options.device, call));
     CUevent event = nullptr;
     CULVERT_TRY(call(run_in(*context, [&] {
       return detail::with_reclaim([&] { return detail::driver().EventCreate(&event, flags); });

@@ -89,7 +89,7 @@ class BasicFlag {
   static Result<BasicFlag> create(T initial = 0, DeviceChoice device = {},
                                   Location where = Location::current()) {
     const detail::Call call{"Flag::create", where};
-    CULVERT_ASSIGN(detail::Context* const context, device.context(call));
+    CULVERT_ASSIGN(detail::Context* const context, detail::chosen_context(device, call));
     detail::sweep(detail::Sweep::quick);
     BasicFlag flag{detail::make_block<detail::FlagBlock>(*context)};
     CULVERT_TRY(call(context->parts.get<detail::FlagSlabs>().take(*context, flag.block_->slot)));

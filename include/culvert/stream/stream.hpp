@@ -11,6 +11,13 @@ struct StreamOptions {
   DeviceChoice device{};  ///< Where its work runs.
 };
 
+class Stream;
+
+namespace detail {
+inline Result<Stream> create_stream(Context& context, const StreamOptions& options,
+                                    const Call& call);
+}
+
 /// Owns a stream. Move-only; it converts to `StreamRef`, and has all of its calls.
 /// Destroying it never waits: its work still runs, and its buffers keep the handle alive.
 class Stream : public StreamRef {
@@ -26,8 +33,8 @@ class Stream : public StreamRef {
   /// Non-blocking unless asked otherwise. A priority out of range is an error.
   static Result<Stream> create(StreamOptions options = {}, Location where = Location::current()) {
     const detail::Call call{"Stream::create", where};
-    CULVERT_ASSIGN(detail::Context* const context, options.device.context(call));
-    return create_in(*context, options, call);
+    CULVERT_ASSIGN(detail::Context* const context, detail::chosen_context(options.device, call));
+    return detail::create_stream(*context, options, call);
   }
 
   /// From `cudaStreamCreateWithFlags`'s flags, on the current device.
@@ -67,37 +74,35 @@ class Stream : public StreamRef {
     return std::exchange(last.get()->stream, nullptr);
   }
 
-  /// @cond
-  static Result<Stream> create_in(detail::Context& context, const StreamOptions& options,
-                                  const detail::Call& call) {
-    const unsigned flags = options.blocking ? cudaStreamDefault : cudaStreamNonBlocking;
-    PriorityRange range;
-    if (options.priority != 0) {
-      CULVERT_TRY(call(run_in(context, [&] {
-        return detail::driver().CtxGetStreamPriorityRange(&range.lowest, &range.highest);
-      })));
-      if (options.priority > range.lowest || options.priority < range.highest) {
-        return call.invalid(
-            {"priority ", options.priority, " is outside this device's ", to_string(range)});
-      }
-    }
-    detail::sweep(detail::Sweep::quick);
-    CUstream stream = nullptr;
-    CULVERT_TRY(call(run_in(context, [&] {
-      return detail::with_reclaim([&] {
-        return detail::driver().StreamCreateWithPriority(&stream, flags, options.priority);
-      });
-    })));
-    return Stream{detail::LaneUser{
-        detail::make_block<detail::Lane>(context, stream, flags, options.priority)}};
-  }
-  /// @endcond
-
  private:
+  friend struct detail::Internals;
   explicit Stream(detail::LaneUser lane) noexcept : StreamRef(std::move(lane)) {}
 };
 
 /// @cond
+inline Result<Stream> detail::create_stream(Context& context, const StreamOptions& options,
+                                            const Call& call) {
+  const unsigned flags = options.blocking ? cudaStreamDefault : cudaStreamNonBlocking;
+  PriorityRange range;
+  if (options.priority != 0) {
+    CULVERT_TRY(call(run_in(context, [&] {
+      return driver().CtxGetStreamPriorityRange(&range.lowest, &range.highest);
+    })));
+    if (options.priority > range.lowest || options.priority < range.highest) {
+      return call.invalid(
+          {"priority ", options.priority, " is outside this device's ", to_string(range)});
+    }
+  }
+  sweep(Sweep::quick);
+  CUstream stream = nullptr;
+  CULVERT_TRY(call(run_in(context, [&] {
+    return with_reclaim(
+        [&] { return driver().StreamCreateWithPriority(&stream, flags, options.priority); });
+  })));
+  return Internals::make<Stream>(
+      LaneUser{make_block<Lane>(context, stream, flags, options.priority)});
+}
+
 inline std::string culvert_describe(const StreamOptions& options) {
   return detail::text({"StreamOptions(", options.blocking ? "blocking" : "non-blocking",
                        ", priority ", options.priority, ", on ", to_string(options.device), ")"});

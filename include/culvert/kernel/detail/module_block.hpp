@@ -76,7 +76,7 @@ inline Result<Ref<ModuleBlock>> load_module(std::string_view bytes, DeviceChoice
         image.kind == ImageKind::ptx ? cudaErrorInvalidPtx : cudaErrorInvalidKernelImage,
         {image.problem});
   }
-  CULVERT_ASSIGN(Context* const context, device.context(call));
+  CULVERT_ASSIGN(Context* const context, chosen_context(device, call));
   sweep(Sweep::blocking);  // Loading waits for running kernels anyway.
 
   ContextScope scope;

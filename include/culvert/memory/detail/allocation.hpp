@@ -142,7 +142,13 @@ inline Result<Ref<Allocation>> allocate(MemoryKind kind, std::size_t bytes,
 
   const RelaxedScope relaxed;
   const bool at_once = stream == nullptr && context != nullptr;
-  if (at_once) CULVERT_TRY(call(get_private_stream(*context, stream)));
+  if (context != nullptr) {
+    // Made now in any case: compute-sanitizer takes a stream that is younger than a synchronization
+    // for one that is not ordered after it, and so a free on it for an early one.
+    CUstream own = nullptr;
+    CULVERT_TRY(call(get_private_stream(*context, own)));
+    if (at_once) stream = own;
+  }
   Result<void*> memory = source.allocate(bytes, stream);
   if (is_out_of_memory(memory) && bytes <= source.max_bytes()) {
     memory = with_reclaim([&] {

@@ -36,7 +36,7 @@ class StagedCopy {
     Context& context = *operation.context;
     const Call& call = operation.call;
     // A stream of its own, since a per-thread default stream is another one on each worker.
-    const Result<Stream> link = Stream::create_in(context, {}, call);
+    const Result<Stream> link = create_stream(context, {}, call);
     const auto pinned = builtin_resource(MemoryKind::pinned, context.device, call);
     // Without a pool, each copy's chunks would wait for a blocking release.
     if (!link || !pinned || (*pinned)->release_mode() == ReleaseMode::blocking) return false;

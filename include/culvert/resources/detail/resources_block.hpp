@@ -67,7 +67,7 @@ class ResourcesBlock final : public Tracked {
     if (!operation.is_capturing()) sweep_if_crowded(Sweep::everything);
     pin_this_library();
     const RelaxedScope relaxed;
-    CULVERT_ASSIGN(const Stream setup, Stream::create_in(*context, {}, operation.call));
+    CULVERT_ASSIGN(const Stream setup, create_stream(*context, {}, operation.call));
     CULVERT_ASSIGN(Kind made, with_reclaim([&] { return make(setup); }));
     const auto object = std::make_shared<Kind>(std::move(made));
     blocking_ = blocking_ || release_blocks<Kind>();
@@ -83,7 +83,7 @@ class ResourcesBlock final : public Tracked {
     const std::scoped_lock lock{mutex_};
     while (workers_.size() < count) {
       CULVERT_ASSIGN(const int priority, stream.priority(call.where));
-      CULVERT_ASSIGN(Stream worker, Stream::create_in(*context, {.priority = priority}, call));
+      CULVERT_ASSIGN(Stream worker, create_stream(*context, {.priority = priority}, call));
       CULVERT_TRY(enqueue_on({worker, call.where}, call.operation,
                              [this](Operation& operation) { return operation.admit(this); }));
       workers_.push_back(worker);
