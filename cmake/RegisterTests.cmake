@@ -3,12 +3,20 @@ cmake_policy(VERSION 3.25)
 
 # Further arguments are the properties that recognise a skip. Without them a skip is a failure.
 function(set_test_rules name labels)
-  if("$ENV{CULVERT_REQUIRE_GPU}" STREQUAL "1")
+  if("$ENV{CULVERT_REQUIRE_GPU}" STREQUAL "1" AND NOT multi_gpu IN_LIST labels)
     set(ARGN "")
   endif()
   # The CUDA driver maps memory where AddressSanitizer would keep a guard.
-  set_tests_properties("${name}" PROPERTIES TIMEOUT ${timeout} LABELS "${labels}" ${ARGN}
-    ENVIRONMENT "ASAN_OPTIONS=protect_shadow_gap=0:$ENV{ASAN_OPTIONS}")
+  set(environment "ASAN_OPTIONS=protect_shadow_gap=0:$ENV{ASAN_OPTIONS}")
+  # Streams that share one of the GPU's queues hold each other up, which a gate takes for a fault.
+  if(proof IN_LIST labels AND gate IN_LIST labels)
+    list(APPEND environment CUDA_DEVICE_MAX_CONNECTIONS=32)
+  endif()
+  set_tests_properties("${name}" PROPERTIES
+    TIMEOUT ${timeout} LABELS "${labels}" ${ARGN} ENVIRONMENT "${environment}")
+  if(whole_gpu IN_LIST labels)
+    set_tests_properties("${name}" PROPERTIES RUN_SERIAL ON)
+  endif()
 endfunction()
 
 function(add_program_test name program)

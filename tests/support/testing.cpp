@@ -9,13 +9,6 @@
 namespace testing {
 
 void require_gpu() {
-#if !defined(_WIN32)
-  // Streams that share one of the GPU's queues hold each other up, which a gate would take for a
-  // fault.
-  static const int queues =
-      setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);  // NOLINT(concurrency-mt-unsafe)
-  static_cast<void>(queues);
-#endif
   const auto devices = cu::Device::count();
   if (devices) {
     prepare_for_tools();
