@@ -113,14 +113,11 @@ template <detail::Pitched Source>
 Result<std::vector<typename Source::value_type>> to_vector(const Target& target,
                                                            const Source& source) {
   const detail::Call call{"to_vector", target.where()};
-  const detail::Sink& sink = detail::Internals::sink(target);
-  if (sink.recorder != nullptr) {
-    return call.fail(cudaErrorNotSupported, {"a Recorder cannot read back: do it after the round"});
-  }
-  CULVERT_TRY(detail::StreamAccess{sink, call}.open_outside_capture());
-  std::vector<typename Source::value_type> values(source.width() * source.height());
-  CULVERT_TRY(detail::copy_rows(target, call.operation, source, values, Pageable::refuse));
-  CULVERT_TRY(detail::synchronize(sink, call));
+  std::vector<typename Source::value_type> values;
+  CULVERT_TRY(detail::copy_out_and_wait(target, call, [&] {
+    values.resize(source.width() * source.height());
+    return detail::copy_rows(target, call.operation, source, values, Pageable::refuse);
+  }));
   return values;
 }
 

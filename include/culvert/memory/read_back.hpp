@@ -8,10 +8,10 @@ namespace culvert {
 
 namespace detail {
 
-/// Copies `source` to the host and waits. Being refused does not fail a capture or a round.
-inline Result<void> read_back(const Target& target, const char* name, const Use& source,
-                              void* host) {
-  const Call call{name, target.where()};
+/// Runs `copy_out()`, which enqueues a copy to the host, and waits. Being refused does not fail a
+/// capture or a round.
+template <class CopyOut>
+Result<void> copy_out_and_wait(const Target& target, const Call& call, CopyOut&& copy_out) {
   const Sink& sink = Internals::sink(target);
   if (sink.recorder != nullptr) {
     return call.fail(cudaErrorNotSupported,
@@ -19,9 +19,16 @@ inline Result<void> read_back(const Target& target, const char* name, const Use&
   }
   StreamAccess access{sink, call};
   CULVERT_TRY(access.open_outside_capture());
-  CULVERT_TRY(
-      copy_bytes(target, name, source, {host, source.bytes, Access::write}, 1, Pageable::refuse));
+  CULVERT_TRY(copy_out());
   return block_on([&] { return driver().StreamSynchronize(access.stream); }, call);
+}
+
+inline Result<void> read_back(const Target& target, const char* name, const Use& source,
+                              void* host) {
+  return copy_out_and_wait(target, {name, target.where()}, [&] {
+    return copy_bytes(target, name, source, {host, source.bytes, Access::write}, 1,
+                      Pageable::refuse);
+  });
 }
 
 }  // namespace detail

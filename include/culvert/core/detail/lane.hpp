@@ -84,10 +84,11 @@ class Lane final : public Block {
   }
   void watch() noexcept {
     if (is_watched()) return;
-    const bool may_lock = !in_callback();
     std::unique_lock lock{mutex, std::defer_lock};
-    if (may_lock) lock.lock();
-    if (may_lock) static_cast<void>(seal_births_locked());  // Tried again at the next use.
+    if (!in_callback()) {
+      lock.lock();
+      static_cast<void>(seal_births_locked());  // Tried again at the next use.
+    }
     watched_ = true;
   }
 

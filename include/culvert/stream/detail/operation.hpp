@@ -303,10 +303,4 @@ CULVERT_DETAIL_COLD inline Error refuse(const Target& target, const Error& error
   return error;
 }
 
-/// `target` without its recorder.
-inline Target stream_of(const Target& target) noexcept {
-  const Sink& sink = Internals::sink(target);
-  return Internals::make<Target>(Sink{sink.stream, sink.lane, nullptr}, target.where());
-}
-
 }  // namespace culvert::detail
