@@ -117,7 +117,7 @@ auto comparing(const Body& body, std::size_t changed) {
   Round later{true};
   body.note(earlier);
   body.note(later, changed);
-  return [=, changes = std::vector<std::uint32_t>{}]() mutable {
+  return [=, changes = cu::detail::List<std::uint32_t>{}]() mutable {
     const bool alike = later.has_sequence_of(earlier) && later.has_touches_of(earlier);
     later.list_changes(earlier, changes);
     if (!alike || changes.size() != changed) throw std::runtime_error{"the comparison is wrong"};

@@ -56,7 +56,7 @@ cu::Result<bool> run() {
   CULVERT_ASSIGN(auto total, cu::Buffer<long long>::uninitialized(stream, 1));
   CULVERT_TRY(cu::launch(stream, best.cooperative(), sum, values, shares, total));
 
-  CULVERT_ASSIGN(const long long result, cu::read_value(stream, total));
+  CULVERT_ASSIGN(const long long result, cu::read_element(stream, total));
   std::printf("%s: the sum is %lld\n", cu::to_string(best).c_str(), result);
   return result == std::accumulate(numbers.begin(), numbers.end(), 0LL);
 }

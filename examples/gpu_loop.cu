@@ -42,7 +42,7 @@ cu::Result<std::vector<int>> solve(const std::vector<int>& layout) {
 
   CULVERT_ASSIGN(auto capture, cu::Capture::begin(stream));
   CULVERT_ASSIGN(auto search, cu::Buffer<Search>::zeros(stream, 1));
-  CULVERT_ASSIGN(const auto go_on, cu::Condition::create(stream, true));
+  CULVERT_ASSIGN(const auto go_on, cu::Condition::create(stream, {.initial = true}));
   CULVERT_TRY(cu::capture_while(stream, go_on, [&](const cu::StreamRef& body) -> cu::Result<void> {
     CULVERT_TRY(
         cu::launch(body, cu::LaunchConfig::for_elements(maze.size()), expand, maze, search));

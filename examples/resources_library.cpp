@@ -24,7 +24,8 @@ cu::Result<void> multiply(const cu::Resources& resources, cublasOperation_t form
   const float zero = 0;
   CULVERT_ASSIGN(cublasHandle_t blas, cu::cublas_handle(resources));
   // cuBLAS sees only pointers, so say what they point to.
-  CULVERT_ASSIGN(const auto scope, resources.enqueue({cu::reads(a), cu::reads(x), cu::writes(y)}));
+  CULVERT_ASSIGN(const auto scope,
+                 resources.begin_enqueue({cu::reads(a), cu::reads(x), cu::writes(y)}));
   return cu::check(
       cublasSgemv(blas, form, n, n, &scale, a.data(), n, x.data(), 1, &zero, y.data(), 1),
       "cublasSgemv");
@@ -34,7 +35,7 @@ cu::Result<void> multiply(const cu::Resources& resources, cublasOperation_t form
 cu::Result<float> length(const cu::Resources& resources, cu::Span<const float> x) {
   float result = 0;
   CULVERT_ASSIGN(cublasHandle_t blas, cu::cublas_handle(resources));
-  CULVERT_ASSIGN(const auto scope, resources.enqueue({cu::reads(x)}));
+  CULVERT_ASSIGN(const auto scope, resources.begin_enqueue({cu::reads(x)}));
   CULVERT_TRY(cu::check(cublasSnrm2(blas, static_cast<int>(x.size()), x.data(), 1, &result),
                         "cublasSnrm2"));
   return result;

@@ -1,5 +1,5 @@
-// The host, a stream and a kernel signal each other through flags. All rounds are enqueued ahead;
-// the host then feeds them one by one, with no CUDA call in the loop.
+// The host, two streams and a kernel signal each other through flags. All rounds are enqueued
+// ahead; the host then feeds them one by one, with no CUDA call in the loop.
 
 #include <culvert/culvert.hpp>
 
@@ -12,34 +12,40 @@ using namespace std::chrono_literals;
 
 constexpr std::uint32_t rounds = 16;
 
-__global__ void square(int* mailbox, cu::FlagView answered, std::uint32_t round) {
-  *mailbox *= *mailbox;
-  answered.store(round);  // Whoever sees this also sees the mailbox.
+__global__ void square(int* mailbox) { *mailbox *= *mailbox; }
+
+__global__ void add_up(const int* mailbox, int* sum, cu::FlagView answered, std::uint32_t round) {
+  *sum += *mailbox;
+  answered.store(round);  // Whoever sees this also sees the sum.
 }
 
 cu::Result<int> sum_of_squares(const cu::Flag& asked) {
-  CULVERT_ASSIGN(const auto stream, cu::Stream::create());
+  CULVERT_ASSIGN(const auto producer, cu::Stream::create());
+  CULVERT_ASSIGN(const auto consumer, cu::Stream::create());
   CULVERT_ASSIGN(auto mailbox, cu::PinnedBuffer<int>::zeros(1));
+  CULVERT_ASSIGN(auto sum, cu::PinnedBuffer<int>::zeros(1));
+  CULVERT_ASSIGN(const auto squared, cu::Flag::create());
   CULVERT_ASSIGN(const auto answered, cu::Flag::create());
-  CULVERT_ASSIGN(const auto finished, cu::Flag::create());
 
-  // Loading the kernel at its first launch would wait for the stream, which waits for this thread.
+  // Loading a kernel at its first launch would wait for the streams, which wait for this thread.
   CULVERT_TRY(cu::preload(square));
+  CULVERT_TRY(cu::preload(add_up));
+  // Each write is enqueued before the wait for it, in case the streams share a hardware queue.
   for (std::uint32_t round = 1; round <= rounds; ++round) {
-    CULVERT_TRY(cu::wait_value(stream, asked, round));
-    CULVERT_TRY(cu::launch(stream, {1, 1}, square, mailbox, answered, round));
-  }
-  CULVERT_TRY(cu::write_value(stream, finished, 1));
+    CULVERT_TRY(cu::wait_value(producer, asked, round));
+    CULVERT_TRY(cu::launch(producer, {1, 1}, square, mailbox));
+    CULVERT_TRY(cu::write_value(producer, squared, round));
 
-  int sum = 0;
+    CULVERT_TRY(cu::wait_value(consumer, squared, round));
+    CULVERT_TRY(cu::launch(consumer, {1, 1}, add_up, mailbox, sum, answered, round));
+  }
+
   for (std::uint32_t round = 1; round <= rounds; ++round) {
     mailbox[0] = static_cast<int>(round);
     CULVERT_TRY(asked.store(round));
     CULVERT_TRY(answered.wait(round, 10s));
-    sum += mailbox[0];
   }
-  CULVERT_TRY(finished.wait(1, 10s));
-  return sum;
+  return sum[0];
 }
 
 cu::Result<int> run() {

@@ -122,7 +122,7 @@ class Routes {
       must(cu::fill(stream_, flag_, 0));
       must(cu::launch(stream_, cu::LaunchConfig::for_elements(count), flag_mismatch, to, count,
                       flag_));
-      right = must(cu::read_value(stream_, flag_)) == 0;
+      right = must(cu::read_element(stream_, flag_)) == 0;
     }
     require(right, route.name + ": a copy of " + std::to_string(bytes) + " bytes arrived wrong");
   }

@@ -4,7 +4,7 @@
 
 /// The major version.
 #define CULVERT_VERSION_MAJOR 0
-/// The minor version. While the major version is 0, a new minor version may break source.
+/// The minor version. A new one only adds to the API.
 #define CULVERT_VERSION_MINOR 1
 /// The patch version.
 #define CULVERT_VERSION_PATCH 0

@@ -128,7 +128,7 @@ TEST_CASE("a thread that never called CUDA can make, use and drop objects", "[de
       CULVERT_TRY(event.record(stream));
       CULVERT_TRY(other.wait(event));
       CULVERT_TRY(event.synchronize());
-      CULVERT_ASSIGN(value, cu::read_value(other, buffer));
+      CULVERT_ASSIGN(value, cu::read_element(other, buffer));
       return stream.synchronize();
     });
     return value;
@@ -155,7 +155,7 @@ TEST_CASE("objects work whichever device is current", "[device][gpu][multi_gpu]"
   const auto stream = must(cu::Stream::create({.device = cu::Device{1}}));
   auto buffer = must(cu::Buffer<int>::zeros(stream, 1));
   must(cu::launch(stream, {1, 1}, add_to, 1, 3, buffer));
-  CHECK(must(cu::read_value(stream, buffer)) == 3);
+  CHECK(must(cu::read_element(stream, buffer)) == 3);
   CHECK(must(buffer.device()) == cu::Device{1});
   CHECK(must(cu::Device::current()) == cu::Device{0});
   must_fail(must(cu::Event::create()).record(stream), cudaErrorInvalidResourceHandle,

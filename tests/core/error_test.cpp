@@ -125,3 +125,9 @@ TEST_CASE("a fault gives sticky errors, and destructors stay quiet", "[.isolated
   must(cu::collect(5s));
   CHECK(HandlerLog::messages().empty());
 }
+
+TEST_CASE("check takes the driver's statuses too", "[error]") {
+  must(cu::check(CUDA_SUCCESS));
+  must_fail(cu::check(CUDA_ERROR_OUT_OF_MEMORY, "cuMemCreate"), cudaErrorMemoryAllocation,
+            {"cuMemCreate", "error_test.cpp"});
+}

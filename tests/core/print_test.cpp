@@ -29,13 +29,13 @@ static_assert(
               cu::FlagView, cu::BlockChoice, cu::BoundFunction<void(int)>, cu::Buffer2D<int>,
               cu::CachePolicy, cu::CachePreference, cu::Comparison, cu::Condition, cu::Dependencies,
               cu::Fork, cu::Function<>, cu::IpcEventHandle, cu::IpcMemoryHandle,
-              cu::KernelAttribute, cu::KernelAttributes, cu::KernelRef, cu::MemoryCounters,
+              cu::KernelAttribute, cu::KernelAttributes, cu::AnyKernel, cu::MemoryCounters,
               cu::MemoryLocation, cu::MemoryTracker, cu::Module, cu::ModuleImage, cu::ModuleOptions,
               cu::ModuleRegistry, cu::NamedScope, cu::OccupancyFlags, cu::OccupancyOptions,
               cu::Replay, cu::ReplayCounters, cu::ReplayOptions, cu::Resources,
               cu::ResourcesOptions, cu::Span2D<int>, cu::SyncPolicy, cu::Timeout, cu::TrackedKind,
-              cu::TrackingOptions, cu::ValueBatch, cu::WaitOptions, cu::WorkspaceOptions,
-              cu::WorkspaceUsage, cu::WriteOptions>);
+              cu::TrackingOptions, cu::ValueBatch, cu::WaitValueOptions, cu::WorkspaceOptions,
+              cu::WorkspaceUsage, cu::WriteValueOptions>);
 
 static_assert(
     printable<cu::Capture, cu::CaptureMode, cu::DeviceGuard, cu::DeviceLimits, cu::Enqueue,

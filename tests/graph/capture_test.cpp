@@ -45,7 +45,7 @@ TEST_CASE_METHOD(Scene, "captured work runs at each launch and not before, in ev
 }
 
 TEST_CASE_METHOD(Scene, "a capture's mode decides which threads may make unsafe raw calls",
-                 "[capture][gpu][threads][api_errors]") {
+                 "[capture][gpu][threads]") {
   const auto mode =
       GENERATE(cu::CaptureMode::global, cu::CaptureMode::this_thread, cu::CaptureMode::relaxed);
   const bool elsewhere = GENERATE(false, true);
@@ -153,7 +153,7 @@ TEST_CASE_METHOD(Scene, "a failure on an unrelated stream leaves a capture alone
 }
 
 TEST_CASE_METHOD(Scene, "a raw call that invalidates a capture is reported as the cause",
-                 "[capture][gpu][api_errors]") {
+                 "[capture][gpu]") {
   const auto ruin = [&] { return cu::check(cudaStreamSynchronize(stream.native()), "my wait"); };
   SECTION("if the body returns it, even after later failures") {
     const auto body = [&] {
@@ -196,7 +196,7 @@ TEST_CASE_METHOD(Scene, "a capture forks and joins across streams", "[capture][g
   require_usable(side);
 }
 
-TEST_CASE_METHOD(Scene, "an unjoined fork is named as such", "[capture][gpu][api_errors]") {
+TEST_CASE_METHOD(Scene, "an unjoined fork is named as such", "[capture][gpu]") {
   const auto body = [&] {
     must(other.wait(stream));
     return add(other, 1, x);
@@ -221,7 +221,7 @@ TEST_CASE_METHOD(Scene, "calls that are illegal in a capture are refused, and it
   must_fail(target.synchronize(1ms), refused);
   must_fail(target.is_complete(), refused);
   must_fail(cu::to_vector(target, x), refused, {"to_vector"});
-  must_fail(cu::read_value(target, x), refused);
+  must_fail(cu::read_element(target, x), refused);
   must_fail(event.record_and_wait(target), refused);
   must_fail(device.synchronize(), refused);
   must_fail(cu::collect(), refused);

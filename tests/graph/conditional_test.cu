@@ -28,7 +28,7 @@ struct Scene {
   }
   template <class Body>
   cu::Result<void> always(const cu::Target& target, Body body) {
-    return cu::capture_if(target, must(cu::Condition::create(target, true)), body);
+    return cu::capture_if(target, must(cu::Condition::create(target, {.initial = true})), body);
   }
   [[nodiscard]] std::vector<int> run(const cu::GraphExec& exec) const {
     must(exec.launch(stream));
@@ -68,7 +68,7 @@ TEST_CASE_METHOD(Scene, "an if-else node runs one of its bodies", "[conditional]
 TEST_CASE_METHOD(Scene, "a while node loops without the host, from its initial flag each launch",
                  "[conditional][gpu]") {
   const auto exec = executable(stream, [&] {
-    const auto again = must(cu::Condition::create(stream, true));
+    const auto again = must(cu::Condition::create(stream, {.initial = true}));
     return cu::capture_while(stream, again, [&](const cu::StreamRef& body) {
       must(add(body, 3, x));
       return decide(body, again, x, 100);
@@ -91,7 +91,7 @@ TEST_CASE_METHOD(Scene, "a while node whose flag is clear never runs", "[conditi
 
 TEST_CASE_METHOD(Scene, "conditional nodes nest", "[conditional][gpu]") {
   const auto exec = executable(stream, [&] {
-    const auto again = must(cu::Condition::create(stream, true));
+    const auto again = must(cu::Condition::create(stream, {.initial = true}));
     return cu::capture_while(stream, again, [&](const cu::StreamRef& body) {
       const auto early = must(cu::Condition::create(body));
       must(decide(body, early, y, 3));
@@ -117,17 +117,16 @@ TEST_CASE_METHOD(Scene, "a body forks and joins", "[conditional][gpu]") {
 }
 
 TEST_CASE_METHOD(Scene, "a graph with a conditional node lists it, and says why it has no clone",
-                 "[conditional][gpu][api_errors]") {
+                 "[conditional][gpu]") {
   const auto graph = must(cu::capture(stream, [&] { return always(stream, adding(1)); }));
   CHECK(must(graph.nodes()).at(0).type == cudaGraphNodeTypeConditional);
   must_fail(graph.clone(), cudaErrorNotSupported, {"conditional"});
 }
 
-TEST_CASE_METHOD(Scene, "a condition needs a capture, and serves one node",
-                 "[conditional][gpu][api_errors]") {
+TEST_CASE_METHOD(Scene, "a condition needs a capture, and serves one node", "[conditional][gpu]") {
   must_fail(cu::Condition::create(stream), cudaErrorIllegalState, {"not being captured"});
   const auto twice = [&] {
-    const auto condition = must(cu::Condition::create(stream, true));
+    const auto condition = must(cu::Condition::create(stream, {.initial = true}));
     must(cu::capture_if(stream, condition, adding(1)));
     return cu::capture_if(stream, condition, adding(1));
   };
@@ -191,7 +190,7 @@ TEST_CASE_METHOD(Scene, "a capture cannot end while one of its bodies is open",
 }
 
 TEST_CASE_METHOD(Scene, "the process survives a raw call that invalidates a body",
-                 "[conditional][gpu][.isolated][api_errors]") {
+                 "[conditional][gpu][.isolated]") {
   const auto ruin = [&](const cu::StreamRef& body) {
     must(add(body, 1, x));
     return cu::check(cudaStreamSynchronize(body.native()), "my wait");
@@ -202,7 +201,7 @@ TEST_CASE_METHOD(Scene, "the process survives a raw call that invalidates a body
 }
 
 TEST_CASE_METHOD(Scene, "the process survives a raw call that invalidates a body and its capture",
-                 "[conditional][gpu][.isolated][api_errors]") {
+                 "[conditional][gpu][.isolated]") {
   const auto ruin = [&](const cu::StreamRef& body) {
     must(add(body, 1, x));
     return cu::check(cudaDeviceSynchronize(), "my wait");
@@ -214,7 +213,7 @@ TEST_CASE_METHOD(Scene, "the process survives a raw call that invalidates a body
 
 TEST_CASE_METHOD(Scene,
                  "the process survives a raw call in a body that invalidates the outer capture",
-                 "[conditional][gpu][.isolated][api_errors]") {
+                 "[conditional][gpu][.isolated]") {
   const auto ruin = [&](const cu::StreamRef& body) {
     must(add(body, 1, x));
     return cu::check(cudaStreamSynchronize(stream.native()), "my wait");
@@ -225,7 +224,7 @@ TEST_CASE_METHOD(Scene,
 }
 
 TEST_CASE_METHOD(Scene, "the process survives an unjoined fork in a body",
-                 "[conditional][gpu][.isolated][api_errors]") {
+                 "[conditional][gpu][.isolated]") {
   const auto side = must(cu::Stream::create());
   const auto fork = [&](const cu::StreamRef& body) {
     must(side.wait(body));

@@ -150,8 +150,7 @@ TEST_CASE_METHOD(Scene, "an update changes later launches alone", "[graph][gpu]"
   CHECK(run(exec) == all(11));
 }
 
-TEST_CASE_METHOD(Scene, "a failed update gives the reason and changes nothing",
-                 "[graph][gpu][api_errors]") {
+TEST_CASE_METHOD(Scene, "a failed update gives the reason and changes nothing", "[graph][gpu]") {
   auto exec = must(adding(1).instantiate());
   const auto longer = must(cu::capture(stream, [&] {
     must(add(stream, 5, x));

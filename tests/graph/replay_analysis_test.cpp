@@ -195,10 +195,10 @@ TEST_CASE("comparing two rounds finds exactly the operations that changed", "[re
       expected.push_back(i);
     }
     const Round round = round_of(after);
-    std::vector<std::uint32_t> changed;
+    cu::detail::List<std::uint32_t> changed;
     REQUIRE(round.has_sequence_of(round_of(before)));
     round.list_changes(round_of(before), changed);
-    REQUIRE(changed == expected);
+    REQUIRE(std::vector(changed.begin(), changed.end()) == expected);
 
     after[random() % after.size()].kernel = 2;
     REQUIRE_FALSE(round_of(after).has_sequence_of(round));
@@ -209,7 +209,7 @@ TEST_CASE("a round gives back the arguments that it was given", "[replay]") {
   Launch launch{.number = 7, .buffer = 0xABCD00};
   launch.bytes[12] = 'z';
   const Round round = round_of({{}, launch});
-  std::vector<void*> arguments;
+  cu::detail::List<void*> arguments;
   round.visit(1, arguments, [](const auto&) {});
   REQUIRE(arguments.size() == 3);
   CHECK(std::memcmp(arguments[0], &launch.number, 4) == 0);
@@ -236,7 +236,8 @@ TEST_CASE("bodies that alternate end up with a graph each", "[replay]") {
     return launches;
   });
   CHECK(swapping.cache.size() == 2);
-  CHECK(swapping.cache.changes() == std::vector<std::uint32_t>{3});
+  REQUIRE(swapping.cache.changes().size() == 1);
+  CHECK(swapping.cache.changes()[0] == 3);
 }
 
 TEST_CASE("new dependencies are a new graph, and new addresses with the old ones are not",

@@ -84,7 +84,7 @@ TEST_CASE("programmatic dependent launch survives into Replay's graph", "[replay
         CULVERT_TRY(cu::launch(r, config, add_early, 10, sum, sum, b));
         return cu::launch(r, config, add_early, 100, a, b, sum);
       }));
-      REQUIRE(must(cu::read_value(stream, sum)) == 114 + round);
+      REQUIRE(must(cu::read_element(stream, sum)) == 114 + round);
     }
     CHECK(replay.counters().patched == 3);
     CHECK(contains(must(replay.to_dot()), "programmatic"));
@@ -130,5 +130,5 @@ TEST_CASE("a launch's priority survives into Replay's graph, and the others keep
   cu::detail::driver().GraphInstantiateWithFlags = real_instantiate;
   must(second);
   CHECK(node_priorities == std::vector{-2, -1});
-  CHECK(must(cu::read_value(stream, x)) == 15);
+  CHECK(must(cu::read_element(stream, x)) == 15);
 }

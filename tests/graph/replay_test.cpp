@@ -416,3 +416,20 @@ TEST_CASE("Replay copies to and from the host, and fills with wide values", "[re
   }
   CHECK(replay.counters().plain == 1);
 }
+
+TEST_CASE_METHOD(Rig, "a Replay keeps to its most graphs, and counts the nodes that it patches",
+                 "[replay][gpu]") {
+  const std::size_t most = GENERATE(0U, 1U);
+  auto x = zeros();
+  cu::Replay replay{stream, {.max_graphs = most}};
+  for (int round = 1; round <= 5; ++round) {
+    must(replay.run([&](cu::Recorder& recorder) -> cu::Result<void> {
+      CULVERT_TRY(cu::launch(recorder, shape, add_to, n, 100, x));
+      return cu::launch(recorder, shape, add_to, n, round, x);
+    }));
+  }
+  CHECK(all_are(x, 515));
+  CHECK(replay.counters().graphs == most);
+  CHECK(replay.counters().plain == (most == 0 ? 5 : 1));
+  CHECK(replay.counters().patched_nodes == 3 * most);
+}

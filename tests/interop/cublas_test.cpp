@@ -27,7 +27,7 @@ struct Product {
   }
   cu::Result<void> step(const cu::Resources& resources) {
     CULVERT_ASSIGN(cublasHandle_t handle, cu::cublas_handle(resources));
-    CULVERT_ASSIGN(const auto scope, resources.enqueue({cu::reads(a), cu::writes(c)}));
+    CULVERT_ASSIGN(const auto scope, resources.begin_enqueue({cu::reads(a), cu::writes(c)}));
     return call(handle);
   }
   [[nodiscard]] bool has_taken(int steps, const cu::StreamRef& stream) const {

@@ -20,7 +20,7 @@ TEST_CASE("a cuSOLVER status becomes an error that names it", "[cusolver]") {
 TEST_CASE("the cuSOLVER handle factors a matrix on the stream", "[cusolver][gpu]") {
   require_gpu();
   const auto resources = must(cu::Resources::create());
-  cusolverDnHandle_t handle = must(cu::cusolver_handle(resources));
+  cusolverDnHandle_t handle = must(cu::cusolver_dense_handle(resources));
   cudaStream_t bound = nullptr;
   must(cu::check(cusolverDnGetStream(handle, &bound)));
   CHECK(bound == resources.stream().native());
@@ -33,7 +33,7 @@ TEST_CASE("the cuSOLVER handle factors a matrix on the stream", "[cusolver][gpu]
   {
     auto scratch = must(cu::Buffer<float>::uninitialized(resources, size, resources.workspace()));
     const auto scope =
-        must(resources.enqueue({cu::writes(a), cu::writes(scratch), cu::writes(info)}));
+        must(resources.begin_enqueue({cu::writes(a), cu::writes(scratch), cu::writes(info)}));
     must(cu::check(
         cusolverDnSpotrf(handle, lower, 2, a.data(), 2, scratch.data(), size, info.data())));
   }
@@ -45,6 +45,7 @@ TEST_CASE("the cuSOLVER handle factors a matrix on the stream", "[cusolver][gpu]
 TEST_CASE("making the cuSOLVER handle leaves a capture valid and empty", "[cusolver][gpu]") {
   require_gpu();
   const auto resources = must(cu::Resources::create());
-  const auto graph = must(cu::capture(resources, [&] { must(cu::cusolver_handle(resources)); }));
+  const auto graph =
+      must(cu::capture(resources, [&] { must(cu::cusolver_dense_handle(resources)); }));
   CHECK(must(graph.nodes()).empty());
 }

@@ -25,7 +25,7 @@ TEST_CASE("the cuSPARSE handle compresses row indices on the stream", "[cusparse
   const auto rows = must(cu::Buffer<int>::from(resources, {0, 0, 2, 2, 2}));
   auto offsets = must(cu::Buffer<int>::zeros(resources, 4));
   {
-    const auto scope = must(resources.enqueue({cu::reads(rows), cu::writes(offsets)}));
+    const auto scope = must(resources.begin_enqueue({cu::reads(rows), cu::writes(offsets)}));
     must(cu::check(
         cusparseXcoo2csr(handle, rows.data(), 5, 3, offsets.data(), CUSPARSE_INDEX_BASE_ZERO)));
   }

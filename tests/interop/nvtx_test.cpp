@@ -1,7 +1,9 @@
 #include "support/tracking_log.hpp"
 
 #include <culvert/interop/nvtx.hpp>
+#include <culvert/memory/buffer.hpp>
 #include <culvert/memory/memory_tracker.hpp>
+#include <culvert/memory/read_back.hpp>
 #include <culvert/stream/stream.hpp>
 
 using namespace testing;
@@ -74,4 +76,18 @@ TEST_CASE("a profiler sees a stream's name", "[nvtx]") {
   CHECK(profile == "uploads");
   CHECK(named == cudaStreamPerThread);
   must_fail(cu::name_stream(cu::Stream{}, "none"), cudaErrorInvalidResourceHandle, {"empty"});
+}
+
+TEST_CASE("a created stream is named and used inside a range", "[nvtx][gpu]") {
+  require_gpu();
+  start_profile();
+  const auto stream = must(cu::Stream::create());
+  {
+    const cu::NvtxRange range{"copy "};
+    must(cu::name_stream(stream, "uploads"));
+    const auto values = must(cu::Buffer<int>::from(stream, {1, 2}));
+    CHECK(must(cu::read_element(stream, values, 1)) == 2);
+  }
+  CHECK(profile == "<copy uploads>");
+  CHECK(named == stream.native());
 }

@@ -201,7 +201,7 @@ TEST_CASE("CUB gets its storage from the resource, and a graph keeps it", "[thru
   auto values = must(cu::Buffer<int>::from(stream, ascending()));
   auto answer = must(cu::Buffer<int>::zeros(stream, 1));
   must(sum_with_cub(stream, values, answer, scratch));
-  CHECK(must(cu::read_value(stream, answer)) == total);
+  CHECK(must(cu::read_element(stream, answer)) == total);
   CHECK(scratch->live == 0);
 
   const auto body = [&] { return sum_with_cub(stream, values, answer, scratch); };
@@ -211,7 +211,7 @@ TEST_CASE("CUB gets its storage from the resource, and a graph keeps it", "[thru
   must(cu::collect());
   CHECK(scratch->live == 1);
   must(exec.launch(stream));
-  CHECK(must(cu::read_value(stream, answer)) == 2 * n);
+  CHECK(must(cu::read_element(stream, answer)) == 2 * n);
   exec = {};
   must(cu::collect());
   CHECK(scratch->live == 0);

@@ -30,7 +30,7 @@ struct Bench {
   cu::Stream stream = (require_gpu(), must(cu::Stream::create()));
   cu::Buffer<int> out = must(cu::Buffer<int>::zeros(stream, 1));
 
-  [[nodiscard]] int result() const { return must(cu::read_value(stream, out)); }
+  [[nodiscard]] int result() const { return must(cu::read_element(stream, out)); }
 };
 
 }  // namespace
@@ -152,7 +152,7 @@ TEST_CASE_METHOD(Bench, "each way to launch a function can be cooperative", "[fu
     auto arrivals = must(cu::Buffer<unsigned>::zeros(on, 1));
     auto seen = must(cu::Buffer<unsigned>::zeros(on, 1));
     must(launch(arrivals, seen));
-    CHECK(must(cu::read_value(on, seen)) == config.grid().x);
+    CHECK(must(cu::read_element(on, seen)) == config.grid().x);
   };
   check_form(stream, [&](auto& a, auto& b) { return cu::launch(config, count, a, b); });
   check_form(other,

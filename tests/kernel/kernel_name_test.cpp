@@ -26,7 +26,13 @@ struct Tile {};
 // Whether a `T` may be passed as the parameter at `index`.
 template <class T>
 bool accepts(std::string_view symbol, std::size_t index = 0) {
-  return fits(shape_of<T>(), read_kernel_name(symbol).parameters.at(index).shape);
+  const KernelName name = read_kernel_name(symbol);
+  REQUIRE(index < name.parameters.size());
+  return fits(shape_of<T>(), name.parameters[index].shape);
+}
+
+List<std::string> list_of(const std::vector<std::string>& symbols) {
+  return {symbols.data(), symbols.data() + symbols.size()};
 }
 
 // Symbols, and what they stand for.
@@ -153,16 +159,17 @@ TEST_CASE("a kernel is found by as much of its name as tells it apart", "[names]
                                                              {"eep", {}},
                                                              {"", {}}}));
   CAPTURE(name);
-  CHECK(match_symbols(symbols, name) == expected);
+  const auto matches = match_symbols(list_of(symbols), name);
+  CHECK(std::vector(matches.begin(), matches.end()) == expected);
 }
 
 TEST_CASE("a failed lookup lists what could have been asked for", "[names]") {
-  std::vector<std::string> symbols = {"store", "_Z4overPi", "_Z4overPf"};
+  auto symbols = list_of({"store", "_Z4overPi", "_Z4overPf"});
   CHECK_THAT(explain_lookup(symbols, {}),
              ContainsSubstring("`store`, `over(int*)`, `over(float*)`"));
   CHECK_THAT(explain_lookup(symbols, match_symbols(symbols, "over")),
              ContainsSubstring("one of `over(int*)`, `over(float*)`"));
-  symbols.resize(40, "more");
+  symbols.resize(40);
   CHECK_THAT(explain_lookup(symbols, {}), ContainsSubstring("and 8 more"));
 }
 
@@ -179,7 +186,8 @@ TEST_CASE("a name that is endlessly deep or long is given up on", "[names]") {
     doubling += std::string("S_IS") + id + "_S" + id + "_E";
   }
   const KernelName name = read_kernel_name(doubling);
-  CHECK(name.parameters.at(1).text == "A<A<int, int>, A<int, int>>");
+  REQUIRE(name.parameters.size() > 1);
+  CHECK(name.parameters[1].text == "A<A<int, int>, A<int, int>>");
   CHECK_FALSE(name.complete);
 }
 

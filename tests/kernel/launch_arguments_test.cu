@@ -29,7 +29,7 @@ cu::Result<T> received(Arg&& argument) {
   const cu::StreamRef stream = cu::StreamRef::per_thread();
   CULVERT_ASSIGN(auto out, cu::Buffer<T>::zeros(stream, 1));
   CULVERT_TRY(cu::launch(stream, {1, 1}, store<T>, argument, out));
-  return cu::read_value(stream, out);
+  return cu::read_element(stream, out);
 }
 
 enum Unscoped { three_hundred = 300 };
@@ -227,7 +227,19 @@ TEST_CASE("lambdas are launched with their captures", "[arguments][gpu]") {
   must(cu::launch(stream, {1, 1}, generic, out, 4));
   must(cu::launch(stream, {1, 1}, on_both, 5, out));
   must_fail(cu::launch(stream, {1, 1}, on_both, 500, out), cudaErrorInvalidValue, {"is 500"});
-  CHECK(must(cu::read_value(stream, out)) == 12345);
+  CHECK(must(cu::read_element(stream, out)) == 12345);
+}
+
+TEST_CASE("an integer that does not fit a device lambda's parameter stops the kernel",
+          "[arguments][gpu][fault][.isolated]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  auto out = must(cu::Buffer<int>::zeros(stream, 1));
+  const auto store = [] __device__(short value, int* to) { *to = value; };
+  must(cu::launch(stream, {1, 1}, store, 32767, out));
+  CHECK(must(cu::read_element(stream, out)) == 32767);
+  must(cu::launch(stream, {1, 1}, store, 32768, out));
+  must_fail(stream.synchronize(), cudaErrorLaunchFailure);
 }
 
 TEST_CASE("a user's type lowers to a parameter, which is then checked", "[arguments][gpu]") {
@@ -252,7 +264,7 @@ TEST_CASE("the buffers that a user's type names outlive the kernel", "[arguments
   must_fail(cu::launch(user, {1, 1}, copy_pair, pair), cudaErrorInvalidResourceHandle,
             {"argument 1 is an empty buffer"});
   gate.open();
-  CHECK(must(cu::read_value(user, pair.out)) == 9);
+  CHECK(must(cu::read_element(user, pair.out)) == 9);
   must(cu::collect());
   CHECK(resource->live == 0);
 }

@@ -129,7 +129,7 @@ TEST_CASE("shared memory is opted in to, and the limit is only raised", "[launch
     const auto last = static_cast<int>(bytes / 4 - 1);
     must(cu::launch(stream, LaunchConfig{1, 1}.with_shared_memory(bytes), through_shared<0>, last,
                     out));
-    CHECK(must(cu::read_value(stream, out)) == last);
+    CHECK(must(cu::read_element(stream, out)) == last);
   }
   CHECK(attributes_of(through_shared<0>).maxDynamicSharedSizeBytes == static_cast<int>(most));
 }
@@ -188,7 +188,7 @@ TEST_CASE("a launch has the cluster shape asked for, up to the limit", "[launch]
   must_fail(cu::capture(stream, [&] { return run(32); }), cudaErrorInvalidClusterSize,
             {"32 blocks exceeds this kernel's limit of 8"});
   must(run({2, 2}));
-  CHECK(must(cu::read_value(stream, out)) == 4);
+  CHECK(must(cu::read_element(stream, out)) == 4);
 }
 
 TEST_CASE("a kernel's own cluster shape must divide the grid", "[launch][gpu]") {
@@ -198,7 +198,7 @@ TEST_CASE("a kernel's own cluster shape must divide the grid", "[launch][gpu]") 
   must_fail(cu::launch(stream, {3, 1}, in_pairs, out), cudaErrorInvalidClusterSize,
             {"cluster of 2", "grid of 3"});
   must(cu::launch(stream, {4, 1}, in_pairs, out));
-  CHECK(must(cu::read_value(stream, out)) == 2);
+  CHECK(must(cu::read_element(stream, out)) == 2);
 }
 
 TEST_CASE("a launch has the priority asked for", "[launch][gpu]") {
@@ -226,7 +226,7 @@ TEST_CASE("a launch overlaps the previous one only when asked to", "[launch][gpu
                         value);
     };
     must(steps());
-    CHECK(must(cu::read_value(stream, value)) == 42);
+    CHECK(must(cu::read_element(stream, value)) == 42);
     CHECK(must(must(cu::capture(stream, steps)).edges()).at(0).programmatic == asked);
   }
 }

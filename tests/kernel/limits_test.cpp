@@ -155,3 +155,9 @@ TEST_CASE("a launch is programmatic only if asked for and compiled for it", "[li
   CHECK_FALSE(programmatic(false, 90));
   CHECK_FALSE(programmatic(true, 89));
 }
+
+TEST_CASE("an Extent converts to a dim3, and nothing is cut off", "[limits]") {
+  CHECK(cu::Extent{static_cast<dim3>(cu::Extent{2, 3, UINT32_MAX})} ==
+        cu::Extent{2, 3, UINT32_MAX});
+  CHECK(cu::Extent{static_cast<dim3>(cu::Extent{(1LL << 32) + 1, -1, 5})} == cu::Extent{0, 0, 5});
+}

@@ -35,7 +35,7 @@ int run(const Writer& function) {
   const auto stream = must(cu::Stream::create());
   auto out = must(cu::Buffer<int>::zeros(stream, 1));
   must(cu::launch(stream, {1, 1}, function, out));
-  return must(cu::read_value(stream, out));
+  return must(cu::read_element(stream, out));
 }
 
 int run(const cu::Module& loaded, std::string_view name) {
@@ -144,7 +144,7 @@ TEST_CASE("a module's variables are spans that its kernels see", "[module][gpu]"
   const auto stream = must(cu::Stream::create());
   const auto loaded = must(cu::Module::load_file(sample_path("fatbin")));
   must(cu::launch(stream, {1, 1}, must(loaded.function<void()>("bump"))));
-  CHECK(must(cu::read_value(stream, must(loaded.variable<int>("counter")))) == 8);
+  CHECK(must(cu::read_element(stream, must(loaded.variable<int>("counter")))) == 8);
   CHECK(must(cu::to_vector(stream, must(loaded.variable<const unsigned>("tables::squares")))) ==
         std::vector<unsigned>{0, 1, 4});
 
@@ -176,7 +176,7 @@ TEST_CASE("queued work keeps its module loaded, and no destructor waits for it",
   loaded = {};
   must_fail(cu::collect(1ms), cudaErrorTimeout);
   gate.open();
-  CHECK(must(cu::read_value(stream, out)) == 7);
+  CHECK(must(cu::read_element(stream, out)) == 7);
   must(cu::collect());
   CHECK(cu::pending_releases() == 0);
 }
@@ -194,7 +194,7 @@ TEST_CASE("a module may be loaded and dropped inside a capture, and the graph ke
   const auto exec = must(must(cu::capture(stream, body)).instantiate());
   must(cu::collect());
   must(exec.launch(stream));
-  CHECK(must(cu::read_value(stream, out)) == 9);
+  CHECK(must(cu::read_element(stream, out)) == 9);
 }
 
 TEST_CASE("a module's last owner may be a host callback", "[module][gpu]") {
@@ -246,7 +246,7 @@ TEST_CASE("replacing or removing a name leaves its functions and graphs working"
   must(cu::collect());
   CHECK(run(second) == 2);
   must(exec.launch(stream));
-  CHECK(must(cu::read_value(stream, out)) == 1);
+  CHECK(must(cu::read_element(stream, out)) == 1);
 }
 
 TEST_CASE("one thread may replace a name while another launches from it", "[module][gpu]") {

@@ -102,7 +102,7 @@ TEST_CASE("compiled-in variables are spans that kernels see", "[variable][gpu]")
   CHECK(must(cu::to_vector(stream, table)) == std::vector<int>{1, 2, 3, 4});
   must(cu::fill(stream, table, 6));
   must(cu::launch(stream, {1, 1}, accumulate));
-  CHECK(must(cu::read_value(stream, must(cu::device_variable(total)))) == 41);
+  CHECK(must(cu::read_element(stream, must(cu::device_variable(total)))) == 41);
 
   int on_host = 0;
   must_fail(cu::device_variable(on_host), cudaErrorInvalidSymbol, {"__device__"});
@@ -123,13 +123,13 @@ TEST_CASE("active blocks and available shared memory agree with CUDA", "[occupan
     }
     std::size_t bytes = 0;
     raw(cudaOccupancyAvailableDynamicSMemPerBlock(&bytes, mirror<3>, 2, threads));
-    CHECK(must(cu::available_shared_memory(mirror<3>, 2, threads)) == bytes);
+    CHECK(must(cu::available_shared_memory(mirror<3>, threads, 2)) == bytes);
   }
   CHECK(must(cu::active_blocks_per_multiprocessor(mirror<3>, 32, SIZE_MAX)) == 0);
   must_fail(cu::active_blocks_per_multiprocessor(mirror<3>, 1024), cudaErrorInvalidValue,
             {"1024", "512"});
   must_fail(cu::active_blocks_per_multiprocessor(mirror<3>, 0), cudaErrorInvalidValue, {"empty"});
-  must_fail(cu::available_shared_memory(mirror<3>, 1000, 32), cudaErrorInvalidValue, {"not 1000"});
+  must_fail(cu::available_shared_memory(mirror<3>, 32, 1000), cudaErrorInvalidValue, {"not 1000"});
 }
 
 TEST_CASE("the best block size agrees with CUDA", "[occupancy][gpu]") {
@@ -174,6 +174,18 @@ TEST_CASE("the cluster calculations agree with CUDA", "[occupancy][gpu]") {
   CHECK(must(cu::largest_cluster_size(mirror<0>, config)) == theirs);
 }
 
+TEST_CASE("a kernel can be allowed clusters beyond the portable size", "[occupancy][gpu]") {
+  require_gpu();
+  if (must(must(cu::Device::current()).attribute(cudaDevAttrClusterLaunch)) == 0) {
+    must_fail(cu::largest_cluster_size(mirror<9>, {32, 32}), cudaErrorNotSupported);
+    return;
+  }
+  must(cu::set_kernel_attribute(mirror<9>, cu::KernelAttribute::non_portable_cluster_size, 1));
+  cudaFuncAttributes attributes{};
+  raw(cudaFuncGetAttributes(&attributes, mirror<9>));
+  CHECK(attributes.nonPortableClusterSizeAllowed == 1);
+}
+
 TEST_CASE("a configuration chosen inside a capture covers every element", "[occupancy][gpu]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
@@ -183,7 +195,7 @@ TEST_CASE("a configuration chosen inside a capture covers every element", "[occu
     return cu::launch(stream, config, mirror<5>, out.size(), out);
   };
   must(must(must(cu::capture(stream, body)).instantiate()).launch(stream));
-  CHECK(must(cu::read_value(stream, out, 100'001)) == 100'005);
+  CHECK(must(cu::read_element(stream, out, 100'001)) == 100'005);
 }
 
 TEST_CASE("occupancy works on a thread that has made no CUDA call", "[occupancy][gpu]") {

@@ -5,6 +5,7 @@
 #include <culvert/graph/capture.hpp>
 #include <culvert/kernel/launch.hpp>
 #include <culvert/memory/buffer.hpp>
+#include <culvert/memory/buffer_2d.hpp>
 #include <culvert/memory/read_back.hpp>
 
 #include <catch2/catch_template_test_macros.hpp>
@@ -34,6 +35,37 @@ static_assert(std::is_convertible_v<const cu::Buffer<int>&, cu::Span<const int>>
 #define EACH_KIND \
   cu::Buffer<int>, cu::PinnedBuffer<int>, cu::ManagedBuffer<int>, cu::HostBuffer<int>
 
+namespace {
+
+template <class B>
+concept GivesSpan = requires { std::declval<B>().span(); } || requires {
+  std::declval<B>().subspan(0, 1);
+} || requires { std::declval<B>().subspan(1); };
+template <class B>
+concept GivesRegion =
+    requires { std::declval<B>().span(); } || requires { std::declval<B>().region(0, 0, 1, 1); };
+template <class R>
+concept GivesRows = requires { cu::as_2d(std::declval<R>(), 1, 1); };
+
+static_assert(GivesSpan<cu::Buffer<int>&> && GivesSpan<const cu::Buffer<int>&> &&
+              !GivesSpan<cu::Buffer<int>>);
+static_assert(GivesRegion<cu::Buffer2D<int>&> && !GivesRegion<cu::Buffer2D<int>>);
+static_assert(GivesRows<std::vector<int>&> && GivesRows<cu::Span<int>> &&
+              !GivesRows<std::vector<int>> && !GivesRows<cu::Buffer<int>>);
+
+}  // namespace
+
+TEST_CASE("a span seen as another type is checked, and still knows its buffer", "[buffer]") {
+  auto bytes = must(cu::HostBuffer<std::byte>::zeros(12));
+  const cu::Span<int> words = must(must(bytes.subspan(4)).as<int>());
+  REQUIRE(words.size() == 2);
+  words[1] = -1;
+  CHECK(bytes[11] == std::byte{0xFF});
+  CHECK(cu::reads(words).owner == cu::reads(bytes).owner);
+  must_fail(bytes.span().as<double>(), cudaErrorInvalidValue, {"12 bytes", "of 8 bytes"});
+  must_fail(must(bytes.subspan(2, 8)).as<int>(), cudaErrorInvalidValue, {"not aligned"});
+}
+
 TEST_CASE("a HostBuffer works without a GPU", "[buffer]") {
   auto buffer = must(cu::HostBuffer<int>::from(std::array{1, 2, 3}));
   CHECK(buffer.size_bytes() == 12);
@@ -44,6 +76,7 @@ TEST_CASE("a HostBuffer works without a GPU", "[buffer]") {
   CHECK(moved.data() == shared.data());
   CHECK(Ints(shared.begin(), shared.end()) == Ints{1, 2, 30});
   CHECK(must(cu::HostBuffer<double>::zeros(9))[8] == 0.0);
+  CHECK(must(cu::HostBuffer<int>::from({4, 5}))[1] == 5);
   must_fail(moved.device(), cudaErrorInvalidValue, {"no device"});
 }
 
@@ -72,7 +105,8 @@ TEST_CASE("a subspan is inside its span, or an error with the numbers", "[span]"
   must_fail(all.subspan(3, 4), cudaErrorInvalidValue, {"4 elements at offset 3", "in 5 elements"});
   must_fail(all.subspan(2, SIZE_MAX), cudaErrorInvalidValue);
   CHECK(must(cu::Span<int>{}.subspan(0, 0)).empty());
-  must_fail(cu::Buffer<int>{}.subspan(0, 0), cudaErrorInvalidResourceHandle, {"buffer is empty"});
+  const cu::Buffer<int> empty_buffer;
+  must_fail(empty_buffer.subspan(0, 0), cudaErrorInvalidResourceHandle, {"buffer is empty"});
 }
 
 TEST_CASE("an adopted buffer's deleter runs once, and not after an error", "[buffer]") {
@@ -120,7 +154,7 @@ TEMPLATE_TEST_CASE("zero length works everywhere", "[buffer][gpu]", EACH_KIND) {
   must(cu::copy(stream, cu::Span<int>{}, must(none.subspan(0, 0))));
   must(cu::fill(stream, none, 1));
   CHECK(must(cu::to_vector(stream, none)).empty());
-  must_fail(cu::read_value(stream, none), cudaErrorInvalidValue, {"read_value", "0 elements"});
+  must_fail(cu::read_element(stream, none), cudaErrorInvalidValue, {"read_element", "0 elements"});
   const auto graph = must(cu::capture(stream, [&] { return cu::copy(stream, nothing, none); }));
   CHECK(must(graph.nodes()).empty());
 }
@@ -200,15 +234,15 @@ TEST_CASE("one value is read back by its index, which is checked", "[buffer][gpu
   const auto stream = must(cu::Stream::create());
   auto buffer = must(cu::Buffer<int>::from(stream, {4, 5, 6}));
   must(cu::launch(stream, {1, 3}, add_to, 3, 10, buffer));
-  CHECK(must(cu::read_value(stream, buffer)) == 14);
-  CHECK(must(cu::read_value(stream, buffer, 2)) == 16);
-  CHECK(must(cu::read_value(stream, cu::Span<const int>{buffer.data() + 1, 1})) == 15);
-  must_fail(cu::read_value(stream, buffer, 3), cudaErrorInvalidValue, {"offset 3", "3 elements"});
-  must_fail(cu::read_value(stream, buffer, -1), cudaErrorInvalidValue, {"offset -1"});
+  CHECK(must(cu::read_element(stream, buffer)) == 14);
+  CHECK(must(cu::read_element(stream, buffer, 2)) == 16);
+  CHECK(must(cu::read_element(stream, cu::Span<const int>{buffer.data() + 1, 1})) == 15);
+  must_fail(cu::read_element(stream, buffer, 3), cudaErrorInvalidValue, {"offset 3", "3 elements"});
+  must_fail(cu::read_element(stream, buffer, -1), cudaErrorInvalidValue, {"offset -1"});
   must_fail(cu::to_vector(stream, cu::Buffer<int>{}), cudaErrorInvalidResourceHandle);
 
   auto capture = must(cu::Capture::begin(stream));
   must_fail(cu::to_vector(stream, buffer), cudaErrorStreamCaptureUnsupported);
-  must_fail(cu::read_value(stream, buffer), cudaErrorStreamCaptureUnsupported);
+  must_fail(cu::read_element(stream, buffer), cudaErrorStreamCaptureUnsupported);
   must(capture.end());
 }

@@ -5,6 +5,7 @@
 #include <culvert/graph/capture.hpp>
 #include <culvert/kernel/launch.hpp>
 #include <culvert/memory/buffer.hpp>
+#include <culvert/memory/fill_2d.hpp>
 #include <culvert/memory/read_back.hpp>
 
 #include <algorithm>
@@ -73,8 +74,12 @@ bool carry_out(const cu::detail::FillWork& work) {
          cu::detail::address_of(work.destination) % unit == 0;
 }
 bool carry_out(const cu::detail::CopyWork& work) {
-  std::memmove(work.destination, work.source, work.width);
-  return static_cast<const std::byte*>(work.source) + work.width <= work.destination;
+  for (std::size_t row = 0; row < work.rows; ++row) {
+    std::memmove(static_cast<std::byte*>(work.destination) + row * work.destination_pitch,
+                 static_cast<const std::byte*>(work.source) + row * work.source_pitch, work.width);
+  }
+  const std::size_t extent = (work.rows - 1) * work.source_pitch + work.width;
+  return static_cast<const std::byte*>(work.source) + extent <= work.destination;
 }
 
 }  // namespace
@@ -107,6 +112,34 @@ TEST_CASE("a fill's plan sets every element and nothing else, in few steps", "[f
                                }));
     REQUIRE((memory == expected));
     REQUIRE(steps <= size + 8);
+  }
+}
+
+TEST_CASE("a plan to fill rows sets them and not their gaps", "[fill]") {
+  std::mt19937 random{5};  // NOLINT(bugprone-random-generator-seed)
+  for (int round = 0; round < 2000; ++round) {
+    Bytes value(1 + random() % 8);
+    for (std::byte& part : value) part = static_cast<std::byte>(random() % 2);
+    const std::size_t columns = 1 + random() % 5;
+    const std::size_t rows = 1 + random() % 9;
+    const std::size_t pitch = columns * value.size() + random() % 5;
+    const std::size_t offset = random() % 4;
+    const bool may_copy = random() % 2 != 0;
+    CAPTURE(value.size(), columns, rows, pitch, offset, may_copy);
+    Bytes memory(rows * pitch + 8, std::byte{0xEE});
+    Bytes expected = memory;
+    for (std::size_t i = 0; i < rows * columns; ++i) {
+      std::memcpy(&expected[offset + i / columns * pitch + i % columns * value.size()],
+                  value.data(), value.size());
+    }
+    must(cu::detail::plan_fill_rows(
+        {&memory[offset], columns * value.size(), rows, pitch}, value, may_copy,
+        [&]<class Work>(const Work& work) -> cu::Result<void> {
+          REQUIRE((may_copy || std::is_same_v<Work, cu::detail::FillWork>));
+          REQUIRE(carry_out(work));
+          return {};
+        }));
+    REQUIRE((memory == expected));
   }
 }
 
@@ -145,7 +178,7 @@ TEST_CASE("fill and copy keep stream order in every kind of memory", "[fill][cop
     must(cu::launch(stream, {1, 1}, add_to, slow.size(), 1, slow));
     must(cu::copy(stream, must(slow.subspan(slow.size() - 4, 4)), span));
     must(cu::fill(stream, must(span.subspan(1, 2)), -1));
-    const int total = must(cu::read_value(stream, slow));
+    const int total = must(cu::read_element(stream, slow));
     CHECK(must(cu::to_vector(stream, span)) == Ints{total, -1, -1, total});
   }
 }

@@ -70,6 +70,7 @@ TEST_CASE("images of every shape survive the trip to the device and back", "[pit
       const auto values = counted(width * height);
       auto image = must(Image::uninitialized(stream, width, height));
       auto second = must(Image::zeros(stream, width, height));
+      CHECK(must(image.device()) == cu::Device{0});
       CHECK(image.pitch() == (width + 127) / 128 * 512);
       CHECK(must(cu::to_vector(stream, second)) == std::vector<int>(values.size()));
       must(cu::copy(stream, values, image));
@@ -91,6 +92,27 @@ TEST_CASE("a copy between regions touches nothing around them", "[pitched][gpu]"
   CHECK(must(cu::to_vector(stream, flat)) == std::vector{2, 6, 10});
 }
 
+TEST_CASE("a fill of a region touches nothing around it, in any memory", "[pitched][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  const auto check = [&]<class T>(T value) {
+    auto image = must(cu::Buffer2D<T>::zeros(stream, 3, 4));
+    auto pinned = must(cu::PinnedBuffer<T>::zeros(12));
+    std::vector<T> pageable(12);
+    for (const cu::Span2D<T> rows :
+         {cu::Span2D<T>{image}, must(cu::as_2d(pinned, 3, 4)), must(cu::as_2d(pageable, 3, 4))}) {
+      must(cu::fill(stream, must(rows.region(1, 1, 2, 3)), value));
+      CHECK(must(cu::to_vector(stream, rows)) ==
+            std::vector<T>{0, 0, 0, 0, value, value, 0, value, value, 0, value, value});
+    }
+    must(executable(stream, [&] { return cu::fill(stream, image, value); }).launch(stream));
+    CHECK(must(cu::to_vector(stream, image)) == std::vector<T>(12, value));
+  };
+  check(short{0x0102});
+  check(0x01020304);
+  check(0.1);
+}
+
 TEST_CASE("a bad 2D copy or shape is refused with its numbers", "[pitched][gpu]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
@@ -104,9 +126,21 @@ TEST_CASE("a bad 2D copy or shape is refused with its numbers", "[pitched][gpu]"
             {"pitch of 8", "16"});
   must_fail(cu::copy(stream, must(image.region(0, 0, 2, 2)), must(image.region(1, 1, 2, 2))),
             invalid, {"overlap"});
+  must_fail(cu::fill(stream, cu::Span2D<int>{values.data(), 4, 3, 8}, 1), invalid,
+            {"pitch of 8", "16"});
+  must_fail(cu::fill(stream, Image{}, 1), cudaErrorInvalidResourceHandle);
   must_fail(cu::copy(stream, values, Image{}), cudaErrorInvalidResourceHandle);
   must_fail(Image::zeros(stream, -1, 3), invalid, {"negative"});
   must_fail(Image::zeros(stream, 1, 1ULL << 60), invalid, {"overflow"});
+}
+
+TEST_CASE("a bad shape fails the capture, even if that is ignored", "[pitched][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  must_fail(cu::capture(stream, [&] { static_cast<void>(Image::zeros(stream, -1, 3)); }),
+            cudaErrorInvalidValue, {"Buffer2D::zeros", "negative"});
+  must_fail(cu::capture(stream, [&] { static_cast<void>(Image::uninitialized(stream, 1, -3)); }),
+            cudaErrorInvalidValue, {"Buffer2D::uninitialized", "negative"});
 }
 
 TEST_CASE("kernels take images and regions, which stay alive for them", "[pitched][gpu][gate]") {

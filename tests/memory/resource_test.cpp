@@ -157,7 +157,7 @@ TEST_CASE("CULVERT_DEVICE_MEMORY=plain gives cudaMalloc's memory", "[.isolated][
             {"CULVERT_DEVICE_MEMORY", "fast", "pool or plain"});
   set_device_memory("plain");
   auto buffer = must(cu::Buffer<int>::from(stream, {7}));
-  CHECK(must(cu::read_value(stream, buffer)) == 7);
+  CHECK(must(cu::read_element(stream, buffer)) == 7);
   cudaIpcMemHandle_t handle{};
   must(cu::check(cudaIpcGetMemHandle(&handle, buffer.data())));  // Pool memory has none.
 }

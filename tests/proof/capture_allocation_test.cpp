@@ -77,7 +77,7 @@ TEST_CASE_METHOD(Stage, "a buffer may be made in a conditional body, and outlive
                  "[guarantee5][gpu]") {
   Ints made;
   auto exec = executable(stream, [&] {
-    const auto always = must(cu::Condition::create(stream, true));
+    const auto always = must(cu::Condition::create(stream, {.initial = true}));
     return cu::capture_if(stream, always, [&](const cu::StreamRef& body) {
       const auto scratch = must(Ints::from(body, all(1), memory));
       made = must(Ints::zeros(body, length, memory));

@@ -131,7 +131,7 @@ TEST_CASE_METHOD(Stage, "a graph keeps the events of its nodes", "[guarantee1][g
 TEST_CASE_METHOD(Stage, "a graph keeps what its conditional bodies use", "[guarantee1][gpu]") {
   auto in = filled(7);
   auto exec = executable(stream, [&] {
-    return cu::capture_if(stream, must(cu::Condition::create(stream, true)),
+    return cu::capture_if(stream, must(cu::Condition::create(stream, {.initial = true})),
                           [&](const cu::StreamRef& body) { return assign(body, in, out); });
   });
   in = {};
@@ -169,7 +169,7 @@ TEST_CASE_METHOD(Stage, "someone else's capture keeps buffers and closures until
 }
 
 TEST_CASE_METHOD(Stage, "someone else's capture that is invalidated lets its buffers go",
-                 "[guarantee1][gpu][api_errors]") {
+                 "[guarantee1][gpu]") {
   {
     const auto in = filled(7);
     const RawCapture capture{raw.get()};

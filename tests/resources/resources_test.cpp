@@ -75,7 +75,7 @@ TEST_CASE("empty Resources give errors", "[resources]") {
   must_fail(empty.device(), code, {"Resources is empty"});
   must_fail(empty.fork(2), code, {"Resources is empty"});
   must_fail(empty.handle<Table>(), code, {"Resources is empty"});
-  must_fail(empty.enqueue(), code, {"Resources is empty"});
+  must_fail(empty.begin_enqueue(), code, {"Resources is empty"});
   must_fail(cu::Buffer<int>::uninitialized(empty, 1, empty.workspace()), code, {"empty"});
   must_fail(cu::Resources::with_stream(empty.stream()), code, {"empty"});
   CHECK(cu::to_string(empty.share()) == "Resources(empty)");

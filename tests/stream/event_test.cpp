@@ -24,10 +24,18 @@ TEST_CASE("an empty Event and impossible options give errors", "[event]") {
   refused(empty.synchronize(1ms));
   refused(empty.is_complete());
   refused(empty.elapsed_since(empty));
+  refused(empty.device());
   refused(empty.release());
   must_fail(cu::Event::adopt(nullptr), cudaErrorInvalidValue, {"null"});
   must_fail(cu::Event::create({.timing = true, .interprocess = true}), cudaErrorInvalidValue,
             {"interprocess", "timing"});
+}
+
+TEST_CASE("an Event tells its device, unless Culvert did not make it", "[event][gpu]") {
+  require_gpu();
+  const auto event = must(cu::Event::create());
+  CHECK(must(event.device()) == cu::Device{0});
+  must_fail(cu::EventRef{event.native()}.device(), cudaErrorNotSupported, {"raw event"});
 }
 
 TEST_CASE("an Event is complete until recorded, and again once its work is", "[event][gpu][gate]") {

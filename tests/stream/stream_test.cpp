@@ -29,7 +29,7 @@ unsigned raw_flags(const cu::StreamRef& stream) {
 int count_to_three(const cu::StreamRef& stream) {
   auto buffer = must(cu::Buffer<int>::from(stream, {1}));
   must(cu::launch(stream, {1, 1}, add_to, 1, 2, buffer));
-  return must(cu::read_value(stream, buffer));
+  return must(cu::read_element(stream, buffer));
 }
 
 template <class... Args>
@@ -150,7 +150,7 @@ TEST_CASE("a stream's timeout expires while it is busy, and the work stays",
   must(stream.synchronize(std::chrono::nanoseconds::max()));
   must(stream.synchronize(0ms));
   CHECK(must(stream.is_complete()));
-  CHECK(must(cu::read_value(stream, buffer)) == 5);
+  CHECK(must(cu::read_element(stream, buffer)) == 5);
 }
 
 TEST_CASE("a stream waits for another's work so far, and the host does not",
@@ -166,7 +166,7 @@ TEST_CASE("a stream waits for another's work so far, and the host does not",
   must(cu::launch(second, {1, 1}, scale, 1, 10, 2, buffer, buffer));
   must_fail(second.synchronize(10ms), cudaErrorTimeout);
   earlier.open();
-  CHECK(must(cu::read_value(second, buffer)) == 42);
+  CHECK(must(cu::read_element(second, buffer)) == 42);
 
   must(second.wait(first));
   later.hold(first);

@@ -224,7 +224,7 @@ TEST_CASE("one bad entry keeps the whole batch from being enqueued", "[batch][gp
   for (int i = 0; i < 300; ++i) batch.write(plain, 1);
   batch.write(pooled, 1);
   must_fail(batch.enqueue(stream), cudaErrorInvalidValue, {"entry 300 of 301", "pool memory"});
-  CHECK(must(cu::read_value(stream, plain)) == 0);
+  CHECK(must(cu::read_element(stream, plain)) == 0);
 }
 
 TEST_CASE("a batch, and then its graph, keep its buffers alive", "[batch][gpu]") {

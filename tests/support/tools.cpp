@@ -11,6 +11,10 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <map>
+#include <mutex>
+#include <set>
+#include <vector>
 
 /// The driver loses 200 bytes now and then when it launches a graph.
 extern "C" const char* __lsan_default_suppressions() {  // NOLINT: LeakSanitizer's name
@@ -22,17 +26,54 @@ namespace {
 
 using culvert::detail::driver;
 
-decltype(culvert::detail::Driver::GraphLaunch) real_launch = nullptr;
+culvert::detail::Driver real{};
+std::mutex mutex;
+std::map<CUgraphExec, bool> branches;
 
-/// compute-sanitizer does not see that the branches and bodies of a graph run in the order of the
-/// stream that it is launched on. Synchronizing that stream tells it, and orders nothing else.
-CUresult CUDAAPI launch_in_plain_sight(CUgraphExec exec, CUstream stream) {
-  const culvert::detail::RelaxedScope relaxed;
-  driver().StreamSynchronize(stream);
-  const CUresult status = real_launch(exec, stream);
-  driver().StreamSynchronize(stream);
+/// Whether its nodes do anything but follow each other. A body counts as a branch.
+bool has_branches(CUgraph graph) {
+  // The calls are made unseen, or fault injection would count them.
+  std::size_t count = 0;
+  real.GraphGetNodes(graph, nullptr, &count);
+  if (count == 0) return false;
+  std::vector<CUgraphNode> nodes(count);
+  real.GraphGetNodes(graph, nodes.data(), &count);
+  for (CUgraphNode node : nodes) {
+    CUgraphNodeType type{};
+    real.GraphNodeGetType(node, &type);
+    if (type == CU_GRAPH_NODE_TYPE_CONDITIONAL || type == CU_GRAPH_NODE_TYPE_GRAPH) return true;
+  }
+  real.GraphGetEdges(graph, nullptr, nullptr, nullptr, &count);
+  if (count != nodes.size() - 1) return true;
+  if (count == 0) return false;
+  std::vector<CUgraphNode> from(count);
+  std::vector<CUgraphNode> to(count);
+  // Fails if an edge is programmatic.
+  return real.GraphGetEdges(graph, from.data(), to.data(), nullptr, &count) != CUDA_SUCCESS ||
+         std::set(from.begin(), from.end()).size() != count ||
+         std::set(to.begin(), to.end()).size() != count;
+}
+
+CUresult CUDAAPI instantiate(CUgraphExec* exec, CUgraph graph, unsigned long long flags) {
+  const CUresult status = real.GraphInstantiateWithFlags(exec, graph, flags);
+  const std::scoped_lock lock{mutex};
+  if (status == CUDA_SUCCESS) branches[*exec] = has_branches(graph);
   return status;
 }
+
+/// compute-sanitizer does not see that a graph's branches run in the order of the stream that it is
+/// launched on. Only synchronizing the whole context tells it.
+CUresult CUDAAPI launch(CUgraphExec exec, CUstream stream) {
+  std::unique_lock lock{mutex};
+  const bool unseen = branches[exec];
+  lock.unlock();
+  if (unseen) real.CtxSynchronize();
+  const CUresult status = real.GraphLaunch(exec, stream);
+  if (unseen) real.CtxSynchronize();
+  return status;
+}
+
+bool is_prepared() { return real.GraphLaunch != nullptr; }
 
 /// A leak check counts what is still parked or cached at exit.
 class FinalCollection final : public Catch::EventListenerBase {
@@ -40,7 +81,7 @@ class FinalCollection final : public Catch::EventListenerBase {
   using EventListenerBase::EventListenerBase;
 
   void testRunEnded(const Catch::TestRunStats& /*stats*/) override {
-    if (real_launch != nullptr && culvert::collect(std::chrono::seconds{5}) && culvert::collect()) {
+    if (is_prepared() && culvert::collect(std::chrono::seconds{5}) && culvert::collect()) {
       Gate::free_all();
     }
   }
@@ -52,8 +93,10 @@ CATCH_REGISTER_LISTENER(FinalCollection)
 
 void prepare_for_tools() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
-  if (real_launch != nullptr || std::getenv("CULVERT_COMPUTE_SANITIZER") == nullptr) return;
-  real_launch = std::exchange(driver().GraphLaunch, launch_in_plain_sight);
+  if (is_prepared() || std::getenv("CULVERT_COMPUTE_SANITIZER") == nullptr) return;
+  real = driver();
+  driver().GraphInstantiateWithFlags = instantiate;
+  driver().GraphLaunch = launch;
 }
 
 }  // namespace testing

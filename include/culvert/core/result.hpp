@@ -1,10 +1,11 @@
 #pragma once
 
+#include <culvert/core/detail/construction.hpp>
+#include <culvert/core/detail/monadic.hpp>
 #include <culvert/core/unexpected.hpp>
 
 #include <cassert>
 #include <memory>
-#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -48,8 +49,6 @@ struct Unit {
   bool operator==(const Unit&) const = default;
 };
 
-struct MadeBy {};
-
 /// A `Result` or a `std::expected`. Matching by shape keeps `Result` the same in C++20 and C++23.
 template <class R>
 concept Expected = requires { typename std::remove_cvref_t<R>::unexpected_type; };
@@ -61,31 +60,14 @@ concept Failure = !Expected<U> && requires(U&& failure) {
   std::remove_cvref_t<U>(std::in_place, std::forward<U>(failure).error());
 };
 
-template <class R>
-inline constexpr bool is_result = false;
-template <class T, class E>
-inline constexpr bool is_result<Result<T, E>> = true;
-
-/// The value of `result` as an argument list, which is empty for `void`.
-template <class R>
-constexpr auto value_arguments(R&& result) noexcept {
-  if constexpr (std::is_void_v<typename std::remove_cvref_t<R>::value_type>) {
-    return std::tuple<>{};
-  } else {
-    return std::forward_as_tuple(*std::forward<R>(result));
-  }
-}
-
 template <class T, class E, class R>
 concept ResultFrom =
-    std::is_constructible_v<E, decltype(std::declval<R>().error())> &&
-    (std::is_void_v<T> ? std::is_void_v<typename std::remove_cvref_t<R>::value_type>
-                       : std::is_constructible_v<T, decltype(*std::declval<R>())>);
+    Constructible<E, decltype(some<R>().error())> &&
+    (std::is_void_v<T> ? std::is_void_v<ValueIn<R>> : Constructible<T, decltype(*some<R>())>);
 
 template <class T, class E, class R>
-concept ImplicitResultFrom =
-    std::is_convertible_v<decltype(std::declval<R>().error()), E> &&
-    (std::is_void_v<T> || std::is_convertible_v<decltype(*std::declval<R>()), T>);
+concept ImplicitResultFrom = Convertible<decltype(some<R>().error()), E> &&
+                             (std::is_void_v<T> || Convertible<decltype(*some<R>()), T>);
 
 }  // namespace detail
 
@@ -95,11 +77,11 @@ template <class T, class E>
 class [[nodiscard]] Result {
   using Stored = std::conditional_t<std::is_void_v<T>, detail::Unit, std::remove_cv_t<T>>;
   static constexpr bool copyable =
-      std::is_copy_constructible_v<Stored> && std::is_copy_constructible_v<E>;
+      detail::Constructible<Stored, const Stored&> && detail::Constructible<E, const E&>;
   static constexpr bool movable =
-      std::is_move_constructible_v<Stored> && std::is_move_constructible_v<E>;
+      detail::Constructible<Stored, Stored> && detail::Constructible<E, E>;
   static constexpr bool moves_safely =
-      std::is_nothrow_move_constructible_v<Stored> && std::is_nothrow_move_constructible_v<E>;
+      detail::SafelyConstructible<Stored, Stored> && detail::SafelyConstructible<E, E>;
 
  public:
   /// @name Types, as in std::expected
@@ -114,7 +96,7 @@ class [[nodiscard]] Result {
   /// @name Construction, as in std::expected. An Error also converts without Unexpected.
   /// @{
   constexpr Result()
-    requires std::is_default_constructible_v<Stored>
+    requires detail::Constructible<Stored>
       : value_() {}
 
   template <class U = Stored>
@@ -123,8 +105,8 @@ class [[nodiscard]] Result {
              !std::is_same_v<std::remove_cvref_t<U>, std::in_place_t> &&
              (!detail::Expected<U> || detail::Expected<Stored>) &&
              (!std::is_same_v<std::remove_cvref_t<U>, Error> || !std::is_same_v<E, Error>) &&
-             std::is_constructible_v<Stored, U>)
-  constexpr explicit(!std::is_convertible_v<U, Stored>) Result(U&& value)
+             detail::Constructible<Stored, U>)
+  constexpr explicit(!detail::Convertible<U, Stored>) Result(U&& value)
       : value_(std::forward<U>(value)) {}
 
   template <class G>
@@ -132,8 +114,8 @@ class [[nodiscard]] Result {
   constexpr Result(const G& error) noexcept : error_(error), has_value_(false) {}
 
   template <detail::Failure U>
-    requires std::is_constructible_v<E, decltype(std::declval<U>().error())>
-  constexpr explicit(!std::is_convertible_v<decltype(std::declval<U>().error()), E>)
+    requires detail::Constructible<E, decltype(detail::some<U>().error())>
+  constexpr explicit(!detail::Convertible<decltype(detail::some<U>().error()), E>)
       Result(U&& failure)
       : error_(std::forward<U>(failure).error()), has_value_(false) {}
 
@@ -145,14 +127,14 @@ class [[nodiscard]] Result {
   }
 
   template <class... Args>
-    requires std::is_constructible_v<Stored, Args...>
+    requires detail::Constructible<Stored, Args...>
   constexpr explicit Result(std::in_place_t, Args&&... args)
       : value_(std::forward<Args>(args)...) {}
   template <class U, class... Args>
   constexpr explicit Result(std::in_place_t, std::initializer_list<U> list, Args&&... args)
       : value_(list, std::forward<Args>(args)...) {}
   template <class... Args>
-    requires std::is_constructible_v<E, Args...>
+    requires detail::Constructible<E, Args...>
   constexpr explicit Result(Unexpect, Args&&... args)
       : error_(std::forward<Args>(args)...), has_value_(false) {}
   template <class U, class... Args>
@@ -189,8 +171,8 @@ class [[nodiscard]] Result {
   }
   /// For what makes a value only explicitly, as a `std::string_view` makes a `std::string`.
   template <class U>
-    requires(!detail::Expected<U> && !detail::Failure<U> && !std::is_convertible_v<U, Stored> &&
-             std::is_constructible_v<Stored, U> && std::is_assignable_v<Stored&, U>)
+    requires(!detail::Expected<U> && !detail::Failure<U> && !detail::Convertible<U, Stored> &&
+             detail::Constructible<Stored, U> && std::is_assignable_v<Stored&, U>)
   constexpr Result& operator=(U&& value) {
     replace_with(Result(std::in_place, std::forward<U>(value)));
     return *this;
@@ -198,7 +180,7 @@ class [[nodiscard]] Result {
 
   template <class... Args>
   constexpr decltype(auto) emplace(Args&&... args) {
-    if constexpr (std::is_nothrow_constructible_v<Stored, Args...>) {
+    if constexpr (detail::SafelyConstructible<Stored, Args...>) {
       destroy();
       std::construct_at(std::addressof(value_), std::forward<Args>(args)...);
       has_value_ = true;
@@ -216,7 +198,6 @@ class [[nodiscard]] Result {
   constexpr void swap(Result& other) noexcept(moves_safely) {
     other = std::exchange(*this, std::move(other));
   }
-  friend constexpr void swap(Result& a, Result& b) noexcept(moves_safely) { a.swap(b); }
   /// @}
 
   /// @name Observers, as in std::expected
@@ -229,20 +210,38 @@ class [[nodiscard]] Result {
   constexpr T* operator->() noexcept { return std::addressof(**this); }
   constexpr const T* operator->() const noexcept { return std::addressof(**this); }
 
-#define CULVERT_DETAIL_RESULT_MEMBERS(qualifiers)                                           \
-  constexpr decltype(auto) operator*() qualifiers noexcept {                                \
-    assert(has_value_);                                                                     \
-    if constexpr (!std::is_void_v<T>) return static_cast<T qualifiers>(value_);             \
-  }                                                                                         \
-  template <bool Throws = CULVERT_DETAIL_EXCEPTIONS>                                        \
-  constexpr decltype(auto) value() qualifiers {                                             \
-    if (!has_value_) detail::bad_result_access<Throws>(static_cast<E qualifiers>(error_));  \
-    return *static_cast<Result qualifiers>(*this);                                          \
-  }                                                                                         \
-  constexpr E qualifiers error() qualifiers noexcept {                                      \
-    assert(!has_value_);                                                                    \
-    return static_cast<E qualifiers>(error_);                                               \
-  }                                                                                         \
+#define CULVERT_DETAIL_RESULT_MEMBERS(qualifiers)                                                 \
+  constexpr decltype(auto) operator*() qualifiers noexcept {                                      \
+    assert(has_value_);                                                                           \
+    if constexpr (!std::is_void_v<T>) return static_cast<T qualifiers>(value_);                   \
+  }                                                                                               \
+  template <bool Throws = CULVERT_DETAIL_EXCEPTIONS>                                              \
+  constexpr decltype(auto) value() qualifiers {                                                   \
+    if (!has_value_) detail::bad_result_access<Throws>(static_cast<E qualifiers>(error_));        \
+    return *static_cast<Result qualifiers>(*this);                                                \
+  }                                                                                               \
+  constexpr E qualifiers error() qualifiers noexcept {                                            \
+    assert(!has_value_);                                                                          \
+    return static_cast<E qualifiers>(error_);                                                     \
+  }                                                                                               \
+  template <class F>                                                                              \
+  constexpr auto and_then(F&& f) qualifiers {                                                     \
+    return detail::Monadic::and_then(static_cast<Result qualifiers>(*this), std::forward<F>(f));  \
+  }                                                                                               \
+  template <class F>                                                                              \
+  constexpr auto or_else(F&& f) qualifiers {                                                      \
+    return detail::Monadic::or_else(static_cast<Result qualifiers>(*this), std::forward<F>(f));   \
+  }                                                                                               \
+  template <class F>                                                                              \
+  constexpr auto transform(F&& f) qualifiers {                                                    \
+    return detail::Monadic::transform(static_cast<Result qualifiers>(*this), std::forward<F>(f)); \
+  }                                                                                               \
+  template <class F>                                                                              \
+  constexpr auto transform_error(F&& f) qualifiers {                                              \
+    return detail::Monadic::transform_error(static_cast<Result qualifiers>(*this),                \
+                                            std::forward<F>(f));                                  \
+  }
+#define CULVERT_DETAIL_RESULT_COPIES(qualifiers)                                            \
   template <class U = Stored>                                                               \
   constexpr Stored value_or(U&& fallback) qualifiers {                                      \
     if (has_value_) return static_cast<Stored qualifiers>(value_);                          \
@@ -253,38 +252,25 @@ class [[nodiscard]] Result {
     if (has_value_) return std::forward<G>(fallback);                                       \
     return static_cast<E qualifiers>(error_);                                               \
   }                                                                                         \
-  template <class F>                                                                        \
-  constexpr auto and_then(F&& f) qualifiers {                                               \
-    return chain(static_cast<Result qualifiers>(*this), std::forward<F>(f));                \
-  }                                                                                         \
-  template <class F>                                                                        \
-  constexpr auto or_else(F&& f) qualifiers {                                                \
-    return recover(static_cast<Result qualifiers>(*this), std::forward<F>(f));              \
-  }                                                                                         \
-  template <class F>                                                                        \
-  constexpr auto transform(F&& f) qualifiers {                                              \
-    return map_value(static_cast<Result qualifiers>(*this), std::forward<F>(f));            \
-  }                                                                                         \
-  template <class F>                                                                        \
-  constexpr auto transform_error(F&& f) qualifiers {                                        \
-    return map_error(static_cast<Result qualifiers>(*this), std::forward<F>(f));            \
-  }                                                                                         \
   template <detail::Expected R>                                                             \
     requires(!detail::is_result<R> &&                                                       \
              detail::ImplicitResultFrom<typename R::value_type, typename R::error_type,     \
                                         Result qualifiers>)                                 \
   constexpr operator R() qualifiers {                                                       \
     if (!has_value_) return typename R::unexpected_type(static_cast<E qualifiers>(error_)); \
-    return with_value<R>(static_cast<Result qualifiers>(*this));                            \
+    return detail::Monadic::with_value<R>(static_cast<Result qualifiers>(*this));           \
   }
 
-  // `*`, `value`, `error`, `value_or`, `error_or`, `and_then`, `or_else`, `transform`,
-  // `transform_error` and the conversion to `std::expected`, for each kind of reference.
+  // `*`, `value`, `error`, `and_then`, `or_else`, `transform` and `transform_error`.
   CULVERT_DETAIL_RESULT_MEMBERS(&)
   CULVERT_DETAIL_RESULT_MEMBERS(const&)
   CULVERT_DETAIL_RESULT_MEMBERS(&&)
   CULVERT_DETAIL_RESULT_MEMBERS(const&&)
+  // `value_or`, `error_or` and the conversion to `std::expected`.
+  CULVERT_DETAIL_RESULT_COPIES(const&)
+  CULVERT_DETAIL_RESULT_COPIES(&&)
 #undef CULVERT_DETAIL_RESULT_MEMBERS
+#undef CULVERT_DETAIL_RESULT_COPIES
   /// @}
 
   /// Compares with another result, an `Unexpected` or a value, as `std::expected` does.
@@ -302,17 +288,11 @@ class [[nodiscard]] Result {
   }
 
  private:
-  template <class, class>
-  friend class Result;
+  friend struct detail::Monadic;
 
   /// Moves nothing, so that `transform` can give a value that cannot move.
   template <class Make>
   constexpr Result(detail::MadeBy, Make&& make) : value_(make()) {}
-
-  friend std::string culvert_describe(const Result& result) {
-    if (!result.has_value_) return detail::describe_any(result.error_);
-    return std::is_void_v<T> ? "success" : detail::describe_any(result.value_);
-  }
 
   template <class R>
   constexpr void construct_from(R&& other) {
@@ -352,11 +332,11 @@ class [[nodiscard]] Result {
   /// Needs one of the two types to move without throwing, as `std::expected` does.
   template <class Old, class New>
   constexpr void switch_member(Old& old_member, New& new_member, New& incoming) {
-    if constexpr (std::is_nothrow_move_constructible_v<New>) {
+    if constexpr (detail::SafelyConstructible<New, New>) {
       old_member.~Old();
       std::construct_at(std::addressof(new_member), std::move(incoming));
     } else {
-      static_assert(std::is_nothrow_move_constructible_v<Old>);
+      static_assert(detail::SafelyConstructible<Old, Old>);
       struct Undo {
         Old saved;
         Old* place;
@@ -371,69 +351,29 @@ class [[nodiscard]] Result {
     has_value_ = !has_value_;
   }
 
-  template <class R, class Self>
-  static constexpr R with_value(Self&& self) {
-    if constexpr (std::is_void_v<T>) {
-      return R();
-    } else {
-      return R(std::in_place, *std::forward<Self>(self));
-    }
-  }
-
-  // std::apply stands in for std::invoke, whose header is costly.
-  template <class Self, class F>
-  static constexpr decltype(auto) on_value(Self&& self, F&& f) {
-    return std::apply(std::forward<F>(f), detail::value_arguments(std::forward<Self>(self)));
-  }
-  template <class Self, class F>
-  static constexpr decltype(auto) on_error(Self&& self, F&& f) {
-    return std::apply(std::forward<F>(f), std::forward_as_tuple(std::forward<Self>(self).error()));
-  }
-
-  template <class Self, class F>
-  static constexpr auto chain(Self&& self, F&& f) {
-    using R = std::remove_cvref_t<decltype(on_value(std::declval<Self>(), std::declval<F>()))>;
-    static_assert(detail::is_result<R>,
-                  "culvert: the function given to and_then must return a Result");
-    if (!self.has_value_) return R(unexpect, std::forward<Self>(self).error());
-    return R(on_value(std::forward<Self>(self), std::forward<F>(f)));
-  }
-
-  template <class Self, class F>
-  static constexpr auto recover(Self&& self, F&& f) {
-    using R = std::remove_cvref_t<decltype(on_error(std::declval<Self>(), std::declval<F>()))>;
-    static_assert(detail::is_result<R>,
-                  "culvert: the function given to or_else must return a Result");
-    if (self.has_value_) return with_value<R>(std::forward<Self>(self));
-    return R(on_error(std::forward<Self>(self), std::forward<F>(f)));
-  }
-
-  template <class Self, class F>
-  static constexpr auto map_value(Self&& self, F&& f) {
-    using U = std::remove_cvref_t<decltype(on_value(std::declval<Self>(), std::declval<F>()))>;
-    using R = Result<U, E>;
-    if (!self.has_value_) return R(unexpect, std::forward<Self>(self).error());
-    if constexpr (std::is_void_v<U>) {
-      on_value(std::forward<Self>(self), std::forward<F>(f));
-      return R();
-    } else {
-      return R(detail::MadeBy{},
-               [&]() -> U { return on_value(std::forward<Self>(self), std::forward<F>(f)); });
-    }
-  }
-
-  template <class Self, class F>
-  static constexpr auto map_error(Self&& self, F&& f) {
-    using G = std::remove_cvref_t<decltype(on_error(std::declval<Self>(), std::declval<F>()))>;
-    if (self.has_value_) return with_value<Result<T, G>>(std::forward<Self>(self));
-    return Result<T, G>(unexpect, on_error(std::forward<Self>(self), std::forward<F>(f)));
-  }
-
   union {
     Stored value_;
     E error_;
   };
   bool has_value_ = true;
 };
+
+/// As for `std::expected`.
+template <class T, class E>
+constexpr void swap(Result<T, E>& a, Result<T, E>& b) noexcept(noexcept(a.swap(b))) {
+  a.swap(b);
+}
+
+/// @cond
+template <class T, class E>
+std::string culvert_describe(const Result<T, E>& result) {
+  if (!result.has_value()) return detail::describe_any(result.error());
+  if constexpr (std::is_void_v<T>) {
+    return "success";
+  } else {
+    return detail::describe_any(*result);
+  }
+}
+/// @endcond
 
 }  // namespace culvert

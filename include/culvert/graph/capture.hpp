@@ -24,7 +24,7 @@ class Capture {
   static Result<Capture> begin(const Target& stream, CaptureMode mode = CaptureMode::global) {
     CULVERT_ASSIGN(auto open,
                    detail::OpenCapture::begin(stream, static_cast<CUstreamCaptureMode>(mode),
-                                              {"Capture::begin", stream.where()}));
+                                              {"Capture::begin", stream.location()}));
     return Capture{std::move(open)};
   }
 
@@ -75,7 +75,7 @@ Result<Graph> capture(const Target& stream, Body&& body, CaptureMode mode = Capt
   const Result<void> outcome = detail::run_body(body);
   if (!outcome)
     return detail::first_cause(outcome.error(), *detail::Internals::block(scope)->state);
-  return scope.end(stream.where());
+  return scope.end(stream.location());
 }
 
 /// @cond

@@ -7,18 +7,22 @@
 
 namespace culvert {
 
+/// For `Condition::create`.
+struct ConditionOptions {
+  bool initial = false;  ///< The flag's value at the start of each launch of the graph.
+};
+
 /// The flag that one conditional node of a graph tests. Pass it to kernels by value.
 class Condition {
  public:
   /// `target` must be capturing, and the node must be added to the same capture or body.
-  /// Each launch of the graph starts with the flag at `initial`.
-  static Result<Condition> create(const Target& target, bool initial = false) {
+  static Result<Condition> create(const Target& target, ConditionOptions options = {}) {
     CUgraphConditionalHandle handle = 0;
     CULVERT_TRY(detail::enqueue_on(
         target, "Condition::create", [&](detail::Operation& operation) -> Result<void> {
           CULVERT_ASSIGN(const detail::CaptureEdge edge, operation.capture_edge());
           return operation.call(detail::driver().GraphConditionalHandleCreate(
-              &handle, edge.graph, operation.context->handle, initial ? 1 : 0,
+              &handle, edge.graph, operation.context->handle, options.initial ? 1 : 0,
               CU_GRAPH_COND_ASSIGN_DEFAULT));
         }));
     return Condition{handle};
@@ -135,5 +139,11 @@ Result<void> capture_while(const Target& target, Condition condition, Body&& bod
   return detail::add_conditional(target, "capture_while", CU_GRAPH_COND_TYPE_WHILE, condition,
                                  body);
 }
+
+/// @cond
+inline std::string culvert_describe(ConditionOptions options) {
+  return options.initial ? "ConditionOptions(initially set)" : "ConditionOptions(initially clear)";
+}
+/// @endcond
 
 }  // namespace culvert

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/graph/detail/round_cache.hpp>
 #include <culvert/graph/detail/round_recorder.hpp>
 
@@ -57,7 +58,7 @@ class Replay {
     if (const Result<void> started = start(target); !started)
       return detail::refuse(target, started.error());
     detail::RoundRecorder& recorder = state_->recorder;
-    const std::unique_ptr<detail::RoundRecorder, Stop> stop{&recorder};
+    const detail::ScopeExit stop{[&recorder] { recorder.stop(); }};
     const Result<void> returned = detail::run_body(body, static_cast<Recorder&>(recorder));
     recorder.body_returned();
     if (const Result<void> noted = recorder.outcome(); !noted)
@@ -100,12 +101,8 @@ class Replay {
     const detail::Context* context = nullptr;  ///< Of the first round, and so of the graphs.
   };
 
-  struct Stop {
-    void operator()(detail::RoundRecorder* recorder) const noexcept { recorder->stop(); }
-  };
-
   Result<void> start(const Target& target) {
-    const detail::Call call{"Replay::run", target.where()};
+    const detail::Call call{"Replay::run", target.location()};
     if (!state_) return call.moved_from("Replay");
     if (state_->recorder.is_recording()) {
       return call.fail(cudaErrorIllegalState, {"it was called from its own body"});
@@ -119,6 +116,8 @@ class Replay {
     return {};
   }
 
+  // These two are templates so that only files that call `run` compile the cache and its analysis.
+  template <class = void>
   Result<void> finish(const Target& target) {
     State& state = *state_;
     if (state.recorder.round.size() == 0) return {};
@@ -137,6 +136,7 @@ class Replay {
 
   /// A graph that does what the round noted, or null. Whatever stops CUDA from building or patching
   /// one, plain launches either work or tell what is wrong.
+  template <class = void>
   const detail::RoundGraph* prepare_graph(const detail::Operation& operation) {
     auto& [recorder, cache, counters, context] = *state_;
     detail::Round& round = recorder.round;
@@ -159,7 +159,7 @@ class Replay {
       ++counters.reused;
       return &entry.built;
     }
-    if (entry.built.patch(round, cache.changes()) != CUDA_SUCCESS) {
+    if (entry.built.patch(round, cache.changes().view()) != CUDA_SUCCESS) {
       cache.forget_match();
       return nullptr;
     }

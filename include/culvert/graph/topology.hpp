@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/detail/driver.hpp>
+#include <culvert/core/detail/list.hpp>
 #include <culvert/kernel/detail/demangle.hpp>
 
 #include <cstddef>
@@ -58,7 +59,7 @@ inline CUresult read_nodes(CUgraph graph, std::vector<GraphNode>& nodes) {
       status != 0 || count == 0) {
     return status;
   }
-  std::vector<CUgraphNode> handles(count);
+  List<CUgraphNode> handles(count);
   if (const CUresult status = driver().GraphGetNodes(graph, handles.data(), &count)) return status;
   for (CUgraphNode handle : handles) {
     CUgraphNodeType type{};
@@ -72,8 +73,8 @@ inline CUresult read_edges(CUgraph graph, std::vector<GraphEdge>& edges) {
   std::size_t count = 0;
   CUresult status = driver().GraphGetEdges(graph, nullptr, nullptr, nullptr, &count);
   if (status != CUDA_SUCCESS || count == 0) return status;
-  std::vector<CUgraphNode> ends(2 * count);
-  std::vector<CUgraphEdgeData> data(count);
+  List<CUgraphNode> ends(2 * count);
+  List<CUgraphEdgeData> data(count);
   status = driver().GraphGetEdges(graph, ends.data(), ends.data() + count, data.data(), &count);
   for (std::size_t i = 0; i < count; ++i) {
     edges.push_back(

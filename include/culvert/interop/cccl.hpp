@@ -29,7 +29,7 @@ namespace culvert {
 /// The stream of `target` for CCCL and RMM. It only borrows, and like `native()` it tracks nothing.
 /// An empty stream gives an error, never the default stream.
 inline Result<::cuda::stream_ref> to_cccl(const Target& target) {
-  const detail::Call call{"to_cccl", target.where()};
+  const detail::Call call{"to_cccl", target.location()};
   const detail::Sink& sink = detail::Internals::sink(target);
   if (sink.recorder != nullptr) {
     return call.fail(cudaErrorNotSupported, {"a Recorder has no stream: use Recorder::section"});

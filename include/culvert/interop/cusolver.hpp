@@ -67,8 +67,8 @@ struct Cusolver {
 
 /// The dense cuSOLVER handle of `resources`, bound to its stream; see `Resources::handle`.
 /// Do not destroy it.
-inline Result<cusolverDnHandle_t> cusolver_handle(const Resources& resources,
-                                                  Location where = Location::current()) {
+inline Result<cusolverDnHandle_t> cusolver_dense_handle(const Resources& resources,
+                                                        Location where = Location::current()) {
   CULVERT_ASSIGN(auto* const cusolver, detail::library_handle<detail::Cusolver>(resources, where));
   return cusolver->handle.get();
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-// CUDA C++ to a cubin at run time. Link with NVRTC: `CUDA::nvrtc` in CMake.
+/// @file
+/// CUDA C++ to a cubin at run time. Link with NVRTC: `CUDA::nvrtc` in CMake.
 
 #include <culvert/kernel/module.hpp>
 
@@ -23,18 +24,18 @@ struct SourceHeader {
 
 /// For `Program::compile` and `compile_module`.
 struct CompileOptions {
+  DeviceChoice device{};            ///< Where the module is loaded.
   std::string name = "program.cu";  ///< What the log calls the source.
-  std::vector<std::string>
-      flags{};  ///< NVRTC's options, one each. The language is C++20 unless they say otherwise.
-  std::vector<SourceHeader>
-      headers{};  ///< What the source may include, besides what `-I` flags make visible.
+  /// NVRTC's options, one each. The language is C++20 unless they say otherwise.
+  std::vector<std::string> flags{};
+  /// What the source may include, besides what `-I` flags make visible.
+  std::vector<SourceHeader> headers{};
   /// Template instances to compile, such as `fill<float, 4>`. The module knows them by these very
   /// names.
   std::vector<std::string> instances{};
   /// The compute capability to compile for, which needs no GPU. By default that of `device`. An
   /// `-arch` flag overrides both.
   VersionNumber architecture{};
-  DeviceChoice device{};  ///< Where the module is loaded.
 };
 
 /// The result of a compilation: a cubin, which a driver older than NVRTC can load too. A plain

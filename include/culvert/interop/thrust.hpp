@@ -72,18 +72,18 @@ class ThrustPolicy : public thrust::cuda::execution_policy<ThrustPolicy> {
   }
 
   /// For admitting what a functor reaches through raw pointers, and for Culvert's own calls.
-  [[nodiscard]] Enqueue& enqueue() const noexcept { return scope_->enqueue; }
+  [[nodiscard]] Enqueue& scope() const noexcept { return scope_->enqueue; }
 
  private:
   friend struct detail::Internals;
   friend std::string culvert_describe(const ThrustPolicy& policy) {
-    return "ThrustPolicy(" + to_string(policy.enqueue()) + ")";
+    return "ThrustPolicy(" + to_string(policy.scope()) + ")";
   }
 
-  explicit ThrustPolicy(const detail::LibraryScope& scope) noexcept : scope_(&scope) {}
+  explicit ThrustPolicy(const detail::LibraryScope& open) noexcept : scope_(&open) {}
 
   Result<void> admit(const Use& use, Location where) const {
-    CULVERT_TRY(enqueue().admit(use, where));
+    CULVERT_TRY(scope().admit(use, where));
     if (use.owner == nullptr || use.owner->residence != detail::Residence::pageable) return {};
     return detail::Call{"ThrustPolicy::range", where}.invalid(
         {"the buffer is pageable host memory, which a kernel cannot reach"});
@@ -104,7 +104,7 @@ class ThrustPolicy : public thrust::cuda::execution_policy<ThrustPolicy> {
     return cudaErrorNotSupported;
 #else
     const Result<void> done =
-        detail::synchronize(detail::Internals::sink(policy.enqueue()), policy.scope_->call);
+        detail::synchronize(detail::Internals::sink(policy.scope()), policy.scope_->call);
     return done ? cudaSuccess : done.error().code();
 #endif
   }
@@ -215,7 +215,7 @@ Result<detail::ThrustValue<Body>> with_thrust(const Target& target, Body&& body,
     }
   };
   return detail::in_library_scope<R>(target, {}, std::move(resource),
-                                     {"with_thrust", target.where()}, run);
+                                     {"with_thrust", target.location()}, run);
 }
 
 /// Runs one CUB device algorithm on `target`, with `uses` admitted as in an `Enqueue`.
@@ -238,8 +238,9 @@ Result<void> with_cub(const Target& target, std::initializer_list<Use> uses, Alg
     const std::unique_ptr<void, decltype(release)> storage{memory, release};
     return check(algorithm(storage.get(), bytes, scope.stream), call.operation, call.where);
   };
-  return detail::in_library_scope<Result<void>>(
-      target, {uses.begin(), uses.size()}, std::move(resource), {"with_cub", target.where()}, run);
+  return detail::in_library_scope<Result<void>>(target, {uses.begin(), uses.size()},
+                                                std::move(resource),
+                                                {"with_cub", target.location()}, run);
 }
 
 }  // namespace culvert

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <culvert/kernel/kernel_ref.hpp>
+#include <culvert/kernel/any_kernel.hpp>
 
 #include <cstddef>
 #include <mutex>
@@ -83,14 +83,14 @@ inline std::string culvert_describe(const KernelAttributes& all) {
 
 /// Loads a `__global__` function now. Otherwise its first launch does, and waits for all running
 /// kernels: a deadlock if one of those waits for it. A `Function` is loaded already.
-inline Result<void> preload(const KernelRef& kernel) {
+inline Result<void> preload(const AnyKernel& kernel) {
   return detail::KernelAccess::visit(
       kernel, "preload",
       [](const detail::Kernel&, detail::Context&, const detail::Call&) { return Result<void>{}; });
 }
 
 /// One attribute. Safe in a capture.
-inline Result<int> kernel_attribute(const KernelRef& kernel, KernelAttribute which) {
+inline Result<int> kernel_attribute(const AnyKernel& kernel, KernelAttribute which) {
   return detail::KernelAccess::visit(
       kernel, "kernel_attribute",
       [&](const detail::Kernel& loaded, detail::Context&, const detail::Call& call) -> Result<int> {
@@ -104,7 +104,7 @@ inline Result<int> kernel_attribute(const KernelRef& kernel, KernelAttribute whi
 }
 
 /// The usual attributes at once. Safe in a capture.
-inline Result<KernelAttributes> kernel_attributes(const KernelRef& kernel) {
+inline Result<KernelAttributes> kernel_attributes(const AnyKernel& kernel) {
   using enum KernelAttribute;
   CULVERT_ASSIGN(const int register_count, kernel_attribute(kernel, registers));
   CULVERT_ASSIGN(const int shared, kernel_attribute(kernel, static_shared_bytes));
@@ -123,7 +123,7 @@ inline Result<KernelAttributes> kernel_attributes(const KernelRef& kernel) {
 }
 
 /// Sets an attribute for all later launches of the kernel on its device, by any thread.
-inline Result<void> set_kernel_attribute(const KernelRef& kernel, KernelAttribute which,
+inline Result<void> set_kernel_attribute(const AnyKernel& kernel, KernelAttribute which,
                                          int value) {
   using enum KernelAttribute;
   return detail::KernelAccess::visit(
@@ -151,7 +151,7 @@ inline Result<void> set_kernel_attribute(const KernelRef& kernel, KernelAttribut
 }
 
 /// Sets the preference for all later launches of the kernel on its device, by any thread.
-inline Result<void> set_cache_preference(const KernelRef& kernel, CachePreference preference) {
+inline Result<void> set_cache_preference(const AnyKernel& kernel, CachePreference preference) {
   return detail::KernelAccess::visit(
       kernel, "set_cache_preference",
       [&](const detail::Kernel& loaded, detail::Context&, const detail::Call& call) {

@@ -34,7 +34,7 @@ struct SignatureTraits<void(Params...)> {
 
   static Result<void> check(const FunctionBlock& function, const Call& call) {
     const Result<void> checked =
-        check_types(given_types<Unqualified<Params>...>, function.kernel->parameters,
+        check_types(given_types<Unqualified<Params>...>, function.kernel->parameters.view(),
                     function.types, Given::signature, call);
     if (checked) return {};
     return Error{checked.error().code(),

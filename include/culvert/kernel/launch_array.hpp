@@ -1,6 +1,6 @@
 #pragma once
 
-#include <culvert/kernel/kernel_ref.hpp>
+#include <culvert/kernel/any_kernel.hpp>
 
 #include <initializer_list>
 #include <span>
@@ -40,7 +40,7 @@ struct ArrayLaunch {
 /// The count is checked; the types cannot be. The values are copied before it returns. Culvert does
 /// not see the buffers among them: name those in `uses` to keep them alive.
 inline Result<void> launch_array(const Target& target, const LaunchConfig& config,
-                                 const KernelRef& kernel, std::span<void* const> arguments,
+                                 const AnyKernel& kernel, std::span<void* const> arguments,
                                  std::span<const Use> uses = {}) {
   const detail::ArrayLaunch checked{detail::KernelAccess::source(kernel), arguments};
   return detail::launch_kernel(target, config, {&checked, &detail::ArrayLaunch::find},
@@ -50,7 +50,7 @@ inline Result<void> launch_array(const Target& target, const LaunchConfig& confi
 
 /// The same, with a braced list of uses: `{reads(x), writes(y)}`.
 inline Result<void> launch_array(const Target& target, const LaunchConfig& config,
-                                 const KernelRef& kernel, std::span<void* const> arguments,
+                                 const AnyKernel& kernel, std::span<void* const> arguments,
                                  std::initializer_list<Use> uses) {
   return launch_array(target, config, kernel, arguments, std::span{uses.begin(), uses.size()});
 }

@@ -24,6 +24,14 @@ struct Extent {
   std::int64_t y;  ///< The second axis.
   std::int64_t z;  ///< The third axis.
 
+  /// For a raw launch. An axis that does not fit becomes 0, which CUDA refuses.
+  constexpr explicit operator dim3() const noexcept {
+    const auto narrow = [](std::int64_t size) {
+      return size < 0 || size > UINT32_MAX ? 0U : static_cast<unsigned>(size);
+    };
+    return {narrow(x), narrow(y), narrow(z)};
+  }
+
   /// Compares all axes.
   friend constexpr bool operator==(const Extent&, const Extent&) = default;
 

@@ -129,9 +129,9 @@ class Module {
   /// The kernels, such as `blur(float*, int)`, in no particular order. `function` takes each of
   /// these names.
   [[nodiscard]] std::vector<std::string> kernel_names() const {
-    std::vector<std::string> names;
-    if (block_) names = block_->symbols;
-    for (std::string& name : names) name = detail::demangle(name);
+    if (!block_) return {};
+    std::vector<std::string> names(block_->symbols.size());
+    for (std::size_t i = 0; i < names.size(); ++i) names[i] = detail::demangle(block_->symbols[i]);
     return names;
   }
 
@@ -164,7 +164,7 @@ class Module {
   Result<detail::Ref<detail::FunctionBlock>> find_kernel(std::string_view name,
                                                          Location where) const {
     if (!block_) return detail::Call{"Module::function", where}.moved_from("module");
-    const std::vector<std::size_t> matches =
+    const detail::List<std::size_t> matches =
         detail::match_symbols(block_->symbols, block_->resolve(name));
     if (matches.size() != 1) {
       return Error{matches.empty() ? cudaErrorSymbolNotFound : cudaErrorInvalidValue,

@@ -23,8 +23,11 @@ class ModuleRegistry {
       return detail::Call{"ModuleRegistry::add", where}.moved_from("module");
     const std::scoped_lock lock{mutex_};
     const std::size_t index = index_of(name);
-    if (index == entries_.size()) entries_.push_back({std::string(name), {}});
-    std::swap(entries_[index].loaded, loaded);  // The old one is dropped after the lock.
+    if (index == names_.size()) {
+      modules_.resize(index + 1);
+      names_.push_back(std::string(name));
+    }
+    std::swap(modules_[index], loaded);  // The old one is dropped after the lock.
     return {};
   }
 
@@ -44,16 +47,13 @@ class ModuleRegistry {
 
   /// A second owner of the module called `name`. The error lists the names that there are.
   Result<Module> find(std::string_view name, Location where = Location::current()) const {
-    {
-      const std::scoped_lock lock{mutex_};
-      if (const std::size_t index = index_of(name); index != entries_.size())
-        return entries_[index].loaded.share();
-    }
-    const std::vector<std::string> known = names();
+    const std::scoped_lock lock{mutex_};
+    if (const std::size_t index = index_of(name); index != names_.size())
+      return modules_[index].share();
     return detail::Call{"ModuleRegistry::find", where}.fail(
         cudaErrorSymbolNotFound,
         {"no module is called `", name, "`; the registry ",
-         known.empty() ? "is empty" : "has " + detail::list_symbols(known)});
+         names_.empty() ? "is empty" : "has " + detail::list_symbols(names_)});
   }
 
   /// `find`, then `Module::function`.
@@ -69,45 +69,42 @@ class ModuleRegistry {
     Module removed;  // Dropped after the lock.
     const std::scoped_lock lock{mutex_};
     const std::size_t index = index_of(name);
-    if (index == entries_.size()) return false;
-    removed = std::move(entries_[index].loaded);
-    entries_.erase(entries_.begin() + static_cast<std::ptrdiff_t>(index));
+    if (index == names_.size()) return false;
+    removed = std::move(modules_[index]);
+    modules_.erase_at(index);
+    names_.erase_at(index);
     return true;
   }
 
   /// Whether a module is called `name`.
   [[nodiscard]] bool contains(std::string_view name) const {
     const std::scoped_lock lock{mutex_};
-    return index_of(name) != entries_.size();
+    return index_of(name) != names_.size();
   }
 
   /// In the order in which they were first added.
   [[nodiscard]] std::vector<std::string> names() const {
     const std::scoped_lock lock{mutex_};
-    std::vector<std::string> all;
-    all.reserve(entries_.size());
-    for (const Entry& entry : entries_) all.push_back(entry.name);
+    std::vector<std::string> all(names_.size());
+    for (std::size_t i = 0; i < all.size(); ++i) all[i] = names_[i];
     return all;
   }
 
  private:
   friend std::string culvert_describe(const ModuleRegistry& registry) {
-    return detail::text({"ModuleRegistry(", detail::list_symbols(registry.names()), ")"});
+    const std::scoped_lock lock{registry.mutex_};
+    return detail::text({"ModuleRegistry(", detail::list_symbols(registry.names_), ")"});
   }
-
-  struct Entry {
-    std::string name;
-    Module loaded;
-  };
 
   [[nodiscard]] std::size_t index_of(std::string_view name) const noexcept {
     std::size_t index = 0;
-    while (index < entries_.size() && entries_[index].name != name) ++index;
+    while (index < names_.size() && names_[index] != name) ++index;
     return index;
   }
 
   mutable std::mutex mutex_;  ///< Never held across a CUDA call.
-  std::vector<Entry> entries_;
+  detail::List<std::string> names_;
+  detail::List<Module> modules_;  ///< Of `names_`.
 };
 
 }  // namespace culvert

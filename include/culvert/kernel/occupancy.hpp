@@ -1,9 +1,10 @@
 #pragma once
 
-// All of these are safe in a capture. Like `launch`, those that are given an amount of dynamic
-// shared memory opt the kernel in to it.
+/// @file
+/// Occupancy queries. All are safe in a capture. Like `launch`, those that are given an amount of
+/// dynamic shared memory opt the kernel in to it.
 
-#include <culvert/kernel/kernel_ref.hpp>
+#include <culvert/kernel/any_kernel.hpp>
 
 #include <concepts>
 #include <cstddef>
@@ -84,7 +85,7 @@ Result<int> ask_about_clusters(Query query, const LaunchConfig& config, const Ke
 
 /// How many blocks one multiprocessor runs at once; 0 if `shared_memory`, in dynamic bytes, is too
 /// much for one.
-inline Result<int> active_blocks_per_multiprocessor(const KernelRef& kernel, int block_size,
+inline Result<int> active_blocks_per_multiprocessor(const AnyKernel& kernel, int block_size,
                                                     std::size_t shared_memory = 0,
                                                     OccupancyFlags flags = OccupancyFlags::none) {
   return detail::KernelAccess::visit(
@@ -98,8 +99,8 @@ inline Result<int> active_blocks_per_multiprocessor(const KernelRef& kernel, int
 
 /// The dynamic shared memory that each block may have if a multiprocessor is to run `blocks` of
 /// them at once. As in CUDA, it is at most `KernelAttribute::max_dynamic_shared_bytes`.
-inline Result<std::size_t> available_shared_memory(const KernelRef& kernel, int blocks,
-                                                   int block_size) {
+inline Result<std::size_t> available_shared_memory(const AnyKernel& kernel, int block_size,
+                                                   int blocks) {
   return detail::KernelAccess::visit(
       kernel, "available_shared_memory",
       [&](const detail::Kernel& loaded, detail::Context& context,
@@ -119,7 +120,7 @@ inline Result<std::size_t> available_shared_memory(const KernelRef& kernel, int 
 }
 
 /// How many of the clusters of `config` the device runs at once.
-inline Result<int> active_clusters(const KernelRef& kernel, const LaunchConfig& config) {
+inline Result<int> active_clusters(const AnyKernel& kernel, const LaunchConfig& config) {
   return detail::KernelAccess::visit(
       kernel, "active_clusters",
       [&](const detail::Kernel& loaded, detail::Context& context, const detail::Call& call) {
@@ -132,7 +133,7 @@ inline Result<int> active_clusters(const KernelRef& kernel, const LaunchConfig& 
 
 /// The most blocks that a cluster may have with the block and the shared memory of `config`, whose
 /// own cluster is ignored.
-inline Result<int> largest_cluster_size(const KernelRef& kernel, const LaunchConfig& config) {
+inline Result<int> largest_cluster_size(const AnyKernel& kernel, const LaunchConfig& config) {
   const LaunchConfig plain =
       LaunchConfig{config.grid(), config.block()}.with_shared_memory(config.shared_memory());
   return detail::KernelAccess::visit(
@@ -147,7 +148,7 @@ inline Result<int> largest_cluster_size(const KernelRef& kernel, const LaunchCon
 /// `shared_memory(n)` dynamic bytes besides those in `options`. The callable runs on this thread,
 /// once for each size that is tried.
 template <std::invocable<int> SharedMemory>
-Result<BlockChoice> best_block_size(const KernelRef& kernel, SharedMemory&& shared_memory,
+Result<BlockChoice> best_block_size(const AnyKernel& kernel, SharedMemory&& shared_memory,
                                     OccupancyOptions options = {}) {
   // The driver's own search takes only a function pointer, so this repeats it.
   return detail::KernelAccess::visit(
@@ -181,20 +182,20 @@ Result<BlockChoice> best_block_size(const KernelRef& kernel, SharedMemory&& shar
 }
 
 /// The same, where shared memory does not depend on the block size.
-inline Result<BlockChoice> best_block_size(const KernelRef& kernel, OccupancyOptions options = {}) {
+inline Result<BlockChoice> best_block_size(const AnyKernel& kernel, OccupancyOptions options = {}) {
   return best_block_size(kernel, [](int) { return std::size_t{0}; }, options);
 }
 
 /// One thread per element, in blocks of the best size. Make it once: it asks the driver several
 /// times.
-inline Result<LaunchConfig> occupancy_config(const KernelRef& kernel, Extent elements,
+inline Result<LaunchConfig> occupancy_config(const AnyKernel& kernel, Extent elements,
                                              OccupancyOptions options = {}) {
   CULVERT_ASSIGN(const BlockChoice best, best_block_size(kernel, options));
   return best.for_elements(elements);
 }
 
 /// A cooperative launch of as many blocks of the best size as the device runs at once.
-inline Result<LaunchConfig> cooperative_config(const KernelRef& kernel,
+inline Result<LaunchConfig> cooperative_config(const AnyKernel& kernel,
                                                OccupancyOptions options = {}) {
   CULVERT_ASSIGN(const BlockChoice best, best_block_size(kernel, options));
   return best.cooperative();

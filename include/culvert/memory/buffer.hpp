@@ -99,12 +99,12 @@ class BasicBuffer {
   /// @{
   static Result<BasicBuffer> uninitialized(const Target& target, Count size,
                                            Resource resource = {}) {
-    return make(&target, size, std::move(resource), {"Buffer::uninitialized", target.where()},
+    return make(&target, size, std::move(resource), {"Buffer::uninitialized", target.location()},
                 [](detail::Allocation&) { return Result<void>{}; });
   }
 
   static Result<BasicBuffer> zeros(const Target& target, Count size, Resource resource = {}) {
-    return make(&target, size, std::move(resource), {"Buffer::zeros", target.where()},
+    return make(&target, size, std::move(resource), {"Buffer::zeros", target.location()},
                 [&](detail::Allocation& block) {
                   return on_host ? set_on_host(block, nullptr)
                                  : detail::initialize(target, "Buffer::zeros", block, nullptr);
@@ -118,7 +118,7 @@ class BasicBuffer {
                                   Resource resource = {}) {
     static_assert(std::is_same_v<const detail::ElementOf<const Source>, const T>,
                   "culvert: the source of Buffer::from has another element type than the buffer");
-    const detail::Call call{"Buffer::from", target.where()};
+    const detail::Call call{"Buffer::from", target.location()};
     const Use use = reads(detail::span_of(source));
     if (use.owner == detail::moved_from_owner())
       return detail::refuse(target, call.moved_from("source buffer"));
@@ -161,6 +161,12 @@ class BasicBuffer {
     return make(nullptr, std::size(source), std::move(resource), {"Buffer::from", where},
                 [&](detail::Allocation& block) { return set_on_host(block, std::data(source)); });
   }
+  static Result<BasicBuffer> from(std::initializer_list<T> values, Resource resource = {},
+                                  Location where = Location::current())
+    requires on_host
+  {
+    return from(std::span{values.begin(), values.size()}, std::move(resource), where);
+  }
   /// @}
 
   /// Takes over memory from elsewhere. `deleter(T*)` runs once, when the GPU is done with it, as
@@ -189,10 +195,10 @@ class BasicBuffer {
 
   /// Moves to new memory from the same resource, in stream order: the elements that fit are kept
   /// and new ones are zero. Earlier work, graphs and other owners keep the old memory, and spans of
-  /// it must not be used again. After an error nothing has changed. Refused in a capture and on a
-  /// `Recorder`.
+  /// it must not be used again. After an error nothing has changed. A new size is refused in a
+  /// capture and on a `Recorder`.
   Result<void> resize(const Target& target, Count size) {
-    const detail::Call call{"Buffer::resize", target.where()};
+    const detail::Call call{"Buffer::resize", target.location()};
     if (!block_) return detail::refuse(target, call.moved_from("buffer"));
     if (size.value() == size_) return {};
     CULVERT_TRY(detail::check_resizable(target, *block_, call));
@@ -257,25 +263,28 @@ class BasicBuffer {
   }
   /// @}
 
-  /// @name Views, which do not own. See Span.
+  /// @name Views, which do not own, and so are not given by a temporary. See Span.
   /// @{
-  [[nodiscard]] Span<T> span() noexcept { return detail::span_of(*this); }
-  [[nodiscard]] Span<const T> span() const noexcept { return detail::span_of(*this); }
+  [[nodiscard]] Span<T> span() & noexcept { return detail::span_of(*this); }
+  [[nodiscard]] Span<const T> span() const& noexcept { return detail::span_of(*this); }
+  void span() const&& = delete;
   operator Span<T>() noexcept { return span(); }
   operator Span<const T>() const noexcept { return span(); }
-  Result<Span<T>> subspan(Count offset, Count count, Location where = Location::current()) {
+  Result<Span<T>> subspan(Count offset, Count count, Location where = Location::current()) & {
     return span().subspan(offset, count, where);
   }
   Result<Span<const T>> subspan(Count offset, Count count,
-                                Location where = Location::current()) const {
+                                Location where = Location::current()) const& {
     return span().subspan(offset, count, where);
   }
-  Result<Span<T>> subspan(Count offset, Location where = Location::current()) {
+  Result<Span<T>> subspan(Count offset, Location where = Location::current()) & {
     return span().subspan(offset, where);
   }
-  Result<Span<const T>> subspan(Count offset, Location where = Location::current()) const {
+  Result<Span<const T>> subspan(Count offset, Location where = Location::current()) const& {
     return span().subspan(offset, where);
   }
+  template <class... Args>
+  void subspan(const Args&...) const&& = delete;
   /// @}
 
   /// The device that it was made on. An error for host memory, which has none.

@@ -2,6 +2,7 @@
 
 #include <culvert/memory/buffer.hpp>
 #include <culvert/memory/copy_2d.hpp>
+#include <culvert/memory/fill_2d.hpp>
 
 #include <memory>
 
@@ -40,15 +41,14 @@ class Buffer2D {
   /// @{
   static Result<Buffer2D> uninitialized(const Target& target, Count width, Count height,
                                         std::shared_ptr<MemoryResource> resource = {}) {
-    CULVERT_ASSIGN(const Shape shape,
-                   lay_out(width, height, {"Buffer2D::uninitialized", target.where()}));
+    CULVERT_ASSIGN(const Shape shape, lay_out(target, "Buffer2D::uninitialized", width, height));
     CULVERT_ASSIGN(Bytes bytes,
                    Bytes::uninitialized(target, shape.height * shape.pitch, std::move(resource)));
     return Buffer2D{std::move(bytes), shape};
   }
   static Result<Buffer2D> zeros(const Target& target, Count width, Count height,
                                 std::shared_ptr<MemoryResource> resource = {}) {
-    CULVERT_ASSIGN(const Shape shape, lay_out(width, height, {"Buffer2D::zeros", target.where()}));
+    CULVERT_ASSIGN(const Shape shape, lay_out(target, "Buffer2D::zeros", width, height));
     CULVERT_ASSIGN(Bytes bytes,
                    Bytes::zeros(target, shape.height * shape.pitch, std::move(resource)));
     return Buffer2D{std::move(bytes), shape};
@@ -57,6 +57,9 @@ class Buffer2D {
 
   /// A second owner of the same memory.
   [[nodiscard]] Buffer2D share() const noexcept { return Buffer2D{bytes_.share(), shape_}; }
+
+  /// The device that it was made on.
+  Result<Device> device(Location where = Location::current()) const { return bytes_.device(where); }
 
   /// @name As in Span2D
   /// @{
@@ -69,20 +72,23 @@ class Buffer2D {
   [[nodiscard]] std::size_t size_bytes() const noexcept { return span().size_bytes(); }
   /// @}
 
-  /// @name Views, which do not own
+  /// @name Views, which do not own, and so are not given by a temporary
   /// @{
-  [[nodiscard]] Span2D<T> span() noexcept { return detail::span_2d_of(*this); }
-  [[nodiscard]] Span2D<const T> span() const noexcept { return detail::span_2d_of(*this); }
+  [[nodiscard]] Span2D<T> span() & noexcept { return detail::span_2d_of(*this); }
+  [[nodiscard]] Span2D<const T> span() const& noexcept { return detail::span_2d_of(*this); }
+  void span() const&& = delete;
   operator Span2D<T>() noexcept { return span(); }
   operator Span2D<const T>() const noexcept { return span(); }
   Result<Span2D<T>> region(Count x, Count y, Count width, Count height,
-                           Location where = Location::current()) {
+                           Location where = Location::current()) & {
     return span().region(x, y, width, height, where);
   }
   Result<Span2D<const T>> region(Count x, Count y, Count width, Count height,
-                                 Location where = Location::current()) const {
+                                 Location where = Location::current()) const& {
     return span().region(x, y, width, height, where);
   }
+  template <class... Args>
+  void region(const Args&...) const&& = delete;
   /// @}
 
  private:
@@ -101,10 +107,13 @@ class Buffer2D {
   Buffer2D(Bytes bytes, Shape shape) noexcept : bytes_(std::move(bytes)), shape_(shape) {}
   [[nodiscard]] detail::Tracked* block() const noexcept { return detail::Internals::block(bytes_); }
 
-  static Result<Shape> lay_out(Count width, Count height, const detail::Call& call) {
-    CULVERT_ASSIGN(const std::size_t row, detail::byte_size(width, sizeof(T), call));
-    const std::size_t pitch = (row + pitch_multiple - 1) / pitch_multiple * pitch_multiple;
-    CULVERT_TRY(detail::byte_size(height, pitch != 0 ? pitch : 1, call));
+  static Result<Shape> lay_out(const Target& target, const char* name, Count width, Count height) {
+    const detail::Call call{name, target.location()};
+    const Result<std::size_t> row = detail::byte_size(width, sizeof(T), call);
+    if (!row) return detail::refuse(target, row.error());
+    const std::size_t pitch = (*row + pitch_multiple - 1) / pitch_multiple * pitch_multiple;
+    const Result<std::size_t> whole = detail::byte_size(height, pitch != 0 ? pitch : 1, call);
+    if (!whole) return detail::refuse(target, whole.error());
     return Shape{width.value(), height.value(), pitch};
   }
 

@@ -95,7 +95,7 @@ inline Result<void> copy_bytes(const Target& target, const char* name, const Use
                                const Use& destination, std::size_t element_size,
                                Pageable pageable) {
   const Result<void> checked =
-      check_operands(source, destination, element_size, {name, target.where()});
+      check_operands(source, destination, element_size, {name, target.location()});
   if (!checked) return refuse(target, checked.error());
   const Use uses[] = {source, destination};
   const CopyWork work{.source = source.data,

@@ -32,15 +32,8 @@ inline Result<CopyWork> plan_rows(CopyWork work, const Call& call) {
   if (work.width == 0 || work.rows == 0) return work;
   if (work.rows == 1) work.source_pitch = work.destination_pitch = work.width;
   const bool dense = work.source_pitch == work.width && work.destination_pitch == work.width;
-  for (const std::size_t pitch : {work.source_pitch, work.destination_pitch}) {
-    if (pitch < work.width) {
-      return call.invalid({"a pitch of ", pitch, " bytes is less than a row's ", work.width});
-    }
-    if (!dense && pitch > INT32_MAX) {
-      return call.invalid({"a pitch of ", pitch, " bytes exceeds CUDA's limit of ", INT32_MAX});
-    }
-    CULVERT_TRY(byte_size(work.rows, pitch, call));
-  }
+  CULVERT_TRY(check_pitch(work.source_pitch, work.width, work.rows, call));
+  CULVERT_TRY(check_pitch(work.destination_pitch, work.width, work.rows, call));
   if (rows_overlap(work)) {
     return call.invalid(
         {"the source at ", work.source, " and the destination at ", work.destination, " overlap"});
@@ -112,7 +105,7 @@ Result<void> copy(const Target& target, Source&& source, Destination&& destinati
 template <detail::Pitched Source>
 Result<std::vector<typename Source::value_type>> to_vector(const Target& target,
                                                            const Source& source) {
-  const detail::Call call{"to_vector", target.where()};
+  const detail::Call call{"to_vector", target.location()};
   std::vector<typename Source::value_type> values;
   CULVERT_TRY(detail::copy_out_and_wait(target, call, [&] {
     values.resize(source.width() * source.height());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/memory/plain_resource.hpp>
 #include <culvert/memory/pool_resource.hpp>
 
@@ -7,7 +8,6 @@
 #include <memory>
 #include <mutex>
 #include <string_view>
-#include <vector>
 
 namespace culvert {
 
@@ -43,13 +43,13 @@ struct Defaults {
   }
 
   std::mutex mutex;
-  std::vector<Entry> entries;
+  List<Entry> entries;
 };
 
 inline Result<std::shared_ptr<PoolResource>> builtin_pool(MemoryKind kind, int device,
                                                           Location where) {
   return process().parts.get<Defaults>().get(kind, device, &Defaults::Entry::pool, [&] {
-    return PoolResource::create({.kind = kind, .device = Device{device}}, where);
+    return PoolResource::create({.device = Device{device}, .kind = kind}, where);
   });
 }
 
@@ -103,6 +103,7 @@ inline Result<std::shared_ptr<MemoryResource>> default_resource(
 }
 
 /// Makes `resource` the default for its kind on `device`, and returns the previous one.
+/// It is not checked that the resource gives memory of that device.
 /// Existing buffers keep theirs. Host memory has one default for all devices.
 inline Result<std::shared_ptr<MemoryResource>> set_default_resource(
     std::shared_ptr<MemoryResource> resource, DeviceChoice device = {},

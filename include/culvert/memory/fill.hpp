@@ -54,26 +54,38 @@ inline void fill_on_host(std::byte* start, std::size_t bytes,
   }
 }
 
+/// Enqueues the steps that `plan(may_copy, emit)` gives or, for pageable memory, waits and runs
+/// `on_host()`.
+template <class Plan, class OnHost>
+Result<void> submit_fill(Operation& operation, const Use& destination, const Plan& plan,
+                         const OnHost& on_host) {
+  const Call& call = operation.call;
+  if (destination.data == nullptr) return call.invalid({"the span is null but not empty"});
+  CULVERT_ASSIGN(const Residence residence, residence_of(destination, call));
+  if (residence != Residence::pageable) {
+    return plan(residence == Residence::device,
+                [&](const auto& work) { return operation.submit(work, {{&destination, 1}}); });
+  }
+  if (operation.is_deferred()) {
+    return call.refused_in_capture("a graph cannot fill pageable memory; use a PinnedBuffer");
+  }
+  CULVERT_TRY(operation.await_turn());
+  on_host();
+  return {};
+}
+
 inline Result<void> fill_bytes(const Target& target, const char* name, const Use& destination,
                                std::span<const std::byte> value) {
   return submit_to(target, name, [&](Operation& operation) -> Result<void> {
-    const Call& call = operation.call;
-    if (destination.owner == moved_from_owner()) return call.moved_from("buffer");
+    if (destination.owner == moved_from_owner()) return operation.call.moved_from("buffer");
     if (destination.bytes == 0) return {};
-    if (destination.data == nullptr) return call.invalid({"the span is null but not empty"});
     auto* const start = static_cast<std::byte*>(const_cast<void*>(destination.data));
-    CULVERT_ASSIGN(const Residence residence, residence_of(destination, call));
-    if (residence != Residence::pageable) {
-      return plan_fill(
-          start, destination.bytes, value, residence == Residence::device,
-          [&](const auto& work) { return operation.submit(work, {{&destination, 1}}); });
-    }
-    if (operation.is_deferred()) {
-      return call.refused_in_capture("a graph cannot fill pageable memory; use a PinnedBuffer");
-    }
-    CULVERT_TRY(operation.await_turn());
-    fill_on_host(start, destination.bytes, value);
-    return {};
+    return submit_fill(
+        operation, destination,
+        [&](bool may_copy, const auto& emit) {
+          return plan_fill(start, destination.bytes, value, may_copy, emit);
+        },
+        [&] { fill_on_host(start, destination.bytes, value); });
   });
 }
 

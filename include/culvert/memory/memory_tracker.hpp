@@ -10,9 +10,9 @@ namespace culvert {
 
 /// For `MemoryTracker::start`.
 struct TrackingOptions {
+  DeviceChoice device{};  ///< Whose default resources and workspaces are counted.
   /// The least time between two rows of the CSV. Must be positive.
   std::chrono::nanoseconds interval = std::chrono::milliseconds{10};
-  DeviceChoice device{};   ///< Whose default resources and workspaces are counted.
   bool host_only = false;  ///< Counts host memory alone, which needs no GPU.
 };
 

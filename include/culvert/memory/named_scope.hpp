@@ -1,12 +1,12 @@
 #pragma once
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/core/detail/process.hpp>
 #include <culvert/core/detail/text.hpp>
 #include <culvert/core/print.hpp>
 
 #include <mutex>
 #include <string>
-#include <vector>
 
 namespace culvert {
 
@@ -37,7 +37,7 @@ struct Scopes {
   }
 
   std::mutex mutex;
-  std::vector<const Entry*> open;
+  List<const Entry*> open;
 };
 
 }  // namespace detail
@@ -53,7 +53,7 @@ class [[nodiscard]] NamedScope {
   }
   ~NamedScope() {
     const std::scoped_lock lock{scopes_.mutex};
-    std::erase(scopes_.open, &entry_);
+    scopes_.open.erase(&entry_);
   }
   NamedScope(const NamedScope&) = delete;
   NamedScope& operator=(const NamedScope&) = delete;

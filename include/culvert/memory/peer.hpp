@@ -66,7 +66,7 @@ inline Result<void> copy_peer(const Target& target, const Use& source, const Use
   };
   // Those are the plain copy's errors to give, or no work at all.
   if (source.bytes == 0 || source.bytes != destination.bytes) return plain();
-  const Call call{name, target.where()};
+  const Call call{name, target.location()};
   if (const Result<void> loaded = load_driver(call); !loaded) return refuse(target, loaded.error());
   const Result<Context*> from = holder_of(source, call);
   const Result<Context*> to = holder_of(destination, call);

@@ -12,10 +12,10 @@ namespace culvert {
 
 /// For `PoolResource::create`.
 struct PoolOptions {
+  DeviceChoice device{};  ///< Where the memory is or, if pinned, which GPU it is near.
   MemoryKind kind = MemoryKind::device;  ///< `device` or `pinned`.
   /// Freed memory beyond this many bytes goes back to the system at the next synchronization.
   std::size_t keep_limit = std::numeric_limits<std::size_t>::max();
-  DeviceChoice device{};  ///< Where the memory is or, if pinned, which GPU it is near.
 };
 
 /// What a pool holds, in bytes.
@@ -35,7 +35,7 @@ struct Pool final : Block, Cache {
   ~Pool() override {
     auto& caches = process().parts.get<Caches>();
     const std::scoped_lock lock{caches.mutex};
-    std::erase(caches.all, static_cast<Cache*>(this));
+    caches.all.erase(this);
     report_release(driver().MemPoolDestroy(handle), "destroying a memory pool");
   }
 

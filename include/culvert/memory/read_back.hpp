@@ -25,7 +25,7 @@ Result<void> copy_out_and_wait(const Target& target, const Call& call, CopyOut&&
 
 inline Result<void> read_back(const Target& target, const char* name, const Use& source,
                               void* host) {
-  return copy_out_and_wait(target, {name, target.where()}, [&] {
+  return copy_out_and_wait(target, {name, target.location()}, [&] {
     return copy_bytes(target, name, source, {host, source.bytes, Access::write}, 1,
                       Pageable::refuse);
   });
@@ -49,13 +49,14 @@ Result<std::vector<typename Source::value_type>> to_vector(const Target& target,
 /// One element of a buffer or a span, after the work on `target`. Blocks.
 /// Refused during a capture, which stays valid.
 template <detail::Memory Source>
-Result<typename Source::value_type> read_value(const Target& target, const Source& source,
-                                               Count index = 0) {
-  const auto element = detail::span_of(source).subspan(index, 1, target.where());
+Result<typename Source::value_type> read_element(const Target& target, const Source& source,
+                                                 Count index = 0) {
+  const auto element = detail::span_of(source).subspan(index, 1, target.location());
   if (!element)
-    return Error{element.error().code(), "read_value", element.error().cause(), target.where()};
+    return Error{element.error().code(), "read_element", element.error().cause(),
+                 target.location()};
   typename Source::value_type value{};
-  CULVERT_TRY(detail::read_back(target, "read_value", reads(*element), &value));
+  CULVERT_TRY(detail::read_back(target, "read_element", reads(*element), &value));
   return value;
 }
 

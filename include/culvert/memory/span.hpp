@@ -96,6 +96,24 @@ class Span {
     return subspan(offset, offset.value() < size_ ? size_ - offset.value() : 0, where);
   }
 
+  /// The same bytes as elements of `U`, still tracked. An error unless they are aligned for `U` and
+  /// a whole number of them. Host only.
+  template <class U>
+    requires std::is_const_v<U> || (!std::is_const_v<T>)
+  Result<Span<U>> as(Location where = Location::current()) const {
+    const detail::Call call{"Span::as", where};
+    if (owner_ == detail::moved_from_owner()) return call.moved_from("buffer");
+    if (size_bytes() % sizeof(U) != 0) {
+      return call.invalid(
+          {size_bytes(), " bytes are not a whole number of elements of ", sizeof(U), " bytes"});
+    }
+    if (detail::address_of(data_) % alignof(U) != 0) {
+      return call.invalid({"the address ", static_cast<const void*>(data_),
+                           " is not aligned to the element's ", alignof(U), " bytes"});
+    }
+    return Span<U>{reinterpret_cast<U*>(data_), size_bytes() / sizeof(U), owner_};
+  }
+
  private:
   template <class>
   friend class Span;

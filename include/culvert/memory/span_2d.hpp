@@ -124,6 +124,19 @@ auto span_2d_of(P& memory) noexcept {
       memory.data(), memory.width(), memory.height(), memory.pitch(), Internals::block(memory));
 }
 
+/// Checks rows of `width` bytes. CUDA limits the pitch only of those that have gaps.
+inline Result<void> check_pitch(std::size_t pitch, std::size_t width, std::size_t rows,
+                                const Call& call) {
+  if (pitch < width) {
+    return call.invalid({"a pitch of ", pitch, " bytes is less than a row's ", width});
+  }
+  if (pitch != width && pitch > INT32_MAX) {
+    return call.invalid({"a pitch of ", pitch, " bytes exceeds CUDA's limit of ", INT32_MAX});
+  }
+  CULVERT_TRY(byte_size(rows, pitch, call));
+  return {};
+}
+
 /// `span` as rows without gaps.
 template <class T>
 Result<Span2D<T>> dense_rows(Span<T> span, Count width, Count height, const Call& call) {
@@ -159,7 +172,9 @@ struct PitchedArgument {
 }  // namespace detail
 
 /// Views a buffer, a span or a host range of exactly `width * height` elements as rows.
+/// A temporary is taken only if it is a view itself.
 template <detail::Contiguous Range>
+  requires std::is_lvalue_reference_v<Range> || requires { typename Range::element_type; }
 Result<Span2D<detail::ElementOf<Range>>> as_2d(Range&& range, Count width, Count height,
                                                Location where = Location::current()) {
   return detail::dense_rows(detail::span_of(range), width, height, {"as_2d", where});

@@ -1,8 +1,7 @@
 #pragma once
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/stream/stream_ref.hpp>
-
-#include <vector>
 
 namespace culvert {
 
@@ -37,7 +36,8 @@ class Fork {
   /// Makes the main stream wait for the workers' work so far. Does nothing the second time.
   Result<void> join(Location where = Location::current()) {
     Result<void> outcome;
-    for (const StreamRef& worker : std::exchange(workers_, {})) {
+    const auto workers = std::move(workers_);
+    for (const StreamRef& worker : workers) {
       const Result<void> waited = main_.wait(worker, where);
       if (outcome) outcome = waited;
     }
@@ -60,7 +60,7 @@ class Fork {
   }
 
   StreamRef main_;
-  std::vector<StreamRef> workers_;
+  detail::List<StreamRef> workers_;
   Location where_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/memory/memory_tracker.hpp>
 #include <culvert/memory/span.hpp>
 #include <culvert/resources/detail/resources_block.hpp>
@@ -71,7 +72,7 @@ class Resources {
   static Result<Resources> with_memory_tracking(
       const Path& csv_path, std::chrono::nanoseconds interval = TrackingOptions{}.interval,
       ResourcesOptions options = {}, Location where = Location::current()) {
-    const TrackingOptions tracking{.interval = interval, .device = options.device};
+    const TrackingOptions tracking{.device = options.device, .interval = interval};
     CULVERT_ASSIGN(Resources resources,
                    on_new_stream(std::move(options), {"Resources::with_memory_tracking", where}));
     CULVERT_ASSIGN(resources.tracker_, MemoryTracker::start(csv_path, tracking, where));
@@ -104,7 +105,7 @@ class Resources {
   Result<Fork> fork(Count workers, Location where = Location::current()) const {
     const detail::Call call{"Resources::fork", where};
     if (!block_) return call.moved_from("Resources");
-    std::vector<StreamRef> streams;
+    detail::List<StreamRef> streams;
     CULVERT_TRY(detail::enqueue_on(
         {*this, where}, call.operation, [&](detail::Operation& /*operation*/) -> Result<void> {
           if (workers.value() == 0 || workers.value() > max_workers) {
@@ -142,12 +143,17 @@ class Resources {
   }
 
   /// Opens an `Enqueue` on the main stream, for library calls. It admits `uses` and the handles.
-  Result<Enqueue> enqueue(std::initializer_list<Use> uses = {},
-                          Location where = Location::current()) const {
-    if (!block_) return detail::Call{"Resources::enqueue", where}.moved_from("Resources");
+  Result<Enqueue> begin_enqueue(std::span<const Use> uses = {},
+                                Location where = Location::current()) const {
+    if (!block_) return detail::Call{"Resources::begin_enqueue", where}.moved_from("Resources");
     CULVERT_ASSIGN(Enqueue scope, Enqueue::begin({*this, where}, uses));
     CULVERT_TRY(scope.admit({.owner = block()}, where));
     return scope;
+  }
+  /// The same, from a braced list.
+  Result<Enqueue> begin_enqueue(std::initializer_list<Use> uses,
+                                Location where = Location::current()) const {
+    return begin_enqueue(std::span{uses.begin(), uses.size()}, where);
   }
 
   /// Device memory for temporaries, up to a limit: give it to a buffer's factory. Beyond the limit

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/stream/stream_ref.hpp>
 
 #include <initializer_list>
 #include <span>
-#include <vector>
 
 namespace culvert {
 
@@ -48,7 +48,7 @@ class Enqueue {
         where_(other.where_),
         open_(std::exchange(other.open_, false)) {}
   Enqueue& operator=(Enqueue&&) = delete;
-  /// Ends the scope. Never waits.
+  /// Ends the scope. Waits only if CUDA fails to record an event on a borrowed stream.
   ~Enqueue() {
     if (detail::process().exiting) return;
     const Result<void> ended = end(where_);
@@ -110,7 +110,7 @@ class Enqueue {
 
   explicit Enqueue(const Target& target) noexcept
       : stream_(detail::Internals::make<StreamRef>(detail::Internals::sink(target))),
-        where_(target.where()) {}
+        where_(target.location()) {}
 
   [[nodiscard]] detail::Sink sink() const noexcept {
     return open_ ? detail::Internals::sink(stream_) : detail::Sink{};
@@ -154,7 +154,7 @@ class Enqueue {
       // Marks of other streams stay until they are done: theirs may have been open at the same
       // time.
       auto& marks = entry.access == Access::read ? history.reads : history.writes;
-      std::erase_if(marks, [&](const detail::Mark& earlier) {
+      marks.erase_if([&](const detail::Mark& earlier) {
         return earlier.lane.get() == operation.lane || earlier.fence->is_done();
       });
       marks.push_back(end);
@@ -172,7 +172,7 @@ class Enqueue {
   StreamRef stream_;
   detail::LaneUser lane_;  ///< Outside a capture.
   detail::Ref<detail::CaptureState> capture_;
-  std::vector<Admitted> admitted_;
+  detail::List<Admitted> admitted_;
   Location where_;
   bool open_ = false;
 };

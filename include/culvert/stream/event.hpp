@@ -11,10 +11,10 @@ namespace culvert {
 
 /// For `Event::create`.
 struct EventOptions {
+  DeviceChoice device{};       ///< The device whose streams can record it.
   bool timing = false;         ///< Needed for `elapsed_since`. Makes recording slower.
   bool blocking_sync = false;  ///< `synchronize` sleeps instead of spinning.
   bool interprocess = false;   ///< Can be shared with another process. Excludes `timing`.
-  DeviceChoice device{};       ///< The device whose streams can record it.
 };
 
 /// How an event is recorded or waited for during a capture. Outside one both mean the same.
@@ -83,10 +83,10 @@ class EventRef {
 
   /// Records, then blocks until the work is done. Refused during a capture, which stays valid.
   Result<void> record_and_wait(const Target& target) const {
-    const detail::Call call{"Event::record_and_wait", target.where()};
+    const detail::Call call{"Event::record_and_wait", target.location()};
     CULVERT_TRY(detail::StreamAccess{detail::Internals::sink(target), call}.open_outside_capture());
     CULVERT_TRY(record(target));
-    return synchronize(target.where());
+    return synchronize(target.location());
   }
 
   /// Blocks until the recorded work is done. Returns at once if nothing was recorded.
@@ -136,6 +136,15 @@ class EventRef {
     }
     CULVERT_TRY(call(status));
     return Milliseconds{elapsed};
+  }
+
+  /// The device whose streams can record it. An error for an adopted or borrowed event, whose
+  /// device CUDA does not tell.
+  Result<Device> device(Location where = Location::current()) const {
+    const detail::Call call{"Event::device", where};
+    if (handle() == nullptr) return call.moved_from("event");
+    if (block_ && block_->context != nullptr) return Device{block_->context->device};
+    return call.fail(cudaErrorNotSupported, {"CUDA does not tell the device of a raw event"});
   }
 
   /// Whether both are the same event.

@@ -99,7 +99,7 @@ template <std::invocable F, bool Catches = CULVERT_DETAIL_EXCEPTIONS>
 Result<void> launch_host(const Target& target, F callable) {
   using Closure = detail::Closure<F, Catches>;
   detail::sweep(detail::Sweep::quick);
-  const auto closure = detail::make_block<Closure>(std::move(callable), target.where());
+  const auto closure = detail::make_block<Closure>(std::move(callable), target.location());
   return detail::submit_to(target, "launch_host", [&](detail::Operation& operation) {
     return operation.submit(detail::HostWork{&Closure::run, closure.get(), closure.get()},
                             {.uses = {}, .opaque = true});
@@ -112,7 +112,7 @@ template <std::invocable<Result<void>> F, bool Catches = CULVERT_DETAIL_EXCEPTIO
 Result<void> launch_host_with_status(const Target& target, F callable) {
   using Closure = detail::StatusClosure<F, Catches>;
   detail::sweep(detail::Sweep::quick);
-  auto closure = detail::make_block<Closure>(std::move(callable), target.where());
+  auto closure = detail::make_block<Closure>(std::move(callable), target.location());
   return detail::enqueue_on(
       target, "launch_host_with_status", [&](detail::Operation& operation) -> Result<void> {
         if (operation.capture) {

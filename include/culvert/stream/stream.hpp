@@ -6,9 +6,9 @@ namespace culvert {
 
 /// For `Stream::create`.
 struct StreamOptions {
+  DeviceChoice device{};  ///< Where its work runs.
   bool blocking = false;  ///< Takes turns with the legacy stream, as `cudaStreamCreate`'s do.
   int priority = 0;       ///< Within `Device::priority_range()`. Lower numbers run first.
-  DeviceChoice device{};  ///< Where its work runs.
 };
 
 class Stream;

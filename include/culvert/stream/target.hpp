@@ -66,7 +66,7 @@ class Target {
       : sink_{detail::name_default_stream<PerThread>(stream.get())}, where_(where) {}
 
   /// The caller.
-  [[nodiscard]] Location where() const noexcept { return where_; }
+  [[nodiscard]] Location location() const noexcept { return where_; }
 
  private:
   friend struct detail::Internals;

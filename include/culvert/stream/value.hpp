@@ -5,14 +5,14 @@
 namespace culvert {
 
 /// For `write_value`.
-struct WriteOptions {
+struct WriteValueOptions {
   /// Without it the write may overtake the stream's earlier writes. Where the driver cannot skip
   /// the barrier, it stays.
   bool memory_barrier = true;
 };
 
 /// For `wait_value`.
-struct WaitOptions {
+struct WaitValueOptions {
   Comparison comparison = Comparison::greater_or_equal;  ///< When the wait ends.
   /// Makes remote (RDMA) writes that have arrived visible to later work. Few devices have this.
   bool flush = false;
@@ -21,7 +21,7 @@ struct WaitOptions {
 namespace detail {
 
 template <class Place>
-ValueStep write_step(Place& place, ValueFor<Place> value, WriteOptions options) noexcept {
+ValueStep write_step(Place& place, ValueFor<Place> value, WriteValueOptions options) noexcept {
   static_assert(!std::is_const_v<WordOf<Place>>, "culvert: a value cannot be written to const");
   return step_on(place, value, CU_STREAM_MEM_OP_WRITE_VALUE_32, CU_STREAM_MEM_OP_WRITE_VALUE_64,
                  options.memory_barrier ? CU_STREAM_WRITE_VALUE_DEFAULT
@@ -29,7 +29,7 @@ ValueStep write_step(Place& place, ValueFor<Place> value, WriteOptions options) 
 }
 
 template <class Place>
-ValueStep wait_step(Place& place, ValueFor<Place> value, WaitOptions options) noexcept {
+ValueStep wait_step(Place& place, ValueFor<Place> value, WaitValueOptions options) noexcept {
   static_assert(static_cast<int>(Comparison::greater_or_equal) == CU_STREAM_WAIT_VALUE_GEQ &&
                 static_cast<int>(Comparison::equal) == CU_STREAM_WAIT_VALUE_EQ &&
                 static_cast<int>(Comparison::bitwise_and) == CU_STREAM_WAIT_VALUE_AND &&
@@ -47,7 +47,7 @@ ValueStep wait_step(Place& place, ValueFor<Place> value, WaitOptions options) no
 /// which is not kept alive. Pool, managed and pageable memory are errors.
 template <class Place>
 Result<void> write_value(const Target& target, Place&& place, detail::ValueFor<Place> value,
-                         WriteOptions options = {}) {
+                         WriteValueOptions options = {}) {
   const detail::ValueStep step = detail::write_step(place, value, options);
   return detail::enqueue_steps(target, "write_value", {&step, 1});
 }
@@ -59,19 +59,19 @@ Result<void> write_value(const Target& target, Place&& place, detail::ValueFor<P
 /// launch of a kernel, deadlocks if it comes before the write: preload kernels first.
 template <class Place>
 Result<void> wait_value(const Target& target, Place&& place, detail::ValueFor<Place> value,
-                        WaitOptions options = {}) {
+                        WaitValueOptions options = {}) {
   const detail::ValueStep step = detail::wait_step(place, value, options);
   return detail::enqueue_steps(target, "wait_value", {&step, 1});
 }
 
 /// @cond
-inline std::string culvert_describe(WriteOptions options) {
-  return options.memory_barrier ? "WriteOptions(memory barrier)"
-                                : "WriteOptions(no memory barrier)";
+inline std::string culvert_describe(WriteValueOptions options) {
+  return options.memory_barrier ? "WriteValueOptions(memory barrier)"
+                                : "WriteValueOptions(no memory barrier)";
 }
-inline std::string culvert_describe(WaitOptions options) {
+inline std::string culvert_describe(WaitValueOptions options) {
   return detail::text(
-      {"WaitOptions(", to_string(options.comparison), options.flush ? ", flush)" : ")"});
+      {"WaitValueOptions(", to_string(options.comparison), options.flush ? ", flush)" : ")"});
 }
 /// @endcond
 

@@ -1,8 +1,7 @@
 #pragma once
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/stream/value.hpp>
-
-#include <vector>
 
 namespace culvert {
 
@@ -27,13 +26,13 @@ class ValueBatch {
 
   /// Adds what `write_value` does.
   template <class Place>
-  ValueBatch& write(Place&& place, detail::ValueFor<Place> value, WriteOptions options = {}) {
+  ValueBatch& write(Place&& place, detail::ValueFor<Place> value, WriteValueOptions options = {}) {
     return add(detail::write_step(place, value, options));
   }
 
   /// Adds what `wait_value` does.
   template <class Place>
-  ValueBatch& wait(Place&& place, detail::ValueFor<Place> value, WaitOptions options = {}) {
+  ValueBatch& wait(Place&& place, detail::ValueFor<Place> value, WaitValueOptions options = {}) {
     return add(detail::wait_step(place, value, options));
   }
 
@@ -47,7 +46,7 @@ class ValueBatch {
   /// Checks every entry, then enqueues them in order. After a bad entry, which the error names by
   /// its index, nothing is enqueued. It can be captured, and is safe from several threads at once.
   Result<void> enqueue(const Target& target) const {
-    return detail::enqueue_steps(target, "ValueBatch::enqueue", steps_);
+    return detail::enqueue_steps(target, "ValueBatch::enqueue", steps_.view());
   }
 
   /// Removes the entries. Work that is already enqueued is not affected.
@@ -74,14 +73,14 @@ class ValueBatch {
   ValueBatch& add(const detail::ValueStep& step) {
     const bool owned = step.owner != nullptr && step.owner != detail::moved_from_owner();
     if (owned && (owners_.empty() || owners_.back().get() != step.owner)) {
-      owners_.emplace_back(step.owner);
+      owners_.push_back(detail::Ref<detail::Tracked>{step.owner});
     }
     steps_.push_back(step);
     return *this;
   }
 
-  std::vector<detail::ValueStep> steps_;
-  std::vector<detail::Ref<detail::Tracked>> owners_;
+  detail::List<detail::ValueStep> steps_;
+  detail::List<detail::Ref<detail::Tracked>> owners_;
 };
 
 /// @cond

@@ -67,6 +67,6 @@ TEST_CASE("a repeated launch allocates nothing on the heap", "[launch][gpu]") {
     must(cu::collect());
     CAPTURE(stream);
     CHECK(allocations_in(steps) == 0);
-    CHECK(must(cu::read_value(stream, count)) == 200);
+    CHECK(must(cu::read_element(stream, count)) == 200);
   }
 }

@@ -34,6 +34,6 @@ TEST_CASE("a kernel compiled below 9.0 keeps stream order when programmatic", "[
     return cu::launch(stream, cu::LaunchConfig{1, 1}.programmatic(), old_ptx, value);
   };
   must(steps());
-  CHECK(must(cu::read_value(stream, value)) == 42);
+  CHECK(must(cu::read_element(stream, value)) == 42);
   CHECK_FALSE(must(must(cu::capture(stream, steps)).edges()).at(0).programmatic);
 }

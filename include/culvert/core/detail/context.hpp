@@ -1,10 +1,10 @@
 #pragma once
 
 #include <culvert/core/detail/driver.hpp>
+#include <culvert/core/detail/list.hpp>
 
 #include <atomic>
 #include <mutex>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -22,7 +22,7 @@ struct Context {
   std::atomic<CUstream> private_stream{nullptr};
   Parts parts{};
   std::mutex mutex{};  ///< Guards `spare_fences`.
-  std::vector<Fence*> spare_fences{};
+  List<Fence*> spare_fences{};
 
   [[nodiscard]] CUresult status() const noexcept {
     unsigned long long now = 0;

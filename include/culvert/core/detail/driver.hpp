@@ -8,7 +8,6 @@
 #include <culvert/core/detail/driver_functions.hpp>
 
 #include <cstdlib>
-#include <memory>
 
 namespace culvert::detail {
 
@@ -29,8 +28,8 @@ CUresult CUDAAPI missing_function(Parameters...) {
   return static_cast<CUresult>(cudaErrorCallRequiresNewerDriver);
 }
 
-CULVERT_DETAIL_LOCAL inline Result<void> load_driver_once(const Call& call) {
-  auto table = std::make_unique<Driver>();
+CULVERT_DETAIL_LOCAL CULVERT_DETAIL_COLD inline Result<void> load_driver_once(const Call& call) {
+  Driver table{};
   cudaError_t status = cudaSuccess;
   const auto find = [&status](const char* name, unsigned version) {
     void* address = nullptr;
@@ -40,20 +39,22 @@ CULVERT_DETAIL_LOCAL inline Result<void> load_driver_once(const Call& call) {
     }
     return address;
   };
-#define CULVERT_DETAIL_LOAD(name, version)                                          \
-  table->name = reinterpret_cast<decltype(table->name)>(find("cu" #name, version)); \
-  if (table->name == nullptr) table->name = missing_function;
+#define CULVERT_DETAIL_LOAD(name, version)                                        \
+  table.name = reinterpret_cast<decltype(table.name)>(find("cu" #name, version)); \
+  if (table.name == nullptr) table.name = missing_function;
   CULVERT_DETAIL_DRIVER_FUNCTIONS(CULVERT_DETAIL_LOAD)
 #undef CULVERT_DETAIL_LOAD
   if (!check(status)) return call.fail(status);
-  CULVERT_TRY(call(table->Init(0)));
+  CULVERT_TRY(call(table.Init(0)));
 
   pin_this_library();
   Driver* none = nullptr;
-  if (process().driver.compare_exchange_strong(none, table.get())) {
-    static_cast<void>(table.release());  // NOLINT(bugprone-unused-return-value): lives for ever
+  auto* const lasting = new Driver{table};
+  if (process().driver.compare_exchange_strong(none, lasting)) {
     // Registered after the runtime's own clean-up, so it runs before it.
     static_cast<void>(std::atexit([] { process().exiting = true; }));
+  } else {
+    delete lasting;
   }
   return {};
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/detail/context.hpp>
+#include <culvert/core/detail/list.hpp>
 #include <culvert/core/detail/ref.hpp>
 
 #include <atomic>
@@ -46,7 +47,7 @@ class Fence final : public Counted {
   /// Destroys the pooled events of `context`.
   static void destroy_spares(Context& context) noexcept {
     std::unique_lock lock{context.mutex};
-    const std::vector<Fence*> spares = std::exchange(context.spare_fences, {});
+    const List<Fence*> spares = std::move(context.spare_fences);
     lock.unlock();
     for (Fence* fence : spares) {
       if (context.is_alive()) driver().EventDestroy(fence->event_);

@@ -6,10 +6,10 @@
 
 #include <culvert/core/detail/block.hpp>
 #include <culvert/core/detail/fence.hpp>
+#include <culvert/core/detail/list.hpp>
 
 #include <atomic>
 #include <mutex>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -39,11 +39,11 @@ struct Lanes {
   static constexpr Part part = Part::lanes;
   struct alignas(64) Bucket {
     std::mutex mutex;
-    std::vector<Ref<Lane>> lanes;
+    List<Ref<Lane>> lanes;
   };
   Bucket borrowed[32];  ///< By stream id, which unlike the handle is never reused.
   std::mutex mutex;
-  std::vector<Lane*> owned;
+  List<Lane*> owned;
 };
 
 class Lane final : public Block {
@@ -68,7 +68,7 @@ class Lane final : public Block {
     if (stream != nullptr) report_release(driver().StreamDestroy(stream), "destroying a stream");
     auto& lanes = process().parts.get<Lanes>();
     const std::scoped_lock lock{lanes.mutex};
-    std::erase(lanes.owned, this);
+    lanes.owned.erase(this);
   }
 
   Readiness poll() noexcept override {
@@ -186,7 +186,7 @@ class Lane final : public Block {
   /// Recursive, because users' memory resources are called under it.
   std::recursive_mutex mutex;
   /// Library handles bound to this stream, which its captures keep. Not owning; under `mutex`.
-  std::vector<Block*> companions;
+  List<Block*> companions;
 
  private:
   CUresult seal_births_locked() noexcept {
@@ -222,7 +222,7 @@ inline LaneUser::~LaneUser() {
 
 /// Forgets the borrowed lanes that no buffer remembers. Needs the bucket's mutex.
 inline void prune(Lanes::Bucket& bucket) noexcept {
-  std::erase_if(bucket.lanes, [](const Ref<Lane>& lane) { return !lane->is_shared(); });
+  bucket.lanes.erase_if([](const Ref<Lane>& lane) { return !lane->is_shared(); });
 }
 
 inline Result<Context*> context_of(CUstream stream, const Call& call) {
@@ -243,7 +243,7 @@ inline Result<LaneUser> borrow_lane(CUstream stream, const Call& call) {
   }
   CULVERT_ASSIGN(Context* const context, context_of(stream, call));
   prune(bucket);
-  return LaneUser{bucket.lanes.emplace_back(make_block<Lane>(*context, id))};
+  return LaneUser{bucket.lanes.push_back(make_block<Lane>(*context, id))};
 }
 
 }  // namespace culvert::detail

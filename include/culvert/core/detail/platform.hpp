@@ -49,17 +49,17 @@ CULVERT_DETAIL_LOCAL inline void pin_this_library() noexcept {
   static_cast<void>(pinned);
 }
 
-/// Appends a thread that runs `task`, unless the system has none to give.
-template <class Threads, class Task, bool Catches = CULVERT_DETAIL_EXCEPTIONS>
-bool try_start_thread(Threads& threads, Task task) noexcept {
+/// Has `thread` run `task`, unless the system has no thread to give.
+template <class Task, bool Catches = CULVERT_DETAIL_EXCEPTIONS>
+bool try_start_thread(std::thread& thread, Task task) noexcept {
 #if CULVERT_DETAIL_EXCEPTIONS
   try {
-    threads.emplace_back(static_cast<Task&&>(task));
+    thread = std::thread{static_cast<Task&&>(task)};
   } catch (...) {
     return false;
   }
 #else
-  threads.emplace_back(static_cast<Task&&>(task));
+  thread = std::thread{static_cast<Task&&>(task)};
 #endif
   return true;
 }

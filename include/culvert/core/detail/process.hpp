@@ -1,7 +1,7 @@
 #pragma once
 
 // All state that is not owned by some object. Its name carries the layout's version, so libraries
-// built with different releases never share one.
+// that hide their symbols do not share one with those of another layout.
 
 #include <culvert/core/detail/platform.hpp>
 

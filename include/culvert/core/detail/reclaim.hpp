@@ -3,10 +3,10 @@
 // What Culvert does before it reports that memory ran out.
 
 #include <culvert/core/detail/lane.hpp>
+#include <culvert/core/detail/list.hpp>
 #include <culvert/core/detail/sweep.hpp>
 
 #include <mutex>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -25,17 +25,17 @@ class Cache {
 struct Caches {
   static constexpr Part part = Part::pools;
   std::mutex mutex;
-  std::vector<Cache*> all;
+  List<Cache*> all;
 };
 
 /// A pool gives freed memory back only once the host has synchronized with the free. This does so
 /// for every stream where it costs no waiting. False if some stream is still busy.
 inline bool observe_finished_frees() noexcept {
-  std::vector<Ref<Lane>> known;
+  List<Ref<Lane>> known;
   auto& lanes = process().parts.get<Lanes>();
   for (Lanes::Bucket& bucket : lanes.borrowed) {
     const std::scoped_lock lock{bucket.mutex};
-    known.insert(known.end(), bucket.lanes.begin(), bucket.lanes.end());
+    for (const Ref<Lane>& lane : bucket.lanes) known.push_back(lane);
   }
   {
     const std::scoped_lock lock{lanes.mutex};

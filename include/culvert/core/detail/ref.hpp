@@ -39,7 +39,8 @@ class Counted {
   std::atomic<int> count_{1};
 };
 
-/// One reference to a `T`, which has `retain()` and `drop()`.
+/// One reference to a `T`, which has `retain()` and `drop()`. There are many kinds of these, and
+/// `std::swap` and `std::exchange` are slow to compile for each.
 template <class T>
 class Ref {
  public:
@@ -60,7 +61,9 @@ class Ref {
   template <std::derived_from<T> U>
   Ref(Ref<U> other) noexcept : object_(other.detach()) {}
   Ref& operator=(Ref other) noexcept {
-    std::swap(object_, other.object_);
+    T* const old = object_;
+    object_ = other.object_;
+    other.object_ = old;
     return *this;
   }
   ~Ref() { reset(); }
@@ -69,7 +72,11 @@ class Ref {
     if (T* object = detach()) object->drop();
   }
   /// Hands the reference to the caller.
-  [[nodiscard]] T* detach() noexcept { return std::exchange(object_, nullptr); }
+  [[nodiscard]] T* detach() noexcept {
+    T* const object = object_;
+    object_ = nullptr;
+    return object;
+  }
 
   [[nodiscard]] T* get() const noexcept { return object_; }
   T* operator->() const noexcept { return object_; }

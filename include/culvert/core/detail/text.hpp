@@ -3,6 +3,7 @@
 #include <culvert/core/detail/config.hpp>
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <initializer_list>
@@ -11,35 +12,57 @@
 
 namespace culvert::detail {
 
-/// One part of a message: a string, a number or an address.
-struct Piece {
-  Piece(const char* string) : value(string != nullptr ? string : "") {}
-  Piece(std::string_view string) : value(string) {}
-  Piece(std::string string) : value(static_cast<std::string&&>(string)) {}
+/// One part of a message: a string, a number or an address. It borrows a string, so never store it.
+/// Having no destructor keeps the hundreds of messages quick to compile.
+class Piece {
+ public:
+  Piece(const char* string) noexcept : string_(string != nullptr ? string : "") {}
+  Piece(std::string_view string) noexcept : string_(string) {}
+  Piece(const std::string& string) noexcept : string_(string) {}
   template <std::integral I>
-  Piece(I number) : value(std::to_string(number)) {}
-  Piece(double number) {
-    char digits[32];
-    static_cast<void>(std::snprintf(digits, sizeof digits, "%g", number));
-    value = digits;
-  }
-  Piece(const void* address) {
-    char digits[32];
-    static_cast<void>(
-        std::snprintf(digits, sizeof digits, "0x%llx",
-                      static_cast<unsigned long long>(reinterpret_cast<std::uintptr_t>(address))));
-    value = digits;
+  Piece(I number) noexcept
+      : kind_(static_cast<I>(-1) < I{} ? Kind::integer : Kind::natural),
+        bits_(static_cast<unsigned long long>(number)) {}
+  Piece(double number) noexcept : kind_(Kind::real), real_(number) {}
+  Piece(const void* address) noexcept
+      : kind_(Kind::address), bits_(reinterpret_cast<std::uintptr_t>(address)) {}
+
+  void append_to(std::string& message) const {
+    char digits[32] = "";
+    const auto print = [&digits](int length) {
+      return std::string_view{digits, static_cast<std::size_t>(length)};
+    };
+    switch (kind_) {
+      case Kind::string: message += string_; break;
+      case Kind::integer:
+        message +=
+            print(std::snprintf(digits, sizeof digits, "%lld", static_cast<long long>(bits_)));
+        break;
+      case Kind::natural:
+        message += print(std::snprintf(digits, sizeof digits, "%llu", bits_));
+        break;
+      case Kind::real: message += print(std::snprintf(digits, sizeof digits, "%g", real_)); break;
+      case Kind::address:
+        message += print(std::snprintf(digits, sizeof digits, "0x%llx", bits_));
+        break;
+    }
   }
 
-  std::string value;
+ private:
+  enum class Kind : unsigned char { string, integer, natural, real, address };
+
+  Kind kind_ = Kind::string;
+  std::string_view string_;
+  unsigned long long bits_ = 0;
+  double real_ = 0;
 };
 
 using Pieces = std::initializer_list<Piece>;
 
 /// Joins `pieces`: `text({"block of ", threads, " threads"})`.
-inline std::string text(Pieces pieces) {
+CULVERT_DETAIL_COLD inline std::string text(Pieces pieces) {
   std::string joined;
-  for (const Piece& piece : pieces) joined += piece.value;
+  for (const Piece& piece : pieces) piece.append_to(joined);
   return joined;
 }
 

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <culvert/core/detail/lane.hpp>
+#include <culvert/core/detail/list.hpp>
 
 #include <atomic>
-#include <memory>
 #include <mutex>
 #include <span>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -33,15 +32,16 @@ class Tracked : public Block {
   struct History {
     Slots slots;
     std::mutex mutex;
-    std::vector<Ref<Fence>> fences;  ///< Stand for lanes that are no longer in `slots`.
-    std::vector<Mark> writes;
-    std::vector<Mark> reads;
+    List<Ref<Fence>> fences;  ///< Stand for lanes that are no longer in `slots`.
+    List<Mark> writes;
+    List<Mark> reads;
   };
 
   using Block::Block;
   ~Tracked() override {
-    const std::unique_ptr<History> history{history_.load(std::memory_order_relaxed)};
-    if (history) each_slot(*history, [](auto& slot) { Ref<Lane>::adopt(slot.load()); });
+    History* const history = history_.load(std::memory_order_relaxed);
+    if (history != nullptr) each_slot(*history, [](auto& slot) { Ref<Lane>::adopt(slot.load()); });
+    delete history;
   }
 
   Readiness poll() noexcept override { return is_idle() ? Readiness::ready : Readiness::waiting; }
@@ -85,8 +85,10 @@ class Tracked : public Block {
   History& history() {
     History* history = history_.load(std::memory_order_acquire);
     if (history != nullptr) return *history;
-    auto made = std::make_unique<History>();
-    return history_.compare_exchange_strong(history, made.get()) ? *made.release() : *history;
+    auto* const made = new History;
+    if (history_.compare_exchange_strong(history, made)) return *made;
+    delete made;
+    return *history;
   }
 
   // Set before the block is shared.
@@ -154,7 +156,7 @@ class Tracked : public Block {
         slot = lane;
       }
     });
-    std::erase_if(past.fences, [](const Ref<Fence>& fence) { return fence->is_done(); });
+    past.fences.erase_if([](const Ref<Fence>& fence) { return fence->is_done(); });
   }
 
   CUresult first_use_on(Lane& lane, CUstream stream) {

@@ -3,12 +3,12 @@
 // Orders operations by the bytes that they touch. Calls no CUDA.
 
 #include <culvert/core/detail/config.hpp>
+#include <culvert/core/detail/list.hpp>
 
 #include <cstdint>
 #include <map>
 #include <span>
 #include <utility>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -27,7 +27,7 @@ struct Plan {
   std::uint32_t operations = 0;
   std::uint32_t nodes = 0;
   /// For each node, after its dependencies: its number, how many it has, and theirs.
-  std::vector<std::uint32_t> records;
+  List<std::uint32_t> records;
 
   bool operator==(const Plan&) const = default;
 
@@ -35,7 +35,9 @@ struct Plan {
   template <class Visit>
   bool each(Visit&& visit) const {
     for (std::size_t at = 0; at < records.size(); at += 2 + records[at + 1]) {
-      if (!visit(records[at], std::span{records}.subspan(at + 2, records[at + 1]))) return false;
+      if (!visit(records[at],
+                 std::span<const std::uint32_t>{records.data() + at + 2, records[at + 1]}))
+        return false;
     }
     return true;
   }
@@ -48,10 +50,15 @@ struct Plan {
 /// gets a join. So n writers of slices and n readers of the whole take 2n edges, not n squared.
 /// Where many ranges overlap in different ways even that would be quadratic, and so now and then an
 /// operation is taken for opaque.
+///
+/// A template, so that only files that run a `Replay` compile its maps.
+template <class Address = std::uint64_t>
 class Planner {
  public:
   explicit Planner(std::uint32_t operations)
-      : plan_{operations, operations, {}}, followed_(operations), seen_by_(operations, none) {}
+      : plan_{operations, operations, {}}, followed_(operations), seen_by_(operations) {
+    for (Node& node : seen_by_) node = none;
+  }
 
   /// Adds the next operation.
   void add(std::span<const Touch> touches, bool opaque) {
@@ -85,7 +92,7 @@ class Planner {
 
  private:
   using Node = std::uint32_t;
-  using Range = std::pair<std::uint64_t, std::uint64_t>;
+  using Range = std::pair<Address, Address>;
   static constexpr Node none = ~Node{0};
   static constexpr std::size_t worth_a_join = 8;
   static constexpr std::size_t base_effort = 16384;
@@ -93,7 +100,7 @@ class Planner {
 
   /// Nodes that are waited for together.
   struct Set {
-    std::vector<Node> nodes;
+    List<Node> nodes;
     Node last_waiter = none;
   };
   struct Group {
@@ -104,13 +111,13 @@ class Planner {
   };
   /// Bytes with one history. Its key is where it begins.
   struct Segment {
-    std::uint64_t end;
+    Address end;
     Node writer = none;
-    std::vector<std::size_t> groups{};
+    List<std::size_t> groups{};
   };
-  using Segments = std::map<std::uint64_t, Segment>;
+  using Segments = std::map<Address, Segment>;
 
-  void emit(Node node, const std::vector<Node>& dependencies) {
+  void emit(Node node, const List<Node>& dependencies) {
     plan_.records.push_back(node);
     plan_.records.push_back(static_cast<std::uint32_t>(dependencies.size()));
     for (const Node dependency : dependencies) {
@@ -131,13 +138,14 @@ class Planner {
       followed_.push_back(0);
       seen_by_.push_back(none);
       emit(plan_.nodes, set.nodes);
-      set.nodes.assign(1, plan_.nodes++);
+      set.nodes.clear();
+      set.nodes.push_back(plan_.nodes++);
     }
     for (const Node node : set.nodes) want(node);
   }
 
   /// Makes a segment begin at `at`, if one spans it. Returns the first at or after it.
-  Segments::iterator split(std::uint64_t at) {
+  typename Segments::iterator split(Address at) {
     const auto next = segments_.lower_bound(at);
     if (next == segments_.begin()) return next;
     Segment& before = std::prev(next)->second;
@@ -168,19 +176,18 @@ class Planner {
     if (is_new) open_group(entry->first);
     Group& group = groups_[entry->second];
     want(group.writers);
-    std::vector<Node>& readers = group.readers.nodes;
+    List<Node>& readers = group.readers.nodes;
     if (readers.empty() || readers.back() != current_) readers.push_back(current_);
   }
 
   void open_group(Range range) {
     const std::size_t index = groups_.size();
-    std::vector<Node>& writers = groups_.emplace_back(Group{range}).writers.nodes;
-    listed_in_.resize(plan_.operations, 0);
+    List<Node>& writers = groups_.push_back(Group{range}).writers.nodes;
+    listed_in_.resize(plan_.operations);
     ++listing_;
     split(range.second);
     auto at = split(range.first);
-    for (std::uint64_t covered = range.first; covered < range.second;
-         covered = (at++)->second.end) {
+    for (Address covered = range.first; covered < range.second; covered = (at++)->second.end) {
       if (at == segments_.end() || at->first > covered) {
         const bool bounded = at != segments_.end() && at->first < range.second;
         at = segments_.emplace_hint(at, covered, Segment{bounded ? at->first : range.second});
@@ -196,15 +203,15 @@ class Planner {
   Plan plan_;
   Node current_ = 0;
   Node barrier_ = none;
-  std::vector<Node> since_barrier_;
-  std::vector<Node> wanted_;
-  std::vector<unsigned char> followed_;
-  std::vector<Node> seen_by_;           ///< The last operation that wanted each node.
-  std::vector<std::size_t> listed_in_;  ///< The last listing of writers that had each operation.
+  List<Node> since_barrier_;
+  List<Node> wanted_;
+  List<unsigned char> followed_;
+  List<Node> seen_by_;           ///< The last operation that wanted each node.
+  List<std::size_t> listed_in_;  ///< The last listing of writers that had each operation.
   std::size_t listing_ = 0;
   std::size_t effort_ = 0;  ///< Entries made in the segments' lists since the barrier.
   Segments segments_;
-  std::vector<Group> groups_;
+  List<Group> groups_;
   std::map<Range, std::size_t> open_groups_;
 };
 

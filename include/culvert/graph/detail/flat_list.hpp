@@ -1,11 +1,11 @@
 #pragma once
 
 #include <culvert/core/detail/config.hpp>
+#include <culvert/core/detail/list.hpp>
 
 #include <cstddef>
 #include <cstring>
 #include <type_traits>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -57,7 +57,7 @@ class FlatList {
     room_ = storage_.size();
   }
 
-  std::vector<T> storage_;
+  List<T> storage_;
   std::size_t size_ = 0;
   std::size_t room_ = 0;
 };

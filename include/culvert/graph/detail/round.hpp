@@ -2,6 +2,7 @@
 
 // The notes of one round of a Replay, and their comparison. Calls no CUDA.
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/graph/detail/dependencies.hpp>
 #include <culvert/graph/detail/flat_list.hpp>
 #include <culvert/stream/recorder.hpp>
@@ -9,7 +10,6 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -112,7 +112,7 @@ class Round {
 
   /// Calls `visit` with operation `index`. A kernel's `arguments` are in `scratch`.
   template <class Visit>
-  auto visit(std::size_t index, std::vector<void*>& scratch, Visit&& visit) const {
+  auto visit(std::size_t index, List<void*>& scratch, Visit&& visit) const {
     const Note& note = notes_[index];
     switch (note.kind) {
       case Kind::copy: return visit(note.copy);
@@ -142,7 +142,7 @@ class Round {
   }
 
   /// For rounds of one sequence: lists the operations whose values differ, at most `limit`.
-  void list_changes(const Round& other, std::vector<std::uint32_t>& changed,
+  void list_changes(const Round& other, List<std::uint32_t>& changed,
                     std::size_t limit = ~std::size_t{0}) const {
     changed.clear();
     std::uint32_t note = 0;
@@ -154,8 +154,9 @@ class Round {
     }
   }
 
+  template <class Analysis = Planner<>>
   [[nodiscard]] Plan plan() const {
-    Planner planner{static_cast<std::uint32_t>(size())};
+    Analysis planner{static_cast<std::uint32_t>(size())};
     for (std::size_t i = 0; i < size(); ++i) {
       if (!from_data_) {
         planner.add({}, true);

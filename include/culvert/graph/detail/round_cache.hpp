@@ -3,11 +3,8 @@
 // Decides for each round whether to reuse, patch or build a graph, or to launch plainly.
 // Calls no CUDA: `Built` is whatever stands for a graph.
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/graph/detail/round.hpp>
-
-#include <memory>
-#include <optional>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -30,7 +27,7 @@ class RoundCache {
   /// For `use`, `match()` is the graph, and `changes()` lists the operations to patch first.
   Action decide(const Round& round) {
     ++clock_;
-    plan_.reset();
+    planned_ = false;
     const Variants variants = find_closest(round);
     if (match_ != nullptr) {
       key_ = match_->key;
@@ -39,29 +36,31 @@ class RoundCache {
         return Action::use;
       }
       plan_ = match_->plan;
+      planned_ = true;
       return Action::build;
     }
     key_ = hash_of(plan(round).records, round.sequence_hash());
     const bool repeats = recent_.met(key_);
     static_cast<void>(content_repeats(round, false));
-    const bool has_room = entries_.size() < capacity_ || victim() != entries_.end();
+    const bool has_room = entries_.size() < capacity_ || victim() != nullptr;
     return repeats && has_room && !given_up_.contains(key_) ? Action::build
                                                             : Action::launch_plainly;
   }
 
   [[nodiscard]] Entry& match() const noexcept { return *match_; }
-  [[nodiscard]] const std::vector<std::uint32_t>& changes() const noexcept { return changes_; }
+  [[nodiscard]] const List<std::uint32_t>& changes() const noexcept { return changes_; }
 
   /// Of the round last decided on.
   const Plan& plan(const Round& round) {
-    if (!plan_) plan_ = round.plan();
-    return *plan_;
+    if (!planned_) plan_ = round.plan();
+    planned_ = true;
+    return plan_;
   }
 
   /// After `build`.
   Entry& insert(const Round& round, Built built) {
-    if (entries_.size() == capacity_) entries_.erase(victim());
-    return *entries_.emplace_back(new Entry{round, plan(round), key_, clock_, std::move(built)});
+    if (entries_.size() == capacity_) erase(*victim());
+    return entries_.push_back({round, plan(round), key_, clock_, std::move(built)});
   }
   /// After `build`, if CUDA cannot make a graph of this sequence.
   void give_up() noexcept { given_up_.met(key_); }
@@ -69,15 +68,15 @@ class RoundCache {
   /// up.
   void forget_match() {
     if (!match_->patched && unpatchable_.met(key_)) give_up();
-    std::erase_if(entries_, [this](const auto& entry) { return entry.get() == match_; });
+    erase(*match_);
   }
 
   [[nodiscard]] std::size_t size() const noexcept { return entries_.size(); }
   /// Null if there is none.
   [[nodiscard]] const Entry* latest() const noexcept {
     const Entry* found = nullptr;
-    for (const auto& entry : entries_) {
-      if (found == nullptr || entry->last_used > found->last_used) found = entry.get();
+    for (const Entry& entry : entries_) {
+      if (found == nullptr || entry.last_used > found->last_used) found = &entry;
     }
     return found;
   }
@@ -114,16 +113,16 @@ class RoundCache {
   Variants find_closest(const Round& round) {
     Variants variants;
     match_ = nullptr;
-    for (const auto& entry : entries_) {
-      if (!round.has_sequence_of(entry->round)) continue;
-      if (!fits_plan(round, *entry)) continue;
+    for (Entry& entry : entries_) {
+      if (!round.has_sequence_of(entry.round)) continue;
+      if (!fits_plan(round, entry)) continue;
       ++variants.count;
-      variants.one_has_this_memory |= entry->round.memory_hash() == round.memory_hash();
+      variants.one_has_this_memory |= entry.round.memory_hash() == round.memory_hash();
       if (match_ != nullptr && changes_.empty()) continue;
-      round.list_changes(entry->round, candidate_,
+      round.list_changes(entry.round, candidate_,
                          match_ != nullptr ? changes_.size() : round.size());
       if (match_ == nullptr || candidate_.size() < changes_.size()) {
-        match_ = entry.get();
+        match_ = &entry;
         changes_.swap(candidate_);
       }
     }
@@ -133,10 +132,10 @@ class RoundCache {
   /// Analyses the round only if no graph touches the very same bytes.
   bool fits_plan(const Round& round, const Entry& entry) {
     if (round.has_touches_of(entry.round)) return true;
-    for (const auto& twin : entries_) {
-      if (plan_) break;
-      if (round.has_sequence_of(twin->round) && round.has_touches_of(twin->round))
-        return twin->key == entry.key && twin->plan == entry.plan;
+    for (const Entry& twin : entries_) {
+      if (planned_) break;
+      if (round.has_sequence_of(twin.round) && round.has_touches_of(twin.round))
+        return twin.key == entry.key && twin.plan == entry.plan;
     }
     return plan(round) == entry.plan;
   }
@@ -157,18 +156,21 @@ class RoundCache {
 
   /// The graph that was unused longest, if that is long enough. Building costs far more than a
   /// plain round, so more bodies than fit must not keep pushing each other out.
-  auto victim() noexcept {
-    auto oldest = entries_.end();
-    for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-      const bool stale = clock_ - (*entry)->last_used > 8 * capacity_;
-      if (stale && (oldest == entries_.end() || (*entry)->last_used < (*oldest)->last_used))
-        oldest = entry;
+  [[nodiscard]] const Entry* victim() const noexcept {
+    const Entry* oldest = nullptr;
+    for (const Entry& entry : entries_) {
+      const bool stale = clock_ - entry.last_used > 8 * capacity_;
+      if (stale && (oldest == nullptr || entry.last_used < oldest->last_used)) oldest = &entry;
     }
     return oldest;
   }
 
+  void erase(const Entry& entry) {
+    entries_.erase_at(static_cast<std::size_t>(&entry - entries_.data()));
+  }
+
   std::size_t capacity_;
-  std::vector<std::unique_ptr<Entry>> entries_;
+  List<Entry> entries_;
   std::size_t clock_ = 0;
   Recent recent_;
   Recent recent_contents_;
@@ -178,9 +180,10 @@ class RoundCache {
   // About the round last decided on.
   Entry* match_ = nullptr;
   Bits key_ = 0;
-  std::optional<Plan> plan_;
-  std::vector<std::uint32_t> changes_;
-  std::vector<std::uint32_t> candidate_;
+  Plan plan_;
+  bool planned_ = false;
+  List<std::uint32_t> changes_;
+  List<std::uint32_t> candidate_;
 };
 
 }  // namespace culvert::detail

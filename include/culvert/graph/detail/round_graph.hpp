@@ -3,10 +3,9 @@
 // The CUDA graph of a round. Nodes are added one by one rather than captured, so that building
 // neither disturbs nor is disturbed by what other threads do.
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/graph/detail/round.hpp>
 #include <culvert/graph/graph.hpp>
-
-#include <vector>
 
 namespace culvert::detail {
 
@@ -71,9 +70,8 @@ inline CUresult issue(const SectionWork& work, CUstream stream) noexcept {
 class RoundGraph {
  public:
   /// `modules` are those of the round's kernels. `priority` is the stream's.
-  static Result<RoundGraph> build(const Round& round, const Plan& plan,
-                                  std::vector<Ref<Tracked>> modules, Context& context, int priority,
-                                  const Call& call) {
+  static Result<RoundGraph> build(const Round& round, const Plan& plan, List<Ref<Tracked>> modules,
+                                  Context& context, int priority, const Call& call) {
     const RelaxedScope relaxed;
     CUgraph handle = nullptr;
     CULVERT_TRY(call(driver().GraphCreate(&handle, 0)));
@@ -159,11 +157,11 @@ class RoundGraph {
     const bool is_operation = node < round.size();
     const bool early =
         is_operation && (shape_of(round, node).options & LaunchShape::programmatic) != 0;
-    std::vector<CUgraphNode> after;
-    std::vector<CUgraphEdgeData> edges;
+    List<CUgraphNode> after;
+    List<CUgraphEdgeData> edges;
     for (const std::uint32_t dependency : dependencies) {
       after.push_back(nodes_[dependency]);
-      CUgraphEdgeData& edge = edges.emplace_back();
+      CUgraphEdgeData& edge = edges.push_back({});
       // As in a stream, a kernel may overlap only the kernel that was written just before it.
       if (early && dependency + 1 == node && round.is_kernel(dependency)) {
         edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
@@ -182,8 +180,8 @@ class RoundGraph {
   static CUresult set_attributes(CUgraphNode node, LaunchShape shape) noexcept {
     shape.options &= ~LaunchShape::programmatic;  // That is in the edges.
     const DriverLaunch launch{shape, nullptr};
-    for (const CUlaunchAttribute& attribute :
-         std::span{launch.attributes, launch.config.numAttrs}) {
+    for (unsigned i = 0; i < launch.config.numAttrs; ++i) {
+      const CUlaunchAttribute& attribute = launch.attributes[i];
       const CUresult status =
           driver().GraphKernelNodeSetAttribute(node, attribute.id, &attribute.value);
       if (status != CUDA_SUCCESS) return status;
@@ -192,12 +190,12 @@ class RoundGraph {
   }
 
   /// So that no other kernel gets the handle of one of these while the graph is cached.
-  std::vector<Ref<Tracked>> modules_;
+  List<Ref<Tracked>> modules_;
   Context* context_ = nullptr;
   Graph graph_;  ///< Patching needs it.
   GraphExec exec_;
-  std::vector<CUgraphNode> nodes_;
-  std::vector<void*> arguments_;
+  List<CUgraphNode> nodes_;
+  List<void*> arguments_;
 };
 
 }  // namespace culvert::detail

@@ -2,10 +2,9 @@
 
 // Takes a body's notes, and holds what they use until the round has been enqueued.
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/graph/capture.hpp>
 #include <culvert/graph/detail/round_graph.hpp>
-
-#include <vector>
 
 namespace culvert::detail {
 
@@ -65,10 +64,10 @@ class RoundRecorder final : public Recorder {
                                                   {"its body threw an exception"});
   }
 
-  [[nodiscard]] std::vector<Ref<Tracked>> modules() const {
-    std::vector<Ref<Tracked>> all;
+  [[nodiscard]] List<Ref<Tracked>> modules() const {
+    List<Ref<Tracked>> all;
     all.reserve(modules_.size());
-    for (Tracked* module : modules_) all.emplace_back(module);
+    for (Tracked* module : modules_) all.push_back(Ref<Tracked>{module});
     return all;
   }
 
@@ -121,8 +120,9 @@ class RoundRecorder final : public Recorder {
           const auto run = [&] { return body.run(body.callable, stream_.stream); };
           if (stream_.lane != nullptr) stream_.lane->watch();
           ++open_sections_;  // Stays raised if the body throws, even where the caller catches that.
-          Result<void> done = in_capture_ ? flush(stream).and_then(run)
-                                          : capture_section(stream, run, operation.call);
+          Result<void> done =
+              in_capture_ ? flush(stream) : capture_section(stream, run, operation.call);
+          if (in_capture_ && done) done = run();
           --open_sections_;
           return done;
         });
@@ -146,7 +146,7 @@ class RoundRecorder final : public Recorder {
   template <class Work>
   CULVERT_DETAIL_HOT void add(const Work& work, const Footprint& footprint) {
     round.add(work, footprint);
-    if (declares_) round.declare(declared_);
+    if (declares_) round.declare(declared_.view());
     for (const Use& use : footprint.uses) hold(use.owner);
     if constexpr (requires { work.owner; }) hold(work.owner);
   }
@@ -165,8 +165,9 @@ class RoundRecorder final : public Recorder {
   }
 
   Result<void> flush(const Target& stream) {
-    CULVERT_TRY(enqueue_on(stream, "Replay::run", [&](Operation& operation) {
-      return admit_owners(operation).and_then([&] { return issue_plainly(operation); });
+    CULVERT_TRY(enqueue_on(stream, "Replay::run", [&](Operation& operation) -> Result<void> {
+      CULVERT_TRY(admit_owners(operation));
+      return issue_plainly(operation);
     }));
     round.clear();
     flushed_ = true;
@@ -182,7 +183,7 @@ class RoundRecorder final : public Recorder {
     if (owner != nullptr && held_[slot_of(owner)] != owner) hold_anew(*owner);
   }
   CULVERT_DETAIL_OUT_OF_LINE void hold_anew(Tracked& owner) {
-    owners_.emplace_back(&owner);
+    owners_.push_back(Ref<Tracked>{&owner});
     held_[slot_of(&owner)] = &owner;
   }
 
@@ -192,13 +193,13 @@ class RoundRecorder final : public Recorder {
   Result<void> outcome_;
   int open_sections_ = 0;
 
-  std::vector<Use> declared_;
-  std::vector<Ref<Tracked>> owners_;
-  std::vector<Tracked*> modules_;
-  std::vector<Tracked*> newborn_;
-  std::vector<Graph> sections_;
+  List<Use> declared_;
+  List<Ref<Tracked>> owners_;
+  List<Tracked*> modules_;
+  List<Tracked*> newborn_;
+  List<Graph> sections_;
   std::size_t sections_made_ = 0;
-  std::vector<void*> arguments_;
+  List<void*> arguments_;
   const Tracked* held_[256]{};
 };
 

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/kernel/detail/launch_path.hpp>
 #include <culvert/kernel/detail/signature.hpp>
 
 #include <span>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -19,7 +19,7 @@ struct FunctionBlock final : Tracked {
   const Kernel* kernel;
   Context* kernel_context;
   Ref<Tracked> owner;  ///< The module that holds `kernel`, unless that is compiled in.
-  std::vector<NamedType> types;
+  List<NamedType> types;
 };
 
 CULVERT_DETAIL_COLD inline Error explain_wrong_context(const FunctionBlock& function,
@@ -49,7 +49,7 @@ struct UntypedLaunch {
   static Result<const Kernel*> find(const void* key, Context& context, const Call& call) {
     const auto& self = *static_cast<const UntypedLaunch*>(key);
     CULVERT_ASSIGN(const Kernel* const kernel, find_function(self.function, context, call));
-    const Result<void> checked = check_types(self.arguments, kernel->parameters,
+    const Result<void> checked = check_types(self.arguments, kernel->parameters.view(),
                                              self.function->types, Given::arguments, call);
     if (!checked) return name_kernel(checked.error(), *kernel);
     return kernel;

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <culvert/core/detail/call.hpp>
+#include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/kernel/detail/image.hpp>
 
 #include <sys/stat.h>
 
 #include <cerrno>
 #include <cstdio>
-#include <memory>
 #include <string>
 #include <system_error>
 
@@ -30,12 +30,12 @@ inline Result<std::string> read_image_file(const std::string& path, const Call& 
   if (const std::string problem = image_size_problem(size); !problem.empty())
     return call.fail(cudaErrorInvalidKernelImage, {problem});
 
-  const auto close = [](std::FILE* file) { static_cast<void>(std::fclose(file)); };
-  const std::unique_ptr<std::FILE, decltype(close)> file{std::fopen(path.c_str(), "rb"), close};
-  if (!file) return system_failure();
+  std::FILE* const file = std::fopen(path.c_str(), "rb");
+  if (file == nullptr) return system_failure();
+  const ScopeExit close{[file] { static_cast<void>(std::fclose(file)); }};
   std::string bytes(size, '\0');
-  bytes.resize(std::fread(bytes.data(), 1, size, file.get()));
-  if (std::ferror(file.get()) != 0) return system_failure();
+  bytes.resize(std::fread(bytes.data(), 1, size, file));
+  if (std::ferror(file) != 0) return system_failure();
   return bytes;
 }
 

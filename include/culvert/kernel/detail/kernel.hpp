@@ -2,6 +2,7 @@
 
 // A kernel that is loaded in one context, and the cache of those that are compiled in.
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/core/detail/reclaim.hpp>
 #include <culvert/kernel/detail/demangle.hpp>
 #include <culvert/kernel/detail/limits.hpp>
@@ -9,7 +10,6 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -34,12 +34,13 @@ struct Kernel {
   int device = 0;
   Tracked* owner = nullptr;  ///< Its module, if it is not compiled in.
   KernelLimits limits;
-  std::vector<Parameter> parameters;
+  List<Parameter> parameters;
   std::string mangled_name;
 };
 
 /// Loads `function` and reads all about it. Its context is current.
-inline Result<Kernel> read_kernel(CUfunction function, const Context& context, const Call& call) {
+CULVERT_DETAIL_COLD inline Result<Kernel> read_kernel(CUfunction function, const Context& context,
+                                                      const Call& call) {
   const Driver& api = driver();
   Kernel kernel{};
   kernel.function = function;
@@ -154,7 +155,7 @@ CULVERT_DETAIL_COLD inline Error explain_missing_kernel(cudaError_t code,
 }
 
 /// Local, because each library may have its own runtime, which knows only that library's kernels.
-CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE inline Result<const Kernel*> load_kernel(
+CULVERT_DETAIL_LOCAL CULVERT_DETAIL_COLD inline Result<const Kernel*> load_kernel(
     const void* address, Context& context, const Call& call, std::string (*targets)()) {
   if (address == nullptr) return call.invalid({"the kernel is null"});
   ContextScope scope;

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/kernel/detail/type_shape.hpp>
 
 #include <cstddef>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -18,7 +18,7 @@ struct NamedType {
 };
 
 /// The types' texts, separated by commas.
-inline std::string join_types(const std::vector<NamedType>& types) {
+inline std::string join_types(const List<NamedType>& types) {
   std::string text;
   for (const NamedType& type : types) text += (text.empty() ? "" : ", ") + type.text;
   return text;
@@ -28,8 +28,7 @@ inline std::string join_types(const std::vector<NamedType>& types) {
 struct KernelName {
   std::string plain;               // `ns::fill`; the symbol itself if that is not mangled
   std::string template_arguments;  // `<float, 4>`, or nothing
-  std::vector<NamedType>
-      parameters;  // all of them if `complete`, otherwise the leading ones that could be read
+  List<NamedType> parameters;  // all if `complete`, otherwise the leading ones that could be read
   bool complete = false;
 
   std::string signature() const {
@@ -57,7 +56,7 @@ class NameReader {
  private:
   // What a back-reference stands for: one type or scope, or the members of a parameter pack.
   struct Entry {
-    std::vector<NamedType> types;
+    List<NamedType> types;
     bool unexpanded = false;
     bool dependent = false;  // mentions a template parameter
   };
@@ -65,6 +64,8 @@ class NameReader {
   // A few back-references can describe an astronomically long type.
   static constexpr std::size_t max_text = std::size_t{1} << 14U;
   static constexpr int max_depth = 64;
+
+  static List<NamedType> only(const NamedType& type) { return {&type, &type + 1}; }
 
   bool take(std::string_view prefix) {
     if (!rest_.starts_with(prefix)) return false;
@@ -85,7 +86,7 @@ class NameReader {
   }
 
   // `_` is the first of the table, `0_` the second.
-  bool read_reference(std::size_t base, const std::vector<Entry>& table, Entry& out) {
+  bool read_reference(std::size_t base, const List<Entry>& table, Entry& out) {
     std::size_t index = 0;
     if (!take("_")) {
       if (!read_number(base, index) || !take("_")) return false;
@@ -132,7 +133,7 @@ class NameReader {
     const NamedType& kind = type.types[0];
     if (kind.shape.leaf == TypeShape::Leaf::boolean) value = value == "0" ? "false" : "true";
     if (kind.shape.leaf == TypeShape::Leaf::named) value = '(' + kind.text + ')' + value;
-    out.types = {{value}};
+    out.types = only({value});
     return take("E");
   }
 
@@ -149,17 +150,17 @@ class NameReader {
   }
 
   static bool append(Entry& list, const Entry& more) {
-    list.types.insert(list.types.end(), more.types.begin(), more.types.end());
+    for (const NamedType& type : more.types) list.types.push_back(type);
     list.dependent = list.dependent || more.dependent;
     return join_types(list.types).size() <= max_text;
   }
 
   bool read_template_arguments(Entry& name, bool of_kernel) {
-    std::vector<Entry> arguments;
+    List<Entry> arguments;
     Entry all;
     while (!take("E")) {
       const bool pack = rest_.starts_with('J');
-      Entry& argument = arguments.emplace_back();
+      Entry& argument = arguments.push_back({});
       if (!read_argument(argument) || (argument.unexpanded && !pack) || !append(all, argument))
         return false;
     }
@@ -181,7 +182,7 @@ class NameReader {
   // kernel's own.
   bool read_name(Entry& out, bool of_kernel) {
     const bool nested = take("N");
-    out = {.types = {{}}};
+    out = {.types = only({})};
     bool fresh = false;  // `out` is not among the substitutions yet
     bool started = true;
     if (take("St")) {
@@ -246,7 +247,7 @@ class NameReader {
     };
     for (const Builtin& builtin : builtins) {
       if (!take(builtin.code)) continue;
-      out.types = {{std::string(builtin.text), builtin.shape}};
+      out.types = only({std::string(builtin.text), builtin.shape});
       return true;
     }
     return false;
@@ -302,16 +303,15 @@ class NameReader {
     while (!rest_.empty()) {
       Entry parameter;
       if (!read_type(parameter) || parameter.unexpanded) return false;
-      kernel_.parameters.insert(kernel_.parameters.end(), parameter.types.begin(),
-                                parameter.types.end());
+      for (const NamedType& type : parameter.types) kernel_.parameters.push_back(type);
     }
     return true;
   }
 
   std::string_view rest_;
   KernelName kernel_;
-  std::vector<Entry> substitutions_;
-  std::vector<Entry> kernel_arguments_;
+  List<Entry> substitutions_;
+  List<Entry> kernel_arguments_;
   int depth_ = 0;
 };
 

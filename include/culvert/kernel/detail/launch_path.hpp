@@ -60,7 +60,7 @@ inline Result<void> submit_kernel(Operation& operation, const LaunchConfig& conf
     if (must_be_resident && operation.is_deferred())
       CULVERT_TRY(check_residency(config, kernel, call));
   }
-  const KernelWork work{kernel.function, shape_of(config, kernel.limits), kernel.parameters,
+  const KernelWork work{kernel.function, shape_of(config, kernel.limits), kernel.parameters.view(),
                         arguments, kernel.owner};
   Result<void> outcome = operation.submit(work, footprint);
   if (outcome) return outcome;
@@ -97,7 +97,7 @@ CULVERT_DETAIL_OUT_OF_LINE inline bool try_launch(const Sink& sink, const Launch
   return is_ordinary(config, kernel.limits) &&
          Operation::try_submit(sink,
                                KernelWork{kernel.function, shape_of(config, kernel.limits),
-                                          kernel.parameters, arguments, kernel.owner},
+                                          kernel.parameters.view(), arguments, kernel.owner},
                                footprint);
 }
 
@@ -108,7 +108,7 @@ CULVERT_DETAIL_OUT_OF_LINE inline bool try_launch_borrowed(const Target& target,
                                                            const Footprint& footprint) {
   CUstream stream = Internals::sink(target).stream;
   if (!Operation::is_running(stream)) return false;
-  const Call call{"launch", target.where()};
+  const Call call{"launch", target.location()};
   const Result<LaneUser> user = borrow_lane(stream, call);
   if (!user) return false;
   Lane& lane = *user->get();
@@ -128,7 +128,7 @@ CULVERT_DETAIL_HOT Result<void> launch_kernel(const Target& target, const Launch
   const Sink& sink = Internals::sink(target);
   if (Context* const context = Operation::known_context(sink); context != nullptr && converted) {
     const Result<const Kernel*> kernel =
-        source.find(source.key, *context, {"launch", target.where()});
+        source.find(source.key, *context, {"launch", target.location()});
     if (!kernel) return refuse(target, kernel.error());
     if (try_launch(sink, config, **kernel, arguments, footprint)) return {};
   } else if (converted && sink.recorder == nullptr &&
@@ -142,7 +142,7 @@ template <std::size_t First = 1, class... Params, std::size_t... Index, class...
 Result<void> lower_and_launch(Types<Params...>, std::index_sequence<Index...>, const Target& target,
                               const LaunchConfig& config, KernelSource source, Args&... args) {
   Use uses[(use_count<Args&>() + ... + 1)];
-  Lowering lowering{uses, target.where()};
+  Lowering lowering{uses, target.location()};
   return [&](const Params&... values) {
     void* addresses[] = {const_cast<void*>(static_cast<const void*>(std::addressof(values)))...,
                          nullptr};

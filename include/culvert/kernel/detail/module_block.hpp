@@ -1,12 +1,12 @@
 #pragma once
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/kernel/detail/image.hpp>
 #include <culvert/kernel/detail/kernel.hpp>
 #include <culvert/kernel/detail/name_lookup.hpp>
 
 #include <cstddef>
 #include <string>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -28,7 +28,7 @@ struct ModuleBlock final : Tracked {
   Result<void> read_kernels(CUmodule module, const Call& call) {
     unsigned count = 0;
     CULVERT_TRY(call(driver().ModuleGetFunctionCount(&count, module)));
-    std::vector<CUfunction> functions(count);
+    List<CUfunction> functions(count);
     if (count != 0)
       CULVERT_TRY(call(driver().ModuleEnumerateFunctions(functions.data(), count, module)));
     for (CUfunction function : functions) {
@@ -47,8 +47,8 @@ struct ModuleBlock final : Tracked {
 
   CUmodule handle = nullptr;
   std::size_t image_size = 0;
-  std::vector<Kernel> kernels;
-  std::vector<std::string> symbols;  ///< Of `kernels`.
+  List<Kernel> kernels;
+  List<std::string> symbols;  ///< Of `kernels`.
   Aliases aliases;
 };
 

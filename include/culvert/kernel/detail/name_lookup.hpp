@@ -1,14 +1,13 @@
 #pragma once
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/kernel/detail/demangle.hpp>
 #include <culvert/kernel/detail/kernel_name.hpp>
 
 #include <cstddef>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -50,21 +49,20 @@ class Aliases {
     std::string name;
     std::string symbol;
   };
-  std::vector<Entry> entries_;
+  List<Entry> entries_;
 };
 
 /// The indices of the `symbols` that `name` can mean. It may be a symbol, or a C++ name with or
 /// without namespaces, template arguments and parameters. A symbol beats a whole name, which beats
 /// one that leaves namespaces out.
-inline std::vector<std::size_t> match_symbols(std::span<const std::string> symbols,
-                                              std::string_view name) {
+inline List<std::size_t> match_symbols(const List<std::string>& symbols, std::string_view name) {
   for (std::size_t i = 0; i < symbols.size(); ++i) {
-    if (symbols[i] == name) return {i};
+    if (symbols[i] == name) return {&i, &i + 1};
   }
   const std::string wanted = comparable_name(name);
   const std::string scoped = "::" + wanted;
-  std::vector<std::size_t> whole;
-  std::vector<std::size_t> partial;
+  List<std::size_t> whole;
+  List<std::size_t> partial;
   for (std::size_t i = 0; i < symbols.size(); ++i) {
     const KernelName kernel = read_kernel_name(symbols[i]);
     bool is_whole = false;
@@ -82,7 +80,7 @@ inline std::vector<std::size_t> match_symbols(std::span<const std::string> symbo
 }
 
 /// The symbols in readable form, for an error. A long list is cut short.
-inline std::string list_symbols(std::span<const std::string> symbols) {
+inline std::string list_symbols(const List<std::string>& symbols) {
   constexpr std::size_t most = 32;
   std::string text;
   for (std::size_t i = 0; i < symbols.size() && i < most; ++i)
@@ -92,11 +90,11 @@ inline std::string list_symbols(std::span<const std::string> symbols) {
 }
 
 /// Why `name` picks no single kernel, given what `match_symbols` found.
-inline std::string explain_lookup(std::span<const std::string> symbols,
-                                  std::span<const std::size_t> matches) {
+inline std::string explain_lookup(const List<std::string>& symbols,
+                                  const List<std::size_t>& matches) {
   if (symbols.empty()) return "the module has no kernels";
   if (matches.empty()) return "the module has no such kernel; it has " + list_symbols(symbols);
-  std::vector<std::string> candidates;
+  List<std::string> candidates;
   candidates.reserve(matches.size());
   for (const std::size_t index : matches) candidates.push_back(symbols[index]);
   return "the name is ambiguous; ask for one of " + list_symbols(candidates);

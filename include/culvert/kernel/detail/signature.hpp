@@ -2,13 +2,13 @@
 
 // Compares C++ types with what is known of a loaded kernel's parameters. Calls no CUDA.
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/kernel/detail/kernel_name.hpp>
 #include <culvert/stream/detail/work.hpp>
 
 #include <array>
 #include <span>
 #include <string_view>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -29,11 +29,11 @@ enum class Given : unsigned char {
 };
 
 /// The types of the leading parameters that `symbol` tells, for a kernel that has `count`.
-inline std::vector<NamedType> parameter_types(std::string_view symbol, std::size_t count) {
+inline List<NamedType> parameter_types(std::string_view symbol, std::size_t count) {
   KernelName name = read_kernel_name(symbol);
   const bool consistent =
       name.complete ? name.parameters.size() == count : name.parameters.size() <= count;
-  return consistent ? std::move(name.parameters) : std::vector<NamedType>{};
+  return consistent ? std::move(name.parameters) : List<NamedType>{};
 }
 
 inline Result<void> check_count(std::size_t given, std::size_t wanted, Given role,
@@ -45,9 +45,8 @@ inline Result<void> check_count(std::size_t given, std::size_t wanted, Given rol
 }
 
 CULVERT_DETAIL_COLD inline Error explain_mismatch(std::size_t index, const GivenType& given,
-                                                  std::size_t size,
-                                                  std::span<const NamedType> types, Given role,
-                                                  const Call& call) {
+                                                  std::size_t size, const List<NamedType>& types,
+                                                  Given role, const Call& call) {
   const std::string wanted =
       index < types.size() ? text({"`", types[index].text, "` of "}) : "one of ";
   return call.invalid({role == Given::signature ? "the signature's parameter " : "argument ",
@@ -57,8 +56,8 @@ CULVERT_DETAIL_COLD inline Error explain_mismatch(std::size_t index, const Given
 
 /// Checks the count and the sizes always, and the types as far as `types` goes.
 inline Result<void> check_types(std::span<const GivenType> given,
-                                std::span<const Parameter> parameters,
-                                std::span<const NamedType> types, Given role, const Call& call) {
+                                std::span<const Parameter> parameters, const List<NamedType>& types,
+                                Given role, const Call& call) {
   CULVERT_TRY(check_count(given.size(), parameters.size(), role, call));
   for (std::size_t i = 0; i < given.size(); ++i) {
     std::size_t size = given[i].size;

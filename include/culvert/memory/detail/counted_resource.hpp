@@ -6,17 +6,17 @@
 // all trackers and is replaced when one starts or ends. A buffer keeps the wrapper that it came
 // from, so its free is counted exactly where its allocation was.
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/memory/default_resource.hpp>
 #include <culvert/memory/detail/ledger.hpp>
 
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 namespace culvert::detail {
 
-using Ledgers = std::vector<std::shared_ptr<Ledger>>;
+using Ledgers = List<std::shared_ptr<Ledger>>;
 
 class CountedResource final : public MemoryResource {
  public:
@@ -66,7 +66,7 @@ class Trackers {
 
   void remove(const std::shared_ptr<Ledger>& ledger) noexcept {
     const std::scoped_lock lock{mutex_};
-    if (std::erase(running_, ledger) != 0) rewrap_defaults(*ledger, nullptr);
+    if (running_.erase(ledger)) rewrap_defaults(*ledger, nullptr);
   }
 
   /// `resource` without its wrapper, if it has one.
@@ -81,7 +81,7 @@ class Trackers {
                                           TrackedKind kind, int device) {
     const std::scoped_lock lock{mutex_};
     Ledgers ledgers = running_;
-    std::erase_if(ledgers, [device](const auto& ledger) { return ledger->device != device; });
+    ledgers.erase_if([device](const auto& ledger) { return ledger->device != device; });
     return wrap(std::move(resource), kind, std::move(ledgers));
   }
 
@@ -110,7 +110,7 @@ class Trackers {
 
   std::shared_ptr<MemoryResource> wrap(std::shared_ptr<MemoryResource> resource, TrackedKind kind,
                                        Ledgers ledgers) {
-    std::erase_if(wrappers_, [](const Known& known) { return known.life.expired(); });
+    wrappers_.erase_if([](const Known& known) { return known.life.expired(); });
     if (ledgers.empty()) return resource;
     pin_this_library();
     auto wrapper = std::make_shared<CountedResource>(std::move(resource), kind, std::move(ledgers));
@@ -128,7 +128,7 @@ class Trackers {
       std::shared_ptr<MemoryResource>& current = defaults.entry(kind, slot(changed, kind)).current;
       const CountedResource* const wrapper = as_wrapper(current);
       Ledgers ledgers = wrapper != nullptr ? wrapper->ledgers : Ledgers{};
-      std::erase_if(ledgers, [this](const auto& ledger) { return !is_running(ledger); });
+      ledgers.erase_if([this](const auto& ledger) { return !is_running(ledger); });
       if (added) ledgers.push_back(added);
       current = wrap(wrapper != nullptr ? wrapper->upstream : current,
                      static_cast<TrackedKind>(kind), std::move(ledgers));
@@ -150,7 +150,7 @@ class Trackers {
 
   std::mutex mutex_;
   Ledgers running_;
-  std::vector<Known> wrappers_;
+  List<Known> wrappers_;
 };
 
 inline Trackers& trackers() { return process().parts.get<Trackers>(); }

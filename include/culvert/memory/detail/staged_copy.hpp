@@ -3,13 +3,14 @@
 // One thread's memcpy is what limits a pageable copy. Here several threads each keep two pinned
 // chunks in flight: one being copied by the host while the link carries the other.
 
+#include <culvert/core/detail/list.hpp>
+#include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/memory/detail/allocation.hpp>
 #include <culvert/memory/staging.hpp>
 #include <culvert/stream/stream.hpp>
 
 #include <atomic>
 #include <cstring>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -30,8 +31,7 @@ class StagedCopy {
     CULVERT_TRY(operation.await_turn());
     std::atomic<bool>& busy = process().parts.get<Staging>().busy;
     if (busy.exchange(true)) return false;
-    const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> turn{
-        &busy, [](std::atomic<bool>* flag) { *flag = false; }};
+    const ScopeExit turn{[&busy] { busy = false; }};
 
     Context& context = *operation.context;
     const Call& call = operation.call;
@@ -76,14 +76,15 @@ class StagedCopy {
   }
 
   void share_out(std::size_t threads, std::byte* memory) {
-    std::vector<std::thread> workers;
-    workers.reserve(threads);
+    List<std::thread> workers(threads - 1);
     for (std::size_t i = 1; i < threads; ++i) {
       // Chunks are claimed one by one, so a thread that fails to start is not missed.
-      try_start_thread(workers, [this, own = memory + 2 * i * chunk_] { work(own); });
+      try_start_thread(workers[i - 1], [this, own = memory + 2 * i * chunk_] { work(own); });
     }
     work(memory);
-    for (std::thread& worker : workers) worker.join();
+    for (std::thread& worker : workers) {
+      if (worker.joinable()) worker.join();
+    }
   }
 
   void work(std::byte* memory) noexcept {

@@ -10,7 +10,6 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -43,11 +42,10 @@ class TrackingWriter {
       ending_ = true;
     }
     wake_.notify_one();
-    std::thread& thread = thread_.front();
-    if (thread.get_id() == std::this_thread::get_id()) {
-      thread.detach();  // The error handler is ending the tracker, or the process.
+    if (thread_.get_id() == std::this_thread::get_id()) {
+      thread_.detach();  // The error handler is ending the tracker, or the process.
     } else {
-      thread.join();
+      thread_.join();
     }
     return outcome_;
   }
@@ -104,7 +102,7 @@ class TrackingWriter {
   std::mutex mutex_;  ///< Guards `ending_`.
   std::condition_variable wake_;
   bool ending_ = false;
-  std::vector<std::thread> thread_;  ///< One. It holds a reference to this object.
+  std::thread thread_;  ///< Holds a reference to this object.
 };
 
 }  // namespace culvert::detail

@@ -2,13 +2,13 @@
 
 // What the owners of a `Resources` share, and what graphs and queued work keep alive.
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/resources/workspace.hpp>
 #include <culvert/stream/stream.hpp>
 
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -38,7 +38,7 @@ class ResourcesBlock final : public Tracked {
   ~ResourcesBlock() override {
     if (companion_of_) {
       const std::scoped_lock lock{companion_of_->mutex};
-      std::erase(companion_of_->companions, static_cast<Block*>(this));
+      companion_of_->companions.erase(static_cast<Block*>(this));
     }
     while (!handles_.empty()) handles_.pop_back();
   }
@@ -79,7 +79,7 @@ class ResourcesBlock final : public Tracked {
   }
 
   /// The first `count` workers, made now if need be.
-  Result<std::vector<StreamRef>> workers(std::size_t count, const Call& call) {
+  Result<List<StreamRef>> workers(std::size_t count, const Call& call) {
     const std::scoped_lock lock{mutex_};
     while (workers_.size() < count) {
       CULVERT_ASSIGN(const int priority, stream.priority(call.where));
@@ -88,7 +88,7 @@ class ResourcesBlock final : public Tracked {
                              [this](Operation& operation) { return operation.admit(this); }));
       workers_.push_back(worker);
     }
-    return std::vector<StreamRef>(workers_.data(), workers_.data() + count);
+    return List<StreamRef>(workers_.data(), workers_.data() + count);
   }
 
   const StreamRef stream;
@@ -110,8 +110,8 @@ class ResourcesBlock final : public Tracked {
   }
 
   std::recursive_mutex mutex_;  ///< Recursive, because making one handle may ask for another.
-  std::vector<StreamRef> workers_;
-  std::vector<Handle> handles_;  ///< In the order in which they were finished.
+  List<StreamRef> workers_;
+  List<Handle> handles_;  ///< In the order in which they were finished.
   bool blocking_ = false;
   Ref<Lane> companion_of_;
 };

@@ -2,11 +2,11 @@
 
 // What Culvert knows about a capture, whoever began it, and later what the graph keeps alive.
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/core/detail/tracked.hpp>
 
 #include <atomic>
 #include <mutex>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -16,7 +16,7 @@ class CaptureState;
 struct Captures {
   static constexpr Part part = Part::captures;
   std::recursive_mutex mutex;
-  std::vector<CaptureState*> open;
+  List<CaptureState*> open;
 };
 
 /// Makes `graph`, its clones and its executables hold `block` until their last launch is done.
@@ -55,10 +55,9 @@ class CaptureState final : public Block {
   static Ref<CaptureState> find(cuuint64_t capture_id) {
     auto& captures = process().parts.get<Captures>();
     const std::scoped_lock lock{captures.mutex};
-    for (auto state = captures.open.rbegin(); state != captures.open.rend(); ++state) {
-      if ((*state)->id == capture_id && (*state)->try_retain()) {
-        return Ref<CaptureState>::adopt(*state);
-      }
+    for (std::size_t i = captures.open.size(); i-- != 0;) {
+      CaptureState* const state = captures.open[i];
+      if (state->id == capture_id && state->try_retain()) return Ref<CaptureState>::adopt(state);
     }
     return {};
   }
@@ -81,7 +80,7 @@ class CaptureState final : public Block {
   void close() noexcept {
     auto& captures = process().parts.get<Captures>();
     const std::scoped_lock lock{captures.mutex};
-    std::erase(captures.open, this);
+    captures.open.erase(this);
   }
 
   CaptureState& root() noexcept { return parent ? parent->root() : *this; }
@@ -100,7 +99,7 @@ class CaptureState final : public Block {
       }
     }
     if (low < top.kept_.size() && top.kept_[low].get() == &block) return false;
-    top.kept_.emplace(top.kept_.begin() + static_cast<std::ptrdiff_t>(low), &block);
+    top.kept_.insert(low, Ref<Block>{&block});
     return true;
   }
 
@@ -130,7 +129,7 @@ class CaptureState final : public Block {
 
   /// Keeps the library handles that are bound to `lane`.
   void keep_companions(Lane& lane) {
-    std::vector<Ref<Block>> alive;
+    List<Ref<Block>> alive;
     {
       const std::scoped_lock lock{lane.mutex};
       for (Block* block : lane.companions) {
@@ -182,7 +181,7 @@ class CaptureState final : public Block {
   }
 
   // Once the capture has ended:
-  [[nodiscard]] std::span<const Ref<Fence>> births() const noexcept { return births_; }
+  [[nodiscard]] std::span<const Ref<Fence>> births() const noexcept { return births_.view(); }
   [[nodiscard]] bool keeps_nothing() const noexcept { return kept_.empty(); }
 
   const Origin origin;
@@ -195,9 +194,9 @@ class CaptureState final : public Block {
 
  private:
   std::mutex mutex_;
-  std::vector<Ref<Block>> kept_;  ///< Sorted by address.
-  std::vector<Ref<Fence>> births_;
-  std::vector<Ref<Fence>> reserved_;
+  List<Ref<Block>> kept_;  ///< Sorted by address.
+  List<Ref<Fence>> births_;
+  List<Ref<Fence>> reserved_;
   Result<void> outcome_;
   std::string forks_;
   std::atomic<int> pins_{0};

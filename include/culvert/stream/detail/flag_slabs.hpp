@@ -4,12 +4,12 @@
 // waits for every kernel, so flags are carved from slabs, which `collect()` frees once no flag is
 // left.
 
+#include <culvert/core/detail/list.hpp>
 #include <culvert/core/detail/reclaim.hpp>
 #include <culvert/core/detail/tracked.hpp>
 
 #include <cstddef>
 #include <mutex>
-#include <vector>
 
 namespace culvert::detail {
 
@@ -86,8 +86,8 @@ class FlagSlabs final : Cache {
   }
 
   std::mutex mutex_;  ///< Never held across a CUDA call.
-  std::vector<void*> spare_;
-  std::vector<Ref<FlagSlab>> slabs_;
+  List<void*> spare_;
+  List<Ref<FlagSlab>> slabs_;
   std::atomic<bool> listed_{false};
 };
 

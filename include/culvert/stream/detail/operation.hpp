@@ -81,7 +81,7 @@ struct CaptureEdge {
 class Operation : public StreamAccess {
  public:
   Operation(const Target& target, const char* name) noexcept
-      : StreamAccess(Internals::sink(target), {name, target.where()}),
+      : StreamAccess(Internals::sink(target), {name, target.location()}),
         recorder(Internals::sink(target).recorder) {}
 
   /// The context of an owned stream or a recorder, which takes no call to find. Otherwise null.

@@ -10,11 +10,11 @@ struct KernelAccess;
 
 /// The parameter of calls that take either a `Function` or a `__global__` function. It also notes
 /// the caller's file and line. It borrows, so use it as a parameter and never store it.
-class KernelRef {
+class AnyKernel {
  public:
   /// From a function, on its own device.
   template <class Signature>
-  KernelRef(const Function<Signature>& function, Location where = Location::current()) noexcept
+  AnyKernel(const Function<Signature>& function, Location where = Location::current()) noexcept
       : function_(detail::Internals::block(function)),
         source_{function_, &detail::find_function},
         where_(where) {}
@@ -22,14 +22,14 @@ class KernelRef {
   /// From a `__global__` function, on the current device or, as `{kernel, device}`, on that one.
   /// The call that takes it loads the kernel, which waits for running kernels the first time.
   template <class... Params, class Targets = CULVERT_DETAIL_COMPILED_FOR>
-  CULVERT_DETAIL_LOCAL KernelRef(void (*kernel)(Params...), DeviceChoice device = {},
+  CULVERT_DETAIL_LOCAL AnyKernel(void (*kernel)(Params...), DeviceChoice device = {},
                                  Location where = Location::current()) noexcept
       : source_{reinterpret_cast<const void*>(kernel), &detail::find_kernel<Targets>},
         device_(device),
         where_(where) {}
 
   /// The caller.
-  [[nodiscard]] Location where() const noexcept { return where_; }
+  [[nodiscard]] Location location() const noexcept { return where_; }
 
  private:
   friend struct detail::KernelAccess;
@@ -51,8 +51,8 @@ class KernelRef {
     return body(*kernel, *context, call);
   }
 
-  friend std::string culvert_describe(const KernelRef& kernel) {
-    return detail::text({"KernelRef(",
+  friend std::string culvert_describe(const AnyKernel& kernel) {
+    return detail::text({"AnyKernel(",
                          kernel.function_ != nullptr
                              ? detail::demangle(kernel.function_->kernel->mangled_name)
                              : detail::text({kernel.source_.key}),
@@ -68,10 +68,10 @@ class KernelRef {
 namespace detail {
 
 struct KernelAccess {
-  static KernelSource source(const KernelRef& kernel) noexcept { return kernel.source_; }
+  static KernelSource source(const AnyKernel& kernel) noexcept { return kernel.source_; }
 
   template <class Body>
-  static auto visit(const KernelRef& kernel, const char* operation, Body body) {
+  static auto visit(const AnyKernel& kernel, const char* operation, Body body) {
     return kernel.visit(operation, std::move(body));
   }
 };

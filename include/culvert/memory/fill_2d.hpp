@@ -1,0 +1,80 @@
+#pragma once
+
+#include <culvert/memory/fill.hpp>
+#include <culvert/memory/span_2d.hpp>
+
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+namespace culvert {
+
+namespace detail {
+
+/// `rows` rows of `width` bytes that start `pitch` bytes apart.
+struct FillArea {
+  std::byte* start;
+  std::size_t width;
+  std::size_t rows;
+  std::size_t pitch;
+};
+
+/// Like `plan_fill`, but leaves the gaps between rows alone.
+template <class Emit>
+Result<void> plan_fill_rows(const FillArea& area, std::span<const std::byte> value, bool may_copy,
+                            Emit&& emit) {
+  const auto [start, width, rows, pitch] = area;
+  if (rows == 1 || pitch == width) return plan_fill(start, width * rows, value, may_copy, emit);
+  const std::size_t period = period_of(value);
+  if (4 % period == 0 && address_of(start) % period == 0 && pitch % period == 0) {
+    std::uint32_t word = 0;
+    std::memcpy(&word, value.data(), period);
+    const auto unit = static_cast<std::uint32_t>(period);
+    return emit(FillWork{start, word, unit, width / unit, rows, pitch});
+  }
+  std::size_t done = 0;
+  for (; done < (may_copy ? 1 : rows); ++done) {
+    CULVERT_TRY(plan_fill(start + done * pitch, width, value, may_copy, emit));
+  }
+  for (; done < rows; done *= 2) {
+    const std::size_t count = done < rows - done ? done : rows - done;
+    CULVERT_TRY(emit(CopyWork{start, start + done * pitch, width, count, pitch, pitch}));
+  }
+  return {};
+}
+
+}  // namespace detail
+
+/// Sets every element of a `Buffer2D` or a `Span2D` to `value`, and leaves the gaps between rows
+/// alone. Order and blocking are as for the flat `fill`.
+template <class Destination>
+  requires detail::Pitched<std::remove_cvref_t<Destination>>
+Result<void> fill(const Target& target, Destination&& destination,
+                  const typename std::remove_cvref_t<Destination>::value_type& value) {
+  static_assert(!std::is_const_v<std::remove_pointer_t<decltype(destination.data())>>,
+                "culvert: the destination of fill is const");
+  const auto bytes = std::as_bytes(std::span{&value, 1});
+  const Use use = writes(destination);
+  return detail::submit_to(target, "fill", [&](detail::Operation& operation) -> Result<void> {
+    const detail::Call& call = operation.call;
+    if (use.owner == detail::moved_from_owner()) return call.moved_from("buffer");
+    if (destination.width() == 0 || destination.height() == 0) return {};
+    CULVERT_ASSIGN(const std::size_t width,
+                   detail::byte_size(destination.width(), bytes.size(), call));
+    const detail::FillArea area{reinterpret_cast<std::byte*>(destination.data()), width,
+                                destination.height(), destination.pitch()};
+    if (area.rows != 1) CULVERT_TRY(detail::check_pitch(area.pitch, width, area.rows, call));
+    return detail::submit_fill(
+        operation, use,
+        [&](bool may_copy, const auto& emit) {
+          return detail::plan_fill_rows(area, bytes, may_copy, emit);
+        },
+        [&] {
+          for (std::size_t row = 0; row < area.rows; ++row) {
+            detail::fill_on_host(area.start + row * area.pitch, width, bytes);
+          }
+        });
+  });
+}
+
+}  // namespace culvert
