@@ -109,7 +109,8 @@ TEST_CASE("another's stale error is neither reported nor cleared", "[error][gpu]
   CHECK(cudaGetLastError() == cudaErrorInvalidDevice);
 }
 
-TEST_CASE("a fault gives sticky errors, and destructors stay quiet", "[.isolated][error][gpu]") {
+TEST_CASE("a fault gives sticky errors, and destructors stay quiet",
+          "[.isolated][error][gpu][fault]") {
   require_gpu();
   const HandlerLog log;
   {

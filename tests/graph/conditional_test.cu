@@ -89,7 +89,7 @@ TEST_CASE_METHOD(Scene, "a while node whose flag is clear never runs", "[conditi
   CHECK(run(exec) == all(0));
 }
 
-TEST_CASE_METHOD(Scene, "conditional nodes nest", "[conditional][gpu]") {
+TEST_CASE_METHOD(Scene, "conditional nodes nest", "[conditional][gpu][no_memcheck]") {
   const auto exec = executable(stream, [&] {
     const auto again = must(cu::Condition::create(stream, {.initial = true}));
     return cu::capture_while(stream, again, [&](const cu::StreamRef& body) {
@@ -201,7 +201,7 @@ TEST_CASE_METHOD(Scene, "the process survives a raw call that invalidates a body
 }
 
 TEST_CASE_METHOD(Scene, "the process survives a raw call that invalidates a body and its capture",
-                 "[conditional][gpu][.isolated]") {
+                 "[conditional][gpu][.isolated][no_memcheck]") {
   const auto ruin = [&](const cu::StreamRef& body) {
     must(add(body, 1, x));
     return cu::check(cudaDeviceSynchronize(), "my wait");

@@ -1,3 +1,4 @@
+#include "support/fresh_thread.hpp"
 #include "support/lifetimes.hpp"
 
 #include <culvert/stream/launch_host.hpp>
@@ -173,4 +174,24 @@ TEST_CASE_METHOD(Scene, "a graph's calls leave a running capture alone", "[graph
   }));
   CHECK(run(exec) == all(1));
   CHECK(run(must(graph.instantiate())) == all(11));
+}
+
+TEST_CASE("an executable launches again and again from a thread that has no context",
+          "[graph][gpu]") {
+  require_gpu();
+  const auto builder = must(cu::Stream::create());
+  const auto stream = must(cu::Stream::create());
+  auto x = must(Ints::zeros(stream, length));
+  const auto tracked = executable(builder, [&] { return add(builder, 1, x); });
+  const auto untracked = executable(
+      builder, [&] { return cu::launch(builder, {1, length}, add_to, length, 10, x.data()); });
+  on_fresh_thread([&]() -> cu::Result<void> {
+    for (const bool borrowed : {false, false, true, true}) {
+      const cu::StreamRef target = borrowed ? cu::StreamRef{stream.native()} : stream;
+      CULVERT_TRY(tracked.launch(target));
+      CULVERT_TRY(untracked.launch(target));
+    }
+    return {};
+  });
+  CHECK(must(cu::to_vector(stream, x)) == all(44));
 }

@@ -78,7 +78,7 @@ TEST_CASE("a profiler sees a stream's name", "[nvtx]") {
   must_fail(cu::name_stream(cu::Stream{}, "none"), cudaErrorInvalidResourceHandle, {"empty"});
 }
 
-TEST_CASE("a created stream is named and used inside a range", "[nvtx][gpu]") {
+TEST_CASE("a created stream is named and used inside a range", "[nvtx][gpu][no_memcheck]") {
   require_gpu();
   start_profile();
   const auto stream = must(cu::Stream::create());

@@ -124,7 +124,7 @@ TEST_CASE_METHOD(Bench, "an array of addresses launches, if it has the right cou
 }
 
 TEST_CASE_METHOD(Bench, "a bound function runs on its own stream unless it is given another",
-                 "[function][gpu][gate]") {
+                 "[function][gpu][gate][no_memcheck]") {
   const auto own = must(cu::Stream::create());
   const auto store = must(sample<void(int*, int)>("store")).bind(own);
   CHECK(store.share().stream() == own);

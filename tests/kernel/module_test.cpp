@@ -182,7 +182,7 @@ TEST_CASE("queued work keeps its module loaded, and no destructor waits for it",
 }
 
 TEST_CASE("a module may be loaded and dropped inside a capture, and the graph keeps it",
-          "[module][gpu]") {
+          "[module][gpu][no_memcheck]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   auto out = must(cu::Buffer<int>::zeros(stream, 1));

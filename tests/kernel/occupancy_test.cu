@@ -84,7 +84,8 @@ TEST_CASE("an attribute that is set is seen by CUDA, and a bad one is named", "[
             cudaErrorInvalidValue, {"1048576", "limit"});
 }
 
-TEST_CASE("a preloaded kernel launches while another is running", "[attributes][gpu][gate]") {
+TEST_CASE("a preloaded kernel launches while another is running",
+          "[attributes][gpu][gate][no_memcheck]") {
   require_gpu();
   const auto busy = must(cu::Stream::create());
   const auto stream = must(cu::Stream::create());

@@ -8,7 +8,7 @@
 using namespace testing;
 
 TEST_CASE_METHOD(Stage, "a buffer outlives its work on another stream, and holds up nobody",
-                 "[guarantee2][gpu][gate]") {
+                 "[guarantee2][gpu][gate][no_memcheck]") {
   const auto user = each_other_stream();
   auto in = filled(7);
   Gate gate{user};
@@ -73,7 +73,7 @@ TEST_CASE_METHOD(Stage, "a buffer's first use on another stream waits for its al
 }
 
 TEST_CASE_METHOD(Stage, "a first use does not wait for what came after the allocation",
-                 "[guarantee2][gpu][gate]") {
+                 "[guarantee2][gpu][gate][no_memcheck]") {
   const auto in = must(Ints::from(stream, all(7), memory));
   const Gate gate{stream};
   must(assign(other, in, out));
@@ -111,7 +111,7 @@ TEST_CASE_METHOD(Stage, "a pinned copy of a buffer is whole at its first use on 
 }
 
 TEST_CASE_METHOD(Stage, "a buffer may outlive the busy stream that it was made on",
-                 "[guarantee2][gpu][gate]") {
+                 "[guarantee2][gpu][gate][no_memcheck]") {
   RawStream borrowed;
   auto owned = must(cu::Stream::create());
   const auto done = must(cu::Event::create());

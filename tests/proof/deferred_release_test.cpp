@@ -123,7 +123,7 @@ TEST_CASE_METHOD(Stage, "the wait for deferred memory is bounded", "[guarantee6]
 }
 
 TEST_CASE_METHOD(Stage, "releases stuck behind an endless kernel hold up no other",
-                 "[guarantee6][gpu][gate]") {
+                 "[guarantee6][gpu][gate][no_memcheck]") {
   constexpr int stuck = 10;
   const auto later = watched();
   Gate endless{other};

@@ -94,7 +94,7 @@ void CUDART_CB destroy_owners(void* owners) { static_cast<Owners*>(owners)->dest
 }  // namespace
 
 TEST_CASE_METHOD(Stage, "owners go in any order without waiting for a running kernel",
-                 "[guarantee4][gpu][gate]") {
+                 "[guarantee4][gpu][gate][no_memcheck]") {
   const auto user = owned_then_borrowed();
   Owners owners{user};
   Gate gate{GENERATE(true, false) ? stream : other};
@@ -106,7 +106,7 @@ TEST_CASE_METHOD(Stage, "owners go in any order without waiting for a running ke
 }
 
 TEST_CASE_METHOD(Stage, "destroying owners stalls no other thread",
-                 "[guarantee4][gpu][gate][threads]") {
+                 "[guarantee4][gpu][gate][threads][no_memcheck]") {
   Owners owners{stream};
   Gate gate{other};
   auto destroyed = std::async(std::launch::async, [&] {
@@ -172,7 +172,7 @@ TEST_CASE_METHOD(Stage, "owners destroyed during a capture leave it whole",
 }
 
 TEST_CASE_METHOD(Stage, "blocking releases on another thread leave a global capture whole",
-                 "[guarantee4][gpu][threads]") {
+                 "[guarantee4][gpu][threads][no_memcheck]") {
   Owners owners{other, false};
   owners.destroy();
   const auto exec = executable(stream, [&] {

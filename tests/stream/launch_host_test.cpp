@@ -181,7 +181,7 @@ TEST_CASE("the form with a status is refused in a capture", "[launch_host][gpu]"
 }
 
 TEST_CASE("after a fault only the form with a status runs, and both closures end",
-          "[.isolated][launch_host][gpu][gate]") {
+          "[.isolated][launch_host][gpu][gate][fault]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   static Tally skipped;

@@ -8,6 +8,7 @@
 
 #include <catch2/reporters/catch_reporter_event_listener.hpp>
 #include <catch2/reporters/catch_reporter_registrars.hpp>
+#include <thread>
 
 #include <chrono>
 #include <cstdlib>
@@ -27,6 +28,7 @@ namespace {
 using culvert::detail::driver;
 
 culvert::detail::Driver real{};
+std::thread::id main_thread;
 std::mutex mutex;
 std::map<CUgraphExec, bool> branches;
 
@@ -62,14 +64,21 @@ CUresult CUDAAPI instantiate(CUgraphExec* exec, CUgraph graph, unsigned long lon
 }
 
 /// compute-sanitizer does not see that a graph's branches run in the order of the stream that it is
-/// launched on. Only synchronizing the whole context tells it.
+/// launched on. Only synchronizing the whole context tells it. That ruins captures, so threads that
+/// a test starts, which may run beside one, synchronize only the stream.
 CUresult CUDAAPI launch(CUgraphExec exec, CUstream stream) {
   std::unique_lock lock{mutex};
   const bool unseen = branches[exec];
   lock.unlock();
-  if (unseen) real.CtxSynchronize();
+  if (!unseen) return real.GraphLaunch(exec, stream);
+  const auto synchronize = [stream] {
+    if (std::this_thread::get_id() == main_thread) return real.CtxSynchronize();
+    const culvert::detail::RelaxedScope relaxed;
+    return real.StreamSynchronize(stream);
+  };
+  synchronize();
   const CUresult status = real.GraphLaunch(exec, stream);
-  if (unseen) real.CtxSynchronize();
+  synchronize();
   return status;
 }
 
@@ -95,6 +104,7 @@ void prepare_for_tools() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
   if (is_prepared() || std::getenv("CULVERT_COMPUTE_SANITIZER") == nullptr) return;
   real = driver();
+  main_thread = std::this_thread::get_id();
   driver().GraphInstantiateWithFlags = instantiate;
   driver().GraphLaunch = launch;
 }

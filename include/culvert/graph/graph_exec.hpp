@@ -53,6 +53,7 @@ class GraphExec {
 
   /// Enqueues one run. Does not block. CUDA does not allow this in a capture.
   Result<void> launch(const Target& target) const {
+    if (block_ && try_launch(detail::Internals::sink(target))) return {};
     return enqueue(target, "GraphExec::launch", &detail::Driver::GraphLaunch);
   }
 
@@ -116,6 +117,17 @@ class GraphExec {
     if (!block_) return detail::moved_from_owner();
     const std::scoped_lock lock{block_->mutex};
     return block_->lease.get();
+  }
+
+  /// The usual case, in which nothing new is to be tracked. See `Operation::try_untracked`.
+  [[nodiscard]] bool try_launch(const detail::Sink& sink) const {
+    return detail::Operation::try_untracked(sink, [&] {
+      const std::unique_lock lock{block_->mutex, std::try_to_lock};
+      const bool ready =
+          lock.owns_lock() && (block_->lease->holds_nothing() ||
+                               (sink.lane != nullptr && block_->lease->knows(*sink.lane)));
+      return ready ? detail::driver().GraphLaunch(block_->exec, sink.stream) : CUDA_ERROR_NOT_READY;
+    });
   }
 
   Result<void> enqueue(const Target& target, const char* name,

@@ -35,6 +35,7 @@
 #endif
 
 // SHARED: one instance per process. LOCAL: one instance per shared library.
+// COLD is for failures alone: GCC takes all that follows such a call for cold, in users' code too.
 #if defined(_WIN32)
 #define CULVERT_DETAIL_SHARED
 #define CULVERT_DETAIL_LOCAL

@@ -28,7 +28,7 @@ CUresult CUDAAPI missing_function(Parameters...) {
   return static_cast<CUresult>(cudaErrorCallRequiresNewerDriver);
 }
 
-CULVERT_DETAIL_LOCAL CULVERT_DETAIL_COLD inline Result<void> load_driver_once(const Call& call) {
+CULVERT_DETAIL_LOCAL inline Result<void> load_driver_once(const Call& call) {
   Driver table{};
   cudaError_t status = cudaSuccess;
   const auto find = [&status](const char* name, unsigned version) {

@@ -60,7 +60,7 @@ class Piece {
 using Pieces = std::initializer_list<Piece>;
 
 /// Joins `pieces`: `text({"block of ", threads, " threads"})`.
-CULVERT_DETAIL_COLD inline std::string text(Pieces pieces) {
+CULVERT_DETAIL_OUT_OF_LINE inline std::string text(Pieces pieces) {
   std::string joined;
   for (const Piece& piece : pieces) piece.append_to(joined);
   return joined;

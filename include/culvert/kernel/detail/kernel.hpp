@@ -39,8 +39,7 @@ struct Kernel {
 };
 
 /// Loads `function` and reads all about it. Its context is current.
-CULVERT_DETAIL_COLD inline Result<Kernel> read_kernel(CUfunction function, const Context& context,
-                                                      const Call& call) {
+inline Result<Kernel> read_kernel(CUfunction function, const Context& context, const Call& call) {
   const Driver& api = driver();
   Kernel kernel{};
   kernel.function = function;
@@ -155,7 +154,7 @@ CULVERT_DETAIL_COLD inline Error explain_missing_kernel(cudaError_t code,
 }
 
 /// Local, because each library may have its own runtime, which knows only that library's kernels.
-CULVERT_DETAIL_LOCAL CULVERT_DETAIL_COLD inline Result<const Kernel*> load_kernel(
+CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE inline Result<const Kernel*> load_kernel(
     const void* address, Context& context, const Call& call, std::string (*targets)()) {
   if (address == nullptr) return call.invalid({"the kernel is null"});
   ContextScope scope;

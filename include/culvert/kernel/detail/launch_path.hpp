@@ -138,17 +138,22 @@ CULVERT_DETAIL_HOT Result<void> launch_kernel(const Target& target, const Launch
   return launch_with_care(target, config, source, arguments, footprint, converted);
 }
 
+template <class... Params>
+CULVERT_DETAIL_HOT Result<void> launch_lowered(const Target& target, const LaunchConfig& config,
+                                               const KernelSource& source, const Lowering& lowering,
+                                               const Params&... values) {
+  void* addresses[] = {const_cast<void*>(static_cast<const void*>(std::addressof(values)))...,
+                       nullptr};
+  return launch_kernel(target, config, source, addresses, lowering.footprint(), lowering.outcome());
+}
+
 template <std::size_t First = 1, class... Params, std::size_t... Index, class... Args>
 Result<void> lower_and_launch(Types<Params...>, std::index_sequence<Index...>, const Target& target,
                               const LaunchConfig& config, KernelSource source, Args&... args) {
   Use uses[(use_count<Args&>() + ... + 1)];
   Lowering lowering{uses, target.location()};
-  return [&](const Params&... values) {
-    void* addresses[] = {const_cast<void*>(static_cast<const void*>(std::addressof(values)))...,
-                         nullptr};
-    return launch_kernel(target, config, source, addresses, lowering.footprint(),
-                         lowering.outcome());
-  }(lowering.lower<Params>(First + Index, args)...);
+  return launch_lowered<Params...>(target, config, source, lowering,
+                                   lowering.lower<Params>(First + Index, args)...);
 }
 
 /// Checks `args` against `Params`, a `Types<...>`, at compile time, converts them, and launches.
