@@ -187,7 +187,8 @@ TEST_CASE("an executable launches again and again from a thread that has no cont
       builder, [&] { return cu::launch(builder, {1, length}, add_to, length, 10, x.data()); });
   on_fresh_thread([&]() -> cu::Result<void> {
     for (const bool borrowed : {false, false, true, true}) {
-      const cu::StreamRef target = borrowed ? cu::StreamRef{stream.native()} : stream;
+      const cu::StreamRef target =
+          borrowed ? cu::StreamRef{stream.native()} : cu::StreamRef{stream};
       CULVERT_TRY(tracked.launch(target));
       CULVERT_TRY(untracked.launch(target));
     }

@@ -49,6 +49,10 @@ concept GivesRows = requires { cu::as_2d(std::declval<R>(), 1, 1); };
 
 static_assert(GivesSpan<cu::Buffer<int>&> && GivesSpan<const cu::Buffer<int>&> &&
               !GivesSpan<cu::Buffer<int>>);
+static_assert(std::is_convertible_v<cu::Buffer<int>&, cu::Span<const int>> &&
+              !std::is_convertible_v<cu::Buffer<int>, cu::Span<int>> &&
+              !std::is_convertible_v<cu::Buffer<int>, cu::Span<const int>> &&
+              !std::is_convertible_v<cu::Buffer2D<int>, cu::Span2D<const int>>);
 static_assert(GivesRegion<cu::Buffer2D<int>&> && !GivesRegion<cu::Buffer2D<int>>);
 static_assert(GivesRows<std::vector<int>&> && GivesRows<cu::Span<int>> &&
               !GivesRows<std::vector<int>> && !GivesRows<cu::Buffer<int>>);

@@ -268,8 +268,9 @@ class BasicBuffer {
   [[nodiscard]] Span<T> span() & noexcept { return detail::span_of(*this); }
   [[nodiscard]] Span<const T> span() const& noexcept { return detail::span_of(*this); }
   void span() const&& = delete;
-  operator Span<T>() noexcept { return span(); }
-  operator Span<const T>() const noexcept { return span(); }
+  operator Span<T>() & noexcept { return span(); }
+  operator Span<const T>() const& noexcept { return span(); }
+  operator Span<const T>() const&& = delete;
   Result<Span<T>> subspan(Count offset, Count count, Location where = Location::current()) & {
     return span().subspan(offset, count, where);
   }

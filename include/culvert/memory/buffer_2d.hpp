@@ -77,8 +77,9 @@ class Buffer2D {
   [[nodiscard]] Span2D<T> span() & noexcept { return detail::span_2d_of(*this); }
   [[nodiscard]] Span2D<const T> span() const& noexcept { return detail::span_2d_of(*this); }
   void span() const&& = delete;
-  operator Span2D<T>() noexcept { return span(); }
-  operator Span2D<const T>() const noexcept { return span(); }
+  operator Span2D<T>() & noexcept { return span(); }
+  operator Span2D<const T>() const& noexcept { return span(); }
+  operator Span2D<const T>() const&& = delete;
   Result<Span2D<T>> region(Count x, Count y, Count width, Count height,
                            Location where = Location::current()) & {
     return span().region(x, y, width, height, where);

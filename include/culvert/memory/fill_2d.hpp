@@ -32,6 +32,17 @@ Result<void> plan_fill_rows(const FillArea& area, std::span<const std::byte> val
     const auto unit = static_cast<std::uint32_t>(period);
     return emit(FillWork{start, word, unit, width / unit, rows, pitch});
   }
+  if (!may_copy && width / period < rows) {
+    // Column by column, as that takes fewer calls than row by row.
+    std::uint32_t unit = 4;
+    while (period % unit != 0 || address_of(start) % unit != 0 || pitch % unit != 0) unit /= 2;
+    for (std::size_t offset = 0; offset < width; offset += unit) {
+      std::uint32_t word = 0;
+      std::memcpy(&word, value.data() + offset % period, unit);
+      CULVERT_TRY(emit(FillWork{start + offset, word, unit, 1, rows, pitch}));
+    }
+    return {};
+  }
   std::size_t done = 0;
   for (; done < (may_copy ? 1 : rows); ++done) {
     CULVERT_TRY(plan_fill(start + done * pitch, width, value, may_copy, emit));
@@ -46,13 +57,16 @@ Result<void> plan_fill_rows(const FillArea& area, std::span<const std::byte> val
 }  // namespace detail
 
 /// Sets every element of a `Buffer2D` or a `Span2D` to `value`, and leaves the gaps between rows
-/// alone. Order and blocking are as for the flat `fill`.
+/// alone. Order and blocking are as for the flat `fill`. In pinned or managed memory, a value of
+/// more than four bytes takes a few driver calls for each row or each column, whichever are fewer.
 template <class Destination>
   requires detail::Pitched<std::remove_cvref_t<Destination>>
 Result<void> fill(const Target& target, Destination&& destination,
                   const typename std::remove_cvref_t<Destination>::value_type& value) {
   static_assert(!std::is_const_v<std::remove_pointer_t<decltype(destination.data())>>,
                 "culvert: the destination of fill is const");
+  static_assert(detail::Element<std::remove_cvref_t<decltype(value)>>,
+                "culvert: these elements cannot be set byte by byte");
   const auto bytes = std::as_bytes(std::span{&value, 1});
   const Use use = writes(destination);
   return detail::submit_to(target, "fill", [&](detail::Operation& operation) -> Result<void> {

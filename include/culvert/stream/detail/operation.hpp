@@ -119,7 +119,7 @@ class Operation : public StreamAccess {
     return true;
   }
 
-  /// The same for one driver call that uses nothing tracked, on a borrowed stream too.
+  /// The same for one driver call that adds nothing to track, on a borrowed stream too.
   template <class Send>
   CULVERT_DETAIL_HOT static bool try_untracked(const Sink& sink, Send&& send) {
     const bool usual = sink.lane != nullptr
