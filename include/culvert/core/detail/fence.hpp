@@ -65,14 +65,11 @@ class Fence final : public Counted {
   [[nodiscard]] bool is_done() noexcept {
     if (state_.load(std::memory_order_acquire) == State::pending) {
       const RelaxedScope relaxed;
-      const CUresult status =
+      CUresult status =
           context_.is_alive() ? driver().EventQuery(event_) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
-      if (status == CUDA_SUCCESS) {
-        // Returns at once. Pools and compute-sanitizer learn of an order only from a
-        // synchronization.
-        driver().EventSynchronize(event_);
-        state_ = State::done;
-      }
+      // Returns at once. Pools and compute-sanitizer learn of an order only from a synchronization.
+      if (status == CUDA_SUCCESS) status = driver().EventSynchronize(event_);
+      if (status == CUDA_SUCCESS) state_ = State::done;
       if (is_lost(status)) state_ = State::lost;
     }
     return is_known_done();
