@@ -89,7 +89,7 @@ TEST_CASE_METHOD(Scene, "a while node whose flag is clear never runs", "[conditi
   CHECK(run(exec) == all(0));
 }
 
-TEST_CASE_METHOD(Scene, "conditional nodes nest", "[conditional][gpu][no_memcheck]") {
+TEST_CASE_METHOD(Scene, "conditional nodes nest", "[conditional][gpu]") {
   const auto exec = executable(stream, [&] {
     const auto again = must(cu::Condition::create(stream, {.initial = true}));
     return cu::capture_while(stream, again, [&](const cu::StreamRef& body) {

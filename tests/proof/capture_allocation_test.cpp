@@ -74,7 +74,7 @@ TEST_CASE_METHOD(Stage, "every kind of buffer can be made in a global capture",
 }
 
 TEST_CASE_METHOD(Stage, "a buffer may be made in a conditional body, and outlive it",
-                 "[guarantee5][gpu]") {
+                 "[guarantee5][conditional][gpu]") {
   Ints made;
   auto exec = executable(stream, [&] {
     const auto always = must(cu::Condition::create(stream, {.initial = true}));

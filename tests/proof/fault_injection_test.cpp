@@ -116,7 +116,8 @@ TEST_CASE_METHOD(Supplies, "a graph never lacks work, whichever call fails and i
   });
 }
 
-TEST_CASE_METHOD(Supplies, "conditional nodes survive any failing call", "[injection][gpu]") {
+TEST_CASE_METHOD(Supplies, "conditional nodes survive any failing call",
+                 "[injection][conditional][gpu]") {
   inject_faults(all(7), [&]() -> Values {
     CULVERT_ASSIGN(auto x, Ints::zeros(raw.get(), length, device));
     const auto from = [&](int value) {

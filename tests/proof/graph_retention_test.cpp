@@ -128,7 +128,8 @@ TEST_CASE_METHOD(Stage, "a graph keeps the events of its nodes", "[guarantee1][g
   must(cu::check(cudaEventDestroy(must(event.release()))));
 }
 
-TEST_CASE_METHOD(Stage, "a graph keeps what its conditional bodies use", "[guarantee1][gpu]") {
+TEST_CASE_METHOD(Stage, "a graph keeps what its conditional bodies use",
+                 "[guarantee1][conditional][gpu]") {
   auto in = filled(7);
   auto exec = executable(stream, [&] {
     return cu::capture_if(stream, must(cu::Condition::create(stream, {.initial = true})),
