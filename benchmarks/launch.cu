@@ -173,7 +173,7 @@ void loaded_function(Report& report) {
   };
   row("loaded function", owned, at_most(1.04));
   row("loaded function, after native()", exposed, at_most(1.04));
-  row("loaded function, borrowed stream", borrowed);
+  row("loaded function, borrowed stream", borrowed, at_most(1.04));
   row("untyped loaded function", checked);
   report.add_noise("cuLaunchKernelEx", raw.host, raw_again.host);
 }
