@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/core/detail/call.hpp>
 #include <culvert/core/result.hpp>
 
 #include <cuda.h>
@@ -20,7 +21,7 @@ CULVERT_DETAIL_LOCAL inline Result<void> check(cudaError_t status,
 inline Result<void> check(CUresult status, const char* operation = "a CUDA call",
                           Location where = Location::current()) {
   if (status == CUDA_SUCCESS) return {};
-  return Error{static_cast<cudaError_t>(status), operation, {}, where};
+  return Error{detail::to_runtime(status), operation, {}, where};
 }
 
 }  // namespace culvert

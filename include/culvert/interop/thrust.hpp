@@ -4,6 +4,7 @@
 /// Thrust and CUB algorithms on Culvert's streams, buffers and pools. Needs exceptions.
 
 #include <culvert/core/check.hpp>
+#include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/interop/detail/raw_memory.hpp>
 #include <culvert/stream/enqueue.hpp>
 
@@ -234,9 +235,9 @@ Result<void> with_cub(const Target& target, std::initializer_list<Use> uses, Alg
                       call.where));
     const std::size_t size = bytes != 0 ? bytes : 1;  // CUB takes null for another question.
     CULVERT_ASSIGN(void* const memory, scope.memory.allocate(scope.target(), size, call));
-    const auto release = [&](void* held) { scope.memory.deallocate(scope.target(), held, size); };
-    const std::unique_ptr<void, decltype(release)> storage{memory, release};
-    return check(algorithm(storage.get(), bytes, scope.stream), call.operation, call.where);
+    const detail::ScopeExit release{[&] { scope.memory.deallocate(scope.target(), memory, size); }};
+    return check(algorithm(static_cast<void*>(memory), bytes, scope.stream), call.operation,
+                 call.where);
   };
   return detail::in_library_scope<Result<void>>(target, {uses.begin(), uses.size()},
                                                 std::move(resource),

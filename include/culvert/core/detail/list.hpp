@@ -34,6 +34,8 @@ class List {
     ::operator delete(static_cast<void*>(begin_));
   }
 
+  [[nodiscard]] static List only(const T& element) { return {&element, &element + 1}; }
+
   void swap(List& other) noexcept {
     trade(begin_, other.begin_);
     trade(end_, other.end_);

@@ -29,23 +29,16 @@ class Piece {
 
   void append_to(std::string& message) const {
     char digits[32] = "";
-    const auto print = [&digits](int length) {
-      return std::string_view{digits, static_cast<std::size_t>(length)};
-    };
     switch (kind_) {
-      case Kind::string: message += string_; break;
+      case Kind::string: message += string_; return;
       case Kind::integer:
-        message +=
-            print(std::snprintf(digits, sizeof digits, "%lld", static_cast<long long>(bits_)));
+        std::snprintf(digits, sizeof digits, "%lld", static_cast<long long>(bits_));
         break;
-      case Kind::natural:
-        message += print(std::snprintf(digits, sizeof digits, "%llu", bits_));
-        break;
-      case Kind::real: message += print(std::snprintf(digits, sizeof digits, "%g", real_)); break;
-      case Kind::address:
-        message += print(std::snprintf(digits, sizeof digits, "0x%llx", bits_));
-        break;
+      case Kind::natural: std::snprintf(digits, sizeof digits, "%llu", bits_); break;
+      case Kind::real: std::snprintf(digits, sizeof digits, "%g", real_); break;
+      case Kind::address: std::snprintf(digits, sizeof digits, "0x%llx", bits_); break;
     }
+    message += digits;
   }
 
  private:

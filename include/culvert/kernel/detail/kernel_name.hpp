@@ -65,8 +65,6 @@ class NameReader {
   static constexpr std::size_t max_text = std::size_t{1} << 14U;
   static constexpr int max_depth = 64;
 
-  static List<NamedType> only(const NamedType& type) { return {&type, &type + 1}; }
-
   bool take(std::string_view prefix) {
     if (!rest_.starts_with(prefix)) return false;
     rest_.remove_prefix(prefix.size());
@@ -133,7 +131,7 @@ class NameReader {
     const NamedType& kind = type.types[0];
     if (kind.shape.leaf == TypeShape::Leaf::boolean) value = value == "0" ? "false" : "true";
     if (kind.shape.leaf == TypeShape::Leaf::named) value = '(' + kind.text + ')' + value;
-    out.types = only({value});
+    out.types = List<NamedType>::only({value});
     return take("E");
   }
 
@@ -182,7 +180,7 @@ class NameReader {
   // kernel's own.
   bool read_name(Entry& out, bool of_kernel) {
     const bool nested = take("N");
-    out = {.types = only({})};
+    out = {.types = List<NamedType>::only({})};
     bool fresh = false;  // `out` is not among the substitutions yet
     bool started = true;
     if (take("St")) {
@@ -247,7 +245,7 @@ class NameReader {
     };
     for (const Builtin& builtin : builtins) {
       if (!take(builtin.code)) continue;
-      out.types = only({std::string(builtin.text), builtin.shape});
+      out.types = List<NamedType>::only({std::string(builtin.text), builtin.shape});
       return true;
     }
     return false;

@@ -57,7 +57,7 @@ class Aliases {
 /// one that leaves namespaces out.
 inline List<std::size_t> match_symbols(const List<std::string>& symbols, std::string_view name) {
   for (std::size_t i = 0; i < symbols.size(); ++i) {
-    if (symbols[i] == name) return {&i, &i + 1};
+    if (symbols[i] == name) return List<std::size_t>::only(i);
   }
   const std::string wanted = comparable_name(name);
   const std::string scoped = "::" + wanted;

@@ -38,9 +38,9 @@ class ResourcesBlock final : public Tracked {
   ~ResourcesBlock() override {
     if (companion_of_) {
       const std::scoped_lock lock{companion_of_->mutex};
-      companion_of_->companions.erase(static_cast<Block*>(this));
+      companion_of_->companions.erase(this);
     }
-    while (!handles_.empty()) handles_.pop_back();
+    handles_.clear();
   }
 
   Readiness poll() noexcept override {
