@@ -4,6 +4,9 @@
 // and 13 both have. This is what hides the differences between toolkits.
 
 #include <culvert/core/detail/config.hpp>
+#include <culvert/core/detail/driver_functions_diagnostics.hpp>
+#include <culvert/core/detail/driver_functions_execution.hpp>
+#include <culvert/core/detail/driver_functions_memory.hpp>
 
 #include <cudaTypedefs.h>
 
@@ -142,5 +145,8 @@ using PFN_cuModuleEnumerateFunctions_v12040 = decltype(&cuModuleEnumerateFunctio
   X(GraphExecUpdate, 12000) \
   X(GraphRetainUserObject, 11030) \
   X(UserObjectCreate, 11030) \
-  X(UserObjectRelease, 11030)
+  X(UserObjectRelease, 11030) \
+  CULVERT_DETAIL_DIAGNOSTICS_FUNCTIONS(X) \
+  CULVERT_DETAIL_EXECUTION_FUNCTIONS(X) \
+  CULVERT_DETAIL_MEMORY_FUNCTIONS(X)
 // clang-format on
