@@ -37,7 +37,7 @@ function(culvert_add_tests name)
   culvert_test_cases(${name} ${name}_test)
 endfunction()
 
-foreach(folder core stream memory kernel graph resources proof)
+foreach(folder core stream memory kernel graph resources texture diagnostics proof)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp ${folder}/*_test.cu)
   if(sources)
     culvert_add_tests(${folder} SOURCES ${sources})

@@ -29,7 +29,9 @@ class BasicFlagView {
     __threadfence_system();
     return value;
 #else
-    return std::atomic_ref<T>{*word_}.load(std::memory_order_acquire);
+    const T value = std::atomic_ref<T>{*word_}.load(std::memory_order_acquire);
+    if (auto* const watching = detail::watcher()) watching->note_flag(word_, value, false);
+    return value;
 #endif
   }
 
@@ -39,6 +41,7 @@ class BasicFlagView {
     __threadfence_system();
     *static_cast<volatile T*>(word_) = value;
 #else
+    if (auto* const watching = detail::watcher()) watching->note_flag(word_, value, true);
     std::atomic_ref<T>{*word_}.store(value, std::memory_order_release);
 #endif
   }

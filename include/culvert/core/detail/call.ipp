@@ -1,8 +1,17 @@
 #pragma once
 
 #include <culvert/core/detail/call.hpp>
+#include <culvert/core/detail/watcher.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+inline std::string explain_sticky(cudaError_t code) {
+  const std::string suspects = watcher() != nullptr ? former_watcher().explain_fault() : "";
+  return text({cudaGetErrorString(code),
+               " in work enqueued earlier; the context is lost until the process restarts",
+               suspects.empty() ? "; run with CULVERT_CHECK=faults to learn which launch it was"
+                                : suspects.c_str()});
+}
 
 CULVERT_DETAIL_BODY std::string explain(cudaError_t code) {
   switch (code) {
@@ -16,10 +25,7 @@ CULVERT_DETAIL_BODY std::string explain(cudaError_t code) {
              "invalidated it";
     case cudaErrorStreamCaptureImplicit:
       return "the legacy stream cannot be used while a blocking stream is being captured";
-    default:
-      if (!detail::is_sticky(code)) return {};
-      return text({cudaGetErrorString(code),
-                   " in work enqueued earlier; the context is lost until the process restarts"});
+    default: return detail::is_sticky(code) ? explain_sticky(code) : std::string{};
   }
 }
 

@@ -18,6 +18,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 class Block;
 class Lane;
 class OpenCapture;
+class Watcher;
 struct Context;
 struct Driver;
 
@@ -99,6 +100,8 @@ struct Process {
   /// Finishes deferred releases once a device is idle. Null until one has been deferred.
   std::atomic<void (*)() noexcept> finish_releases{nullptr};
   std::atomic<Driver*> driver{nullptr};
+  std::atomic<Watcher*> watcher{nullptr};       ///< Null while it is off.
+  std::atomic<Watcher*> made_watcher{nullptr};  ///< The same one, for good.
   std::atomic<bool> exiting{false};
   std::atomic<void (*)(const Error&)> error_handler{nullptr};
   std::atomic<Block*> newly_parked{nullptr};  ///< A lock-free stack, for callbacks to push on.

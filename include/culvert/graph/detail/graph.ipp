@@ -60,12 +60,21 @@ CULVERT_DETAIL_BODY Result<GraphExec> Graph::instantiate(InstantiateOptions opti
     const bool priorities =
         options.node_priorities || (block_->contents && block_->contents->prioritized);
     CUgraphExec handle = nullptr;
-    const CUresult status = detail::driver().GraphInstantiateWithFlags(
-        &handle, block_->graph,
-        priorities ? unsigned{CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY} : 0U);
+    const auto make = [&] {
+      return detail::driver().GraphInstantiateWithFlags(
+          &handle, block_->graph,
+          priorities ? unsigned{CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY} : 0U);
+    };
+    detail::Ref<detail::Attachment> marks;
+    detail::Watcher* const watching = options.raw_launches ? nullptr : detail::watcher();
+    const CUresult status = watching != nullptr
+                                ? watching->with_marks(block_->graph, block_->contents.get(),
+                                                       *block_->context, marks, make)
+                                : make();
     if (status == CUDA_SUCCESS) {
       exec = detail::make_block<detail::ExecBlock>(*block_->context, handle, *block_);
       exec->tied = exec->tied || options.raw_launches;
+      if (marks) exec->history().watched = std::move(marks);
     }
     return status;
   };
@@ -144,8 +153,14 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::update(const Graph& graph, Location 
   const std::scoped_lock lock{block_->mutex, source->mutex};
   if (block_->tied) CULVERT_DETAIL_TRY(call(source->tie()));
   CUgraphExecUpdateResultInfo info{};
-  const CUresult status = run_in(*block_->context, [&] {
+  const auto make = [&] {
     return detail::driver().GraphExecUpdate(block_->exec, source->graph, &info);
+  };
+  const CUresult status = run_in(*block_->context, [&] {
+    detail::Ref<detail::Attachment>& marks = block_->history().watched;
+    return marks ? detail::former_watcher().with_marks(source->graph, source->contents.get(),
+                                                       *block_->context, marks, make)
+                 : make();
   });
   if (status == CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) {
     return call.fail(cudaErrorGraphExecUpdateFailure, {detail::explain_update(info.result)});

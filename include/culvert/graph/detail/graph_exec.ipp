@@ -72,6 +72,11 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::enqueue(
       const detail::Setting postponing{detail::this_thread().postponing, true};
       if (!block_->lease->holds_nothing()) lease = block_->lease;
       CULVERT_DETAIL_TRY(operation.admit(lease.get()));
+      if (launches) {
+        operation.watch({.kind = detail::Deed::Kind::graph,
+                         .what = block_->lease->contents.get(),
+                         .exec = block_.get()});
+      }
       CULVERT_DETAIL_TRY(call((detail::driver().*function)(block_->exec, operation.stream)));
       return launches && block_->lease->has_host_work() ? operation.note_host_work()
                                                         : Result<void>{};

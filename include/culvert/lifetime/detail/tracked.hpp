@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/detail/list.hpp>
+#include <culvert/core/detail/watcher.hpp>
 #include <culvert/lifetime/detail/lane.hpp>
 
 #include <atomic>
@@ -41,6 +42,7 @@ class Tracked : public Block {
     unsigned long long newest_evicted = 0;  ///< The highest id among the evicted lanes.
     List<Mark> writes;
     List<Mark> reads;
+    Ref<Attachment> watched;  ///< Under the watcher's lock.
   };
 
   using Block::Block;
@@ -98,6 +100,7 @@ class Tracked : public Block {
   Residence residence = Residence::unknown;
   bool has_device_alias = false;  ///< Host memory that a GPU may know by another address.
   bool is_proxy = false;          ///< It is a `Proxy`.
+  bool is_flag = false;           ///< Streams and the host signal through it.
   std::uint64_t serial = 0;  ///< Tells allocations apart. Unlike an address, it is never reused.
 
   /// The stream to free it on, once `settle` has taken it from its home clock's `returns`.

@@ -108,6 +108,7 @@ CULVERT_DETAIL_BODY std::size_t Tracked::evict_unused(List<Ref<Block>>& evicted)
 }
 
 CULVERT_DETAIL_BODY bool Tracked::block_on_uses() noexcept {
+  WatchedWait watched{{.block = this}, {"waiting for a buffer's uses", Location::current()}};
   List<Ref<Fence>> fences;
   bool covered = true;
   each_cell([&](std::atomic<Lane*>& cell) {
@@ -123,6 +124,7 @@ CULVERT_DETAIL_BODY bool Tracked::block_on_uses() noexcept {
   for (const Ref<Fence>& fence : fences) {
     for (const Deadline unending; !fence->is_done();) unending.pause();
   }
+  watched.end(covered);
   return covered;
 }
 
@@ -132,6 +134,7 @@ CULVERT_DETAIL_BODY void Tracked::forget_past() noexcept {
   if (History* const past = history_.load(std::memory_order_relaxed)) {
     past->reads.clear();
     past->writes.clear();
+    past->watched.reset();
   }
 }
 

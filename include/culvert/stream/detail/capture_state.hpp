@@ -89,6 +89,7 @@ class CaptureState final : public Block {
   std::atomic<bool> abandoned{false};            ///< Its `Capture` is gone.
   /// A conditional body was invalidated, after which destroying the graph crashes the driver.
   std::atomic<bool> damaged{false};
+  Ref<Attachment> watched;  ///< Under the watcher's lock.
 
  private:
   bool keep_as(Block& block, std::uint64_t key);

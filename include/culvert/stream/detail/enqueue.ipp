@@ -139,6 +139,8 @@ CULVERT_DETAIL_BODY Result<void> Enqueue::admit_in(detail::Operation& operation,
     for (const detail::Mark& read : history.reads) CULVERT_DETAIL_TRY(wait_for(read));
   }
   if (waited) operation.follow();
+  const detail::Footprint footprint{uses};
+  operation.watch({detail::Deed::Kind::scope_begin, nullptr, &footprint});
   return {};
 }
 
@@ -153,6 +155,11 @@ CULVERT_DETAIL_BODY Result<void> Enqueue::mark(detail::Operation& operation) {
     } else {
       CULVERT_DETAIL_TRY(operation.admit(entry.owner.get()));
     }
+  }
+  for (const Admitted& entry : admitted_) {
+    const Use use{.access = entry.access, .owner = entry.owner.get()};
+    const detail::Footprint footprint{{&use, 1}};
+    operation.watch({detail::Deed::Kind::scope_end, nullptr, &footprint});
   }
   detail::Mark end{operation.lane->clock, {}};
   CULVERT_DETAIL_TRY(

@@ -44,20 +44,27 @@ CULVERT_DETAIL_BODY Result<void> EventRef::record_and_wait(const Target& target)
 CULVERT_DETAIL_BODY Result<void> EventRef::synchronize(Location where) const {
   const detail::Call call{"Event::synchronize", where};
   CULVERT_DETAIL_TRY(check_observable(call));
-  return detail::block_on([&] { return detail::driver().EventSynchronize(handle()); }, call);
+  detail::WatchedWait watched{{.event = handle(), .recorded_in = recorded_in()}, call};
+  return detail::block_on([&] { return watched(detail::driver().EventSynchronize(handle())); },
+                          call);
 }
 
 CULVERT_DETAIL_BODY Result<void> EventRef::synchronize(Timeout timeout, Location where) const {
   const detail::Call call{"Event::synchronize", where};
   CULVERT_DETAIL_TRY(check_observable(call));
-  return detail::poll_for([&] { return detail::driver().EventQuery(handle()); }, timeout, call);
+  detail::WatchedWait watched{{.event = handle(), .recorded_in = recorded_in()}, call};
+  CULVERT_DETAIL_TRY(
+      detail::poll_for([&] { return detail::driver().EventQuery(handle()); }, timeout, call));
+  watched.end(true);
+  return {};
 }
 
 CULVERT_DETAIL_BODY Result<bool> EventRef::is_complete(Location where) const {
   const detail::Call call{"Event::is_complete", where};
   CULVERT_DETAIL_TRY(check_observable(call));
   const detail::RelaxedScope relaxed;
-  return detail::to_completion(detail::driver().EventQuery(handle()), call);
+  detail::WatchedWait watched{{.event = handle(), .recorded_in = recorded_in()}, call};
+  return detail::to_completion(watched(detail::driver().EventQuery(handle())), call);
 }
 
 CULVERT_DETAIL_BODY Result<Milliseconds> EventRef::elapsed_since(const EventRef& start,
@@ -82,6 +89,8 @@ CULVERT_DETAIL_BODY Result<Milliseconds> EventRef::elapsed_since(const EventRef&
                       "must have been recorded"});
   }
   CULVERT_DETAIL_TRY(call(status));
+  for (const EventRef* done : {&start, this})
+    detail::WatchedWait{{nullptr, done->handle(), done->recorded_in()}, call}.end(true);
   return Milliseconds{elapsed};
 }
 
@@ -121,6 +130,9 @@ CULVERT_DETAIL_BODY Result<void> EventRef::record_in(detail::Operation& operatio
                      {"the event belongs to device ", block_->context->device,
                       " and the stream to device ", operation.context->device});
   }
+  operation.watch({.kind = detail::Deed::Kind::record,
+                   .what = handle(),
+                   .is_external = operation.capture && mode == InCapture::external});
   cuuint64_t place = detail::EventBlock::outside;
   if (!operation.capture) {
     CULVERT_DETAIL_TRY(call(detail::driver().EventRecord(handle(), operation.stream)));

@@ -60,6 +60,7 @@ CULVERT_DETAIL_BODY CUresult FlagSlabs::grow(Context& home) {
 
 CULVERT_DETAIL_BODY FlagBlock::FlagBlock(Context& owner) noexcept : Tracked(&owner) {
   residence = Residence::pinned;
+  is_flag = true;
   serial = next_serial();
 }
 

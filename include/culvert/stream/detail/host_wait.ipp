@@ -16,7 +16,8 @@ CULVERT_DETAIL_BODY Result<void> synchronize(const StreamAccess& access) {
     settle(lane, access.stream, unbounded);
     const Tick now = lane.clock->issued;
     const bool had_unseen_work = !lane.is_given_out && lane.has_unseen_work.exchange(false);
-    const CUresult status = driver().StreamSynchronize(access.stream);
+    WatchedWait watched{{&access}, access.call};
+    const CUresult status = watched(driver().StreamSynchronize(access.stream));
     if (status == CUDA_SUCCESS) lane.clock->reach(now);
     if (had_unseen_work && (status != CUDA_SUCCESS || lane.is_given_out))
       lane.has_unseen_work = true;

@@ -67,7 +67,7 @@ class Operation : public StreamAccess {
 
   /// Keeps `owner`, which may be null, alive for the work that follows. Not for a recorder.
   Result<void> admit(Tracked* owner);
-  Result<void> admit(std::span<const Use> uses);
+  Result<void> admit(std::span<const Use> uses, Deed::Kind kind = Deed::Kind::raw);
 
   /// Keeps `block`, which the work may or may not use, alive. Orders nothing. Not for a recorder.
   void keep(Tracked& block);
@@ -85,11 +85,13 @@ class Operation : public StreamAccess {
       if constexpr (std::is_same_v<Work, CopyWork> || std::is_same_v<Work, FillWork>) {
         CULVERT_DETAIL_TRY(check_reach(footprint.uses, Accessor::transfer, *context, call));
       }
+      watch(work, &footprint);
       recorder->take(work, footprint);
       return {};
     }
     for (const Use& use : footprint.uses) CULVERT_DETAIL_TRY(admit(use.owner));
     keep_found(footprint);
+    watch(work, &footprint);
     const Result<void> outcome = enqueue(work);
     return outcome ? Result<void>{} : explain(outcome.error(), footprint);
   }
@@ -106,6 +108,23 @@ class Operation : public StreamAccess {
     CULVERT_DETAIL_TRY(call(detail::with_reclaim([&] { return issue(work, stream); })));
     if constexpr (std::is_same_v<Work, HostWork>) return note_host_work();
     return {};
+  }
+
+  /// Tells the watcher, if there is one, what is about to be enqueued or noted. `submit` and
+  /// `admit` with uses do that by themselves.
+  void watch(const Deed& deed);
+  /// Without a footprint, `work` is the next step of the round that the watcher was told of.
+  template <class Work>
+  void watch(const Work& work, const Footprint* footprint) {
+    if constexpr (std::is_same_v<Work, HostWork>) {
+      watch({Deed::Kind::host, work.closure, footprint});
+    } else {
+      watch({std::is_same_v<Work, KernelWork> ? Deed::Kind::kernel
+             : std::is_same_v<Work, CopyWork> ? Deed::Kind::copy
+             : std::is_same_v<Work, FillWork> ? Deed::Kind::fill
+                                              : Deed::Kind::raw,
+             &work, footprint});
+    }
   }
 
   /// Call it after work that may write pageable memory: see host_order.hpp.
@@ -144,6 +163,7 @@ class Operation : public StreamAccess {
 
   Recorder* const recorder;
   Ref<CaptureState> capture;
+  Ref<Attachment> watched;
 
  private:
   Result<void> join_capture();

@@ -83,10 +83,16 @@ CULVERT_DETAIL_BODY Result<void> Operation::admit(Tracked* owner) {
   return call(owner->use_on(*lane, stream));
 }
 
-CULVERT_DETAIL_BODY Result<void> Operation::admit(std::span<const Use> uses) {
+CULVERT_DETAIL_BODY Result<void> Operation::admit(std::span<const Use> uses, Deed::Kind kind) {
   for (const Use& use : uses) CULVERT_DETAIL_TRY(admit(use.owner));
-  keep_found({uses});
+  const Footprint footprint{uses};
+  keep_found(footprint);
+  watch({kind, nullptr, &footprint});
   return {};
+}
+
+CULVERT_DETAIL_BODY void Operation::watch(const Deed& deed) {
+  if (Watcher* const watching = watcher()) watching->see(*this, deed);
 }
 
 CULVERT_DETAIL_BODY void Operation::keep(Tracked& block) {
@@ -171,9 +177,10 @@ CULVERT_DETAIL_BODY Result<void> await_host_work(const Target& target, const cha
 
 CULVERT_DETAIL_BODY Result<void> Operation::await_turn() const {
   const RelaxedScope relaxed;
+  WatchedWait wait{{this}, call};
   Ref<Fence> turn;
   CULVERT_DETAIL_TRY(call(Fence::record(*context, stream, turn)));
-  return call(driver().EventSynchronize(turn->event()));
+  return call(wait(driver().EventSynchronize(turn->event())));
 }
 
 CULVERT_DETAIL_BODY Result<CaptureEdge> Operation::capture_edge() {
@@ -187,6 +194,7 @@ CULVERT_DETAIL_BODY Result<CaptureEdge> Operation::capture_edge() {
 }
 
 CULVERT_DETAIL_BODY void Operation::finish(const Result<void>& outcome) {
+  if (watched) former_watcher().finish(*this, outcome.has_value());
   if (context != nullptr && lane != nullptr && !is_deferred()) {
     lane->note_work(stream, tracked_);
     // Legacy-stream work puts every blocking stream behind the host work of any one of them.

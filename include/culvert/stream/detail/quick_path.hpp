@@ -66,6 +66,7 @@ class QuickPath {
 
  private:
   CULVERT_DETAIL_HOT static bool is_usual(const Sink& sink) noexcept {
+    if (watcher() != nullptr) return false;
     if (const Recorder* const recorder = sink.recorder) {
       return recorder->context_ != nullptr && !recorder->declares_;
     }

@@ -52,8 +52,10 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Location where) const {
 CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Timeout timeout, Location where) const {
   detail::StreamAccess access{sink(), {"Stream::synchronize", where}};
   CULVERT_DETAIL_TRY(access.open_outside_capture());
+  detail::WatchedWait watched{{&access}, access.call};
   CULVERT_DETAIL_TRY(detail::poll_for([&] { return detail::driver().StreamQuery(access.stream); },
                                       timeout, access.call));
+  watched.end(true);
   constexpr std::size_t share = 16;  // More would outlast a short timeout.
   detail::drain(*access.lane->clock, share);
   detail::settle(*access.lane, access.stream, share);
@@ -64,7 +66,8 @@ CULVERT_DETAIL_BODY Result<bool> StreamRef::is_complete(Location where) const {
   detail::StreamAccess access{sink(), {"Stream::is_complete", where}};
   CULVERT_DETAIL_TRY(access.open_outside_capture());
   const detail::RelaxedScope relaxed;
-  return detail::to_completion(detail::driver().StreamQuery(access.stream), access.call);
+  detail::WatchedWait watched{{&access}, access.call};
+  return detail::to_completion(watched(detail::driver().StreamQuery(access.stream)), access.call);
 }
 
 CULVERT_DETAIL_BODY Result<void> StreamRef::wait(const EventRef& event, InCapture mode,
@@ -101,6 +104,7 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::wait(const StreamRef& other, Locatio
       detail::enqueue_on({other, where}, "Stream::wait", [&](detail::Operation& operation) {
         if (operation.may_follow_host_work()) ahead = operation.follower();
         const CUresult status = detail::Fence::record(*operation.context, operation.stream, fence);
+        if (status == CUDA_SUCCESS) operation.watch({detail::Deed::Kind::record, fence->event()});
         if (operation.capture && status == CUDA_SUCCESS) {
           place = operation.capture->id;
           operation.capture->reserve(fence);
@@ -152,6 +156,7 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::wait_in(detail::Operation& operation
   const bool external = operation.capture && mode == InCapture::external;
   detail::guard_thread_exit(operation.stream);
   const auto wait = [&] {
+    operation.watch({detail::Deed::Kind::wait, event, nullptr, place, external});
     return detail::driver().StreamWaitEvent(
         operation.stream, event, external ? CU_EVENT_WAIT_EXTERNAL : CU_EVENT_WAIT_DEFAULT);
   };

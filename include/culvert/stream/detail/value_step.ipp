@@ -167,6 +167,7 @@ CULVERT_DETAIL_BODY Result<void> enqueue_steps(const Target& target, const char*
       if (step.owner == nullptr) operation.keep_at(step.address);
       if (!operation.has_admitted(step.owner)) CULVERT_DETAIL_TRY(operation.admit(step.owner));
     }
+    operation.watch({Deed::Kind::values, steps.data(), nullptr, steps.size()});
     // Keep the barriers in a capture, where the driver would refuse a write without one only later.
     CULVERT_DETAIL_TRY(call(issue(steps, operation.stream, operation.is_capturing())));
     if (waits) operation.follow();

@@ -69,6 +69,7 @@ inline Result<void> submit_kernel(Operation& operation, const Launch& launch,
 }
 
 CULVERT_DETAIL_BODY Error name_kernel(const Error& error, const Kernel& kernel) {
+  if (error.is_sticky()) return error;  // Earlier work failed, not this kernel.
   return {error.code(), text({"launch of `", demangle(kernel.mangled_name), "`"}), error.cause(),
           error.location()};
 }

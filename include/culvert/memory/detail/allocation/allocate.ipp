@@ -15,6 +15,11 @@ CULVERT_DETAIL_BODY Result<std::size_t> byte_size(Count count, std::size_t eleme
   return count.value() * element_size;
 }
 
+inline std::size_t guard_for(MemoryKind kind) noexcept {
+  const Watcher* const watching = watcher();
+  return watching != nullptr && kind == MemoryKind::device ? watching->guard_bytes.load() : 0;
+}
+
 /// The resource's error, reported for `call`, with the size asked for and the free memory.
 CULVERT_DETAIL_COLD inline Error explain_allocation(const Error& error, const Allocation& block,
                                                     std::size_t bytes, const Call& call) {
@@ -77,9 +82,10 @@ CULVERT_DETAIL_BODY Result<Ref<Allotment>> allocate(MemoryKind kind, std::size_t
   if (context != nullptr) CULVERT_DETAIL_TRY(call(state_of(source).stream_in(*context, handle)));
   if (stream != nullptr) handle = stream->stream;
   guard_thread_exit(handle);
+  const std::size_t guard = guard_for(kind);
   const auto attempt = [&](std::size_t returns) {
     if (stream != nullptr) settle(*stream->lane, handle, returns);
-    return source.allocate(bytes, handle);
+    return source.allocate(bytes + 2 * guard, handle);
   };
   Result<void*> memory = attempt(16);
   if (is_out_of_memory(memory) && bytes <= source.max_bytes()) {
@@ -90,12 +96,15 @@ CULVERT_DETAIL_BODY Result<Ref<Allotment>> allocate(MemoryKind kind, std::size_t
   }
   if (!memory) return explain_allocation(memory.error(), *block, bytes, call);
   if (const Result<void> checked = check_given(*memory, context, call); !checked) {
-    if (*memory != nullptr) source.deallocate(*memory, bytes, handle);
+    if (*memory != nullptr) source.deallocate(*memory, bytes + 2 * guard, handle);
     return checked.error();
   }
-  block->data = *memory;
+  block->data = static_cast<std::byte*>(*memory) + guard;
   block->bytes = bytes;
-  if (stream == nullptr && context != nullptr && mode == ReleaseMode::stream_ordered) {
+  block->guard = guard;
+  if (guard != 0) CULVERT_DETAIL_TRY(call(former_watcher().fill_guards(*block, handle, call)));
+  if (stream == nullptr && context != nullptr &&
+      (mode == ReleaseMode::stream_ordered || guard != 0)) {
     CULVERT_DETAIL_TRY(call(driver().StreamSynchronize(handle)));
   }
   return block;
@@ -108,7 +117,7 @@ inline Ref<Allotment> reuse(MemoryKind kind, std::size_t bytes,
   const Pool* const pool = resource
                                ? state_of(*resource).pool
                                : process().parts.get<Defaults>().usual_pool(kind, context.device);
-  if (pool == nullptr || (resource && resource->kind() != kind)) return {};
+  if (pool == nullptr || (resource && resource->kind() != kind) || guard_for(kind) != 0) return {};
   Ref<Allotment> block =
       Shelf::take(lane != nullptr ? lane->cache : pool->idle_shelf, *pool, context, bytes);
   if (!block) return {};
@@ -121,7 +130,7 @@ inline Ref<Allotment> reuse(MemoryKind kind, std::size_t bytes,
 
 inline void allow_shelving(Allotment& block) {
   Pool* const pool = state_of(*block.resource).pool;
-  if (pool != nullptr && block.data != nullptr) block.allow_shelving(*pool);
+  if (pool != nullptr && block.data != nullptr && block.guard == 0) block.allow_shelving(*pool);
 }
 
 CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_now(MemoryKind kind, std::size_t bytes,
@@ -207,6 +216,7 @@ CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_for(const Target& target, M
   Result<Ref<Allocation>> block =
       allocate_on({sink.stream, sink.lane}, kind, *bytes, std::move(resource), call, initialize);
   if (!block) return refuse(target, block.error());
+  if (Watcher* const watching = watcher()) watching->note_buffer(**block, &sink, call);
   if (sink.recorder == nullptr) return block;
   CULVERT_DETAIL_TRY(submit_to(target, call.operation, [&](const Operation& operation) {
     operation.note_allocation(**block);

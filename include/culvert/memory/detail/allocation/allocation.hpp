@@ -29,6 +29,7 @@ class Allocation : public Tracked {
 
   void* data = nullptr;
   std::size_t bytes = 0;
+  std::size_t guard = 0;  ///< Further bytes on each side, which the bounds check watches.
   std::shared_ptr<MemoryResource> resource;  ///< Null if the memory was adopted.
   AddressEntry entry;                        ///< From its first owner until the memory goes back.
 

@@ -28,10 +28,11 @@ CULVERT_DETAIL_BODY void Ownership::end() noexcept {
 
 CULVERT_DETAIL_BODY void Allocation::give_back(CUstream stream) noexcept {
   entry.remove();
+  if (guard != 0 && data != nullptr) former_watcher().check_guards(*this);
   void* const memory = std::exchange(data, nullptr);
   if (memory == nullptr) return;
   if (resource) {
-    resource->deallocate(memory, bytes, stream);
+    resource->deallocate(static_cast<std::byte*>(memory) - guard, bytes + 2 * guard, stream);
   } else if (pool_) {
     Pool::give_back(memory, stream);
   }
@@ -41,8 +42,8 @@ CULVERT_DETAIL_BODY Readiness Allocation::poll() noexcept {
   held_bytes = bytes;
   if (returning_on != nullptr) give_back(returning_on);
   // Memory that one stream used goes back in that stream's order, with no event.
-  const bool returnable =
-      mode_ == ReleaseMode::stream_ordered && home() != nullptr && used_only_at_home();
+  const bool returnable = mode_ == ReleaseMode::stream_ordered && home() != nullptr &&
+                          used_only_at_home() && guard == 0;
   if (returnable) {
     if (const Lane::Visit visit{*home()}) {
       give_back(home()->stream);

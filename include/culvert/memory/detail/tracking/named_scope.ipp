@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/core/detail/watcher.hpp>
 #include <culvert/memory/named_scope.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
@@ -18,11 +19,13 @@ CULVERT_DETAIL_BODY ScopeLabel Scopes::innermost() {
 
 CULVERT_DETAIL_BODY NamedScope::NamedScope(std::string name)
     : entry_{std::move(name), &detail::this_thread()} {
+  if (auto* const watching = detail::watcher()) watching->note_scope(entry_.name, true);
   const std::scoped_lock lock{scopes_.mutex};
   scopes_.open.push_back(&entry_);
 }
 
 CULVERT_DETAIL_BODY NamedScope::~NamedScope() {
+  if (auto* const watching = detail::watcher()) watching->note_scope(entry_.name, false);
   const std::scoped_lock lock{scopes_.mutex};
   scopes_.open.erase(&entry_);
 }
