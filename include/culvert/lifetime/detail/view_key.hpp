@@ -48,6 +48,8 @@ struct alignas(64) Anchor {
   static constexpr ViewKey lack = ViewKey{1} << 63;
 
   std::atomic<ViewKey> key{0};
+  /// The end of a buffer that may shrink in place. A view that ends after it is stale.
+  std::atomic<std::uint64_t> limit{~std::uint64_t{0}};
   std::atomic<int> owners{0};
   Tracked* block = nullptr;
   Anchor* next = nullptr;
@@ -74,12 +76,15 @@ inline ViewKey key_of(const Tracked* owner) noexcept {
              : 0;
 }
 
-inline Tracked* owner_of(ViewKey key) noexcept {
+/// `end` is the address after the view's last byte.
+inline Tracked* owner_of(ViewKey key, std::uint64_t end = 0) noexcept {
   // NOLINTBEGIN(performance-no-int-to-ptr)
   if (key == 0 || key >= Anchor::lack) return reinterpret_cast<Tracked*>(key & ~Anchor::lack);
   const auto& anchor = *reinterpret_cast<const Anchor*>(key % Anchor::generation * alignof(Anchor));
   // NOLINTEND(performance-no-int-to-ptr)
-  return anchor.key.load(std::memory_order_relaxed) == key ? anchor.block : lacking(Lack::stale);
+  const bool is_live = anchor.key.load(std::memory_order_relaxed) == key &&
+                       end <= anchor.limit.load(std::memory_order_relaxed);
+  return is_live ? anchor.block : lacking(Lack::stale);
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -59,6 +59,7 @@ CULVERT_DETAIL_BODY void give_back_anchor(Tracked& block) noexcept {
   auto& anchors = process().parts.get<Anchors>();
   const std::scoped_lock lock{anchors.mutex};
   anchor->block = nullptr;
+  anchor->limit.store(~std::uint64_t{0}, std::memory_order_relaxed);
   anchor->next = std::exchange(anchor->key >= Anchor::lack ? anchors.spent : anchors.spare, anchor);
 }
 

@@ -1,0 +1,67 @@
+#pragma once
+
+// The block under a `GrowableBuffer`. Its views and its uses always name the same block, a proxy,
+// which stands for two others that `resize` replaces:
+//
+// - An `Extent` is what work and graphs keep. Shrinking retires it, and the memory that only it
+//   needed is unmapped when it is released.
+// - A `Growth` holds the fence behind the latest zeroing, for a first use elsewhere to wait for.
+//
+// The quick path does not resolve the proxy on its home lane. Every extent has that home too.
+
+#include <culvert/memory/detail/growth/reservation.hpp>
+#include <culvert/memory/fill.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+class GrowableBlock final : public Proxy {
+ public:
+  static Result<Ref<GrowableBlock>> create(const Target& target, Count count,
+                                           std::size_t element_size);
+
+  GrowableBlock(Ref<Reservation> reservation, Lane* lane, std::size_t most_bytes);
+  ~GrowableBlock();
+
+  static Readiness poll() noexcept { return Readiness::ready; }
+
+  Result<void> resize(const Target& target, Count count, std::size_t element_size);
+
+  [[nodiscard]] void* data() const noexcept { return to_pointer(memory_->start); }
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+  [[nodiscard]] std::size_t most_bytes() const noexcept { return most_bytes_; }
+  [[nodiscard]] std::size_t mapped_bytes() const noexcept { return memory_->mapped(); }
+
+ private:
+  struct Extent final : Tracked {
+    Extent(Ref<Reservation> reservation, Lane* lane);
+    ~Extent();
+
+    const Ref<Reservation> memory;
+    AddressEntry entry;
+    std::size_t pinned = 0;  ///< Set when it is retired.
+  };
+  struct Growth final : Tracked {
+    using Tracked::Tracked;
+    static Readiness poll() noexcept { return Readiness::ready; }
+  };
+
+  static void stand_for(Proxy& proxy, List<Ref<Block>>& tracked);
+
+  Result<void> grow(const Target& target, const StreamAccess& stream, std::size_t bytes);
+  void set_bytes(std::size_t bytes) noexcept;
+  /// Gives back the memory beyond `bytes_`, once all that may use it is done.
+  void retire_extent();
+
+  const Ref<Reservation> memory_;
+  const std::size_t most_bytes_;
+  std::size_t bytes_ = 0;
+  std::size_t reach_ = 0;  ///< The largest size that work on `extent_` may have seen.
+  Ref<Extent> extent_;     ///< Replaced under `mutex`, as is `growth_`.
+  Ref<Growth> growth_;
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/memory/detail/growth/growable_block.ipp>
+#endif

@@ -1,0 +1,157 @@
+#pragma once
+
+#include <culvert/memory/detail/growth/growable_block.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+CULVERT_DETAIL_BODY GrowableBlock::Extent::Extent(Ref<Reservation> reservation, Lane* lane)
+    : Tracked(reservation->context), memory(std::move(reservation)) {
+  set_home(lane);
+}
+
+CULVERT_DETAIL_BODY GrowableBlock::Extent::~Extent() {
+  entry.remove();
+  if (pinned != 0) memory->unpin(pinned);
+}
+
+CULVERT_DETAIL_BODY GrowableBlock::GrowableBlock(Ref<Reservation> reservation, Lane* lane,
+                                                 std::size_t most_bytes)
+    : Proxy(reservation->context, &stand_for),
+      memory_(std::move(reservation)),
+      most_bytes_(most_bytes),
+      extent_(make_block<Extent>(memory_, lane)) {
+  residence = Residence::device;
+  serial = next_serial();
+  set_home(lane);
+  extent_->entry.add(*extent_, data(), memory_->length);
+  open_views(*this);
+  set_bytes(0);
+}
+
+CULVERT_DETAIL_BODY GrowableBlock::~GrowableBlock() {
+  if (anchor != nullptr) give_back_anchor(*this);
+}
+
+CULVERT_DETAIL_BODY void GrowableBlock::stand_for(Proxy& proxy, List<Ref<Block>>& tracked) {
+  auto& self = static_cast<GrowableBlock&>(proxy);
+  const std::scoped_lock lock{self.mutex};
+  tracked.push_back(self.extent_);
+  if (self.growth_ && !self.growth_->birth->is_known_done()) tracked.push_back(self.growth_);
+}
+
+CULVERT_DETAIL_BODY Result<Ref<GrowableBlock>> GrowableBlock::create(const Target& target,
+                                                                     Count count,
+                                                                     std::size_t element_size) {
+  const Sink& sink = Internals::sink(target);
+  const auto make = [&]() -> Result<Ref<GrowableBlock>> {
+    StreamAccess stream{{sink.stream, sink.lane}, {"GrowableBuffer::create", target.location()}};
+    CULVERT_DETAIL_ASSIGN(const std::size_t bytes, byte_size(count, element_size, stream.call));
+    CULVERT_DETAIL_TRY(stream.open());
+    if (stream.context == nullptr) return stream.call.fail(cudaErrorStreamCaptureInvalidated);
+    const Setting capturing{this_thread().in_capture, stream.is_capturing()};
+    sweep(Sweep::quick);
+    const RelaxedScope relaxed;
+    auto memory = make_block<Reservation>(stream.context);
+    CULVERT_DETAIL_TRY(memory->reserve(bytes, stream.call));
+    return make_block<GrowableBlock>(std::move(memory), stream.lane, bytes);
+  };
+  Result<Ref<GrowableBlock>> block = make();
+  if (!block) return refuse(target, block.error());
+  return block;
+}
+
+CULVERT_DETAIL_BODY void GrowableBlock::set_bytes(std::size_t bytes) noexcept {
+  bytes_ = bytes;
+  if (reach_ < bytes) reach_ = bytes;
+  anchor->limit.store(memory_->start + bytes, std::memory_order_relaxed);
+}
+
+CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const Target& target,
+                                                     const StreamAccess& stream,
+                                                     std::size_t bytes) {
+  const Call& call = stream.call;
+  MemoryInfo info;
+  const bool is_large = bytes - bytes_ > std::size_t{1} << 30;
+  if (is_large) CULVERT_DETAIL_TRY(call(driver().MemGetInfo(&info.free, &info.total)));
+  CULVERT_DETAIL_ASSIGN(const auto counter,
+                        default_resource(MemoryKind::device, context->device, call));
+  const auto attempt = [&] { return memory_->map(bytes, counter); };
+  // What can never fit must not take all memory from other threads, even for a moment.
+  const CUresult status =
+      is_large && bytes > info.total ? CUDA_ERROR_OUT_OF_MEMORY : with_reclaim(attempt);
+  if (status == CUDA_ERROR_OUT_OF_MEMORY &&
+      driver().MemGetInfo(&info.free, &info.total) == CUDA_SUCCESS) {
+    return call.fail(cudaErrorMemoryAllocation,
+                     {"out of memory; asked to grow from ", bytes_, " to ", bytes,
+                      " bytes, and device ", context->device, " has ", to_string(info)});
+  }
+  CULVERT_DETAIL_TRY(call(status));
+
+  reach_ = reach_ < bytes ? bytes : reach_;  // The zeroing may be enqueued, whatever fails later.
+  constexpr std::byte zero[1]{};
+  const Use added{to_pointer(memory_->start + bytes_), bytes - bytes_, Access::write, this};
+  CULVERT_DETAIL_TRY(fill_bytes(target, call.operation, added, zero));
+  Ref<Growth> growth = make_block<Growth>();
+  growth->set_home(stream.lane);
+  CULVERT_DETAIL_TRY(call(stream.lane->mark_birth(growth->birth)));
+  if (!growth->birth) growth.reset();
+  if (home() != stream.lane) set_home(nullptr);
+  set_bytes(bytes);
+  const std::scoped_lock lock{mutex};  // It ends before `growth`, which takes the old one.
+  std::swap(growth, growth_);
+  return {};
+}
+
+CULVERT_DETAIL_BODY void GrowableBlock::retire_extent() {
+  // An `Enqueue`, a round or a texture that holds the proxy may use the memory at any later time.
+  if (reach_ == bytes_ || is_shared() || !memory_->has_spare_beyond(bytes_)) return;
+  Ref<Extent> other = make_block<Extent>(memory_, extent_->home());
+  other->entry.add(*other, data(), memory_->length);
+  {
+    const std::scoped_lock lock{mutex};
+    std::swap(other, extent_);
+  }
+  other->entry.remove();
+  // A graph that holds the old extent may be launched after any later growth, and use that too.
+  other->pinned = other->is_shared() ? unbounded : reach_;
+  memory_->pin(other->pinned);
+  memory_->need(reach_ = bytes_);
+  serial = next_serial();  // These addresses may get other memory.
+}
+
+CULVERT_DETAIL_BODY Result<void> GrowableBlock::resize(const Target& target, Count count,
+                                                       std::size_t element_size) {
+  const Sink& sink = Internals::sink(target);
+  const auto change = [&]() -> Result<void> {
+    StreamAccess stream{{sink.stream, sink.lane}, {"GrowableBuffer::resize", target.location()}};
+    const Call& call = stream.call;
+    CULVERT_DETAIL_ASSIGN(const std::size_t bytes, byte_size(count, element_size, call));
+    if (bytes > most_bytes_) {
+      return call.invalid({count.value(), " elements exceed the ", most_bytes_ / element_size,
+                           " that the buffer was created for"});
+    }
+    CULVERT_DETAIL_TRY(stream.open());
+    if (sink.recorder != nullptr || stream.is_capturing()) {
+      if (bytes == bytes_) return {};
+      return call.refused_in_capture(
+          "the new elements would be zeroed only if the graph ran, and again each time");
+    }
+    if (stream.context->device != context->device) {
+      return call.invalid({"the buffer is on device ", context->device,
+                           " and the stream on device ", stream.context->device});
+    }
+    const RelaxedScope relaxed;
+    Result<void> outcome;
+    if (bytes > bytes_) {
+      outcome = grow(target, stream, bytes);
+    } else {
+      set_bytes(bytes);
+    }
+    retire_extent();
+    return outcome;
+  };
+  const Result<void> outcome = change();
+  return outcome ? outcome : refuse(target, outcome.error());
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

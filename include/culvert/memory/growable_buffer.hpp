@@ -1,0 +1,124 @@
+#pragma once
+
+#include <culvert/memory/detail/growth/growable_block.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+/// Device memory that changes its size in place. It reserves addresses for its largest size, and
+/// takes memory only for its present one, so spans, pointers and graphs stay valid as it grows.
+///
+/// It goes wherever a `Buffer` goes, and lives and dies like one. Only its own device reaches it.
+template <class T>
+class GrowableBuffer {
+  static_assert(detail::Element<T> && !std::is_const_v<T>,
+                "culvert: a buffer's elements must be copyable byte by byte, and not const; see "
+                "is_bytewise_copyable");
+
+ public:
+  /// The element type.
+  using value_type = T;
+  /// Where the elements live.
+  static constexpr MemoryKind kind = MemoryKind::device;
+
+  /// Like a moved-from buffer: it has no elements, and giving it to an operation is an error.
+  GrowableBuffer() = default;
+  /// Leaves `other` without memory.
+  GrowableBuffer(GrowableBuffer&& other) noexcept = default;
+  /// Leaves `other` without memory.
+  GrowableBuffer& operator=(GrowableBuffer&& other) noexcept {
+    GrowableBuffer incoming{std::move(other)};
+    std::swap(block_, incoming.block_);
+    return *this;
+  }
+  ~GrowableBuffer() {
+    if (block_) detail::close_views(*block_);
+  }
+
+  /// An empty buffer on the device of `target`. `max_size` costs only addresses, and may exceed
+  /// the device's memory.
+  static Result<GrowableBuffer> create(const Target& target, Count max_size) {
+    CULVERT_DETAIL_ASSIGN(auto block, detail::GrowableBlock::create(target, max_size, sizeof(T)));
+    return GrowableBuffer{std::move(block)};
+  }
+
+  /// Keeps the address and the elements that fit, and never waits for the GPU.
+  ///
+  /// New elements are zeroed in stream order, and the next use on another stream waits for that.
+  /// Memory that is no longer needed goes back once the work so far is done, and no graph holds the
+  /// buffer. A span that reaches beyond the size is stale. After an error nothing has changed. A
+  /// new size is refused in a capture and on a `Recorder`.
+  Result<void> resize(const Target& target, Count size) {
+    if (block_) return block_->resize(target, size, sizeof(T));
+    const detail::Call call{"GrowableBuffer::resize", target.location()};
+    return detail::refuse(target, call.moved_from("buffer"));
+  }
+
+  /// @name As in std::vector
+  /// @{
+  [[nodiscard]] T* data() noexcept { return block_ ? static_cast<T*>(block_->data()) : nullptr; }
+  [[nodiscard]] const T* data() const noexcept {
+    return block_ ? static_cast<const T*>(block_->data()) : nullptr;
+  }
+  [[nodiscard]] std::size_t size() const noexcept { return size_bytes() / sizeof(T); }
+  [[nodiscard]] std::size_t size_bytes() const noexcept { return block_ ? block_->bytes() : 0; }
+  [[nodiscard]] bool empty() const noexcept { return size_bytes() == 0; }
+  [[nodiscard]] std::size_t max_size() const noexcept {
+    return block_ ? block_->most_bytes() / sizeof(T) : 0;
+  }
+  /// @}
+
+  /// The device memory that it holds now, including what waits to be given back.
+  [[nodiscard]] std::size_t mapped_bytes() const noexcept {
+    return block_ ? block_->mapped_bytes() : 0;
+  }
+
+  /// @name Views, which do not own, and so are not given by a temporary. See Span.
+  /// @{
+  [[nodiscard]] Span<T> span() & noexcept { return detail::span_of(*this); }
+  [[nodiscard]] Span<const T> span() const& noexcept { return detail::span_of(*this); }
+  void span() const&& = delete;
+  operator Span<T>() & noexcept { return span(); }
+  operator Span<const T>() const& noexcept { return span(); }
+  operator Span<const T>() const&& = delete;
+  Result<Span<T>> subspan(Count offset, Count count, Location where = Location::current()) & {
+    return span().subspan(offset, count, where);
+  }
+  Result<Span<const T>> subspan(Count offset, Count count,
+                                Location where = Location::current()) const& {
+    return span().subspan(offset, count, where);
+  }
+  Result<Span<T>> subspan(Count offset, Location where = Location::current()) & {
+    return span().subspan(offset, where);
+  }
+  Result<Span<const T>> subspan(Count offset, Location where = Location::current()) const& {
+    return span().subspan(offset, where);
+  }
+  template <class... Args>
+  void subspan(const Args&...) const&& = delete;
+  /// @}
+
+  /// The device that it was made on.
+  Result<Device> device(Location where = Location::current()) const {
+    if (!block_) return detail::Call{"GrowableBuffer::device", where}.moved_from("buffer");
+    return Device{block_->context->device};
+  }
+
+ private:
+  friend struct detail::Internals;
+  friend std::string culvert_describe(const GrowableBuffer& buffer) {
+    if (!buffer.block_) return "GrowableBuffer(empty)";
+    return detail::text({"GrowableBuffer(", buffer.size(), " of at most ", buffer.max_size(),
+                         " elements of ", sizeof(T), " bytes at ",
+                         static_cast<const void*>(buffer.data()), ")"});
+  }
+
+  explicit GrowableBuffer(detail::Ref<detail::GrowableBlock> block) noexcept
+      : block_(std::move(block)) {}
+  [[nodiscard]] detail::Tracked* block() const noexcept {
+    return block_ ? block_.get() : detail::moved_from_owner();
+  }
+
+  detail::Ref<detail::GrowableBlock> block_;
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
