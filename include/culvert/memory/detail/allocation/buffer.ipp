@@ -28,6 +28,19 @@ CULVERT_DETAIL_BODY Result<void> fill_now(Allocation& block, std::size_t offset,
   }));
 }
 
+CULVERT_DETAIL_BODY Result<void> fill_now_with(Allocation& block, std::span<const std::byte> value,
+                                               const Call& call) {
+  if (block.residence != Residence::managed) {
+    fill_on_host(static_cast<std::byte*>(block.data), block.bytes, value);
+    return {};
+  }
+  // The host may not be allowed to touch it, which `fill_now` sees to.
+  CULVERT_DETAIL_ASSIGN(const Ref<Allocation> values,
+                        allocate_now(MemoryKind::host, block.bytes, nullptr, nullptr, call));
+  fill_on_host(static_cast<std::byte*>(values->data), block.bytes, value);
+  return fill_now(block, 0, values->data, call);
+}
+
 CULVERT_DETAIL_BODY Result<void> fill_with_zeros(const Target& target, const char* name,
                                                  Allocation& block) {
   if (block.bytes == 0) return {};

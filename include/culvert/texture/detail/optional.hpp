@@ -1,0 +1,3 @@
+#pragma once
+
+// The headers of this layer, which culvert.hpp leaves out, for the compiled library.
