@@ -3,3 +3,5 @@
 
 #define CULVERT_DETAIL_BUILDING
 #include <culvert/culvert.hpp>
+#include <culvert/memory/detail/optional.hpp>
+#include <culvert/texture/detail/optional.hpp>

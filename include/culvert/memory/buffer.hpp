@@ -18,6 +18,7 @@ enum class Origin : unsigned char { buffer, range, literal };
 /// of `source` or, if that is null, to zero.
 Result<void> fill_now(Allocation& block, std::size_t offset, const void* source, const Call& call);
 Result<void> fill_with_zeros(const Target& target, const char* name, Allocation& block);
+Result<void> fill_now_with(Allocation& block, std::span<const std::byte> value, const Call& call);
 Result<void> fill_from(const Target& target, const char* name, Allocation& block, const Use& source,
                        Origin origin);
 
@@ -85,6 +86,17 @@ class BasicBuffer {
                 });
   }
 
+  static Result<BasicBuffer> filled(const Target& target, Count size, const T& value,
+                                    Resource resource = {}) {
+    const detail::Call call{"Buffer::filled", target.location()};
+    const auto bytes = std::as_bytes(std::span{&value, 1});
+    return make(&target, size, std::move(resource), call, [&](detail::Allocation& block) {
+      return on_host ? detail::fill_now_with(block, bytes, call)
+                     : detail::fill_bytes(target, call.operation,
+                                          {block.data, block.bytes, Access::write, &block}, bytes);
+    });
+  }
+
   /// A copy of a host range, a buffer or a span. In a capture a host range is read now, not at
   /// launch.
   template <detail::Contiguous Source>
@@ -120,6 +132,16 @@ class BasicBuffer {
                 [&](detail::Allocation& block) {
                   return detail::fill_now(block, 0, nullptr, {"Buffer::zeros", where});
                 });
+  }
+
+  static Result<BasicBuffer> filled(Count size, const T& value, Resource resource = {},
+                                    Location where = Location::current())
+    requires on_host
+  {
+    const detail::Call call{"Buffer::filled", where};
+    return make(nullptr, size, std::move(resource), call, [&](detail::Allocation& block) {
+      return detail::fill_now_with(block, std::as_bytes(std::span{&value, 1}), call);
+    });
   }
 
   template <detail::Contiguous Source>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/lifetime/use.hpp>
+#include <culvert/memory/detail/index_check.hpp>
 
 #include <concepts>
 #include <cstddef>
@@ -70,8 +71,8 @@ class Span {
   CULVERT_DETAIL_HOST_DEVICE constexpr Span(const Span<U>& other) noexcept
       : data_(other.data_), size_(other.size_), key_(other.key_) {}
 
-  /// @name As in std::span. Only code that can reach the memory may dereference; nothing is
-  /// checked.
+  /// @name As in std::span. Only code that can reach the memory may dereference. Indices are
+  /// checked only with `CULVERT_CHECK_INDICES`.
   /// @{
   [[nodiscard]] CULVERT_DETAIL_TAGGED CULVERT_DETAIL_HOST_DEVICE constexpr T* data()
       const noexcept {
@@ -96,8 +97,9 @@ class Span {
   [[nodiscard]] CULVERT_DETAIL_TAGGED CULVERT_DETAIL_HOST_DEVICE constexpr T* end() const noexcept {
     return data_ + size_;
   }
-  template <std::integral Index, CULVERT_DETAIL_TAG>
+  template <std::integral Index, CULVERT_DETAIL_INDEX_TAG>
   CULVERT_DETAIL_HOST_DEVICE constexpr T& operator[](Index index) const noexcept {
+    if constexpr (Checked) detail::check_index(index, size_, "index", "Span's size");
     return data_[index];
   }
   /// @}
@@ -147,7 +149,7 @@ class Span {
   CULVERT_DETAIL_TAGGED constexpr Span(T* data, std::size_t size, std::uint64_t key) noexcept
       : data_(data), size_(size), key_(key) {}
   [[nodiscard]] CULVERT_DETAIL_TAGGED detail::Tracked* block() const noexcept {
-    return detail::owner_of(key_);
+    return detail::owner_of(key_, detail::address_of(data_) + size_bytes());
   }
 
   T* data_ = nullptr;

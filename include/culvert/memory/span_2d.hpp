@@ -68,16 +68,18 @@ class Span2D {
     return empty() ? 0 : (height_ - 1) * pitch_ + width_ * sizeof(T);
   }
 
-  /// The start of row `y`. Not checked.
-  template <std::integral Y, CULVERT_DETAIL_TAG>
+  /// The start of row `y`. Checked only with `CULVERT_CHECK_INDICES`.
+  template <std::integral Y, CULVERT_DETAIL_INDEX_TAG>
   [[nodiscard]] CULVERT_DETAIL_HOST_DEVICE T* row(Y y) const noexcept {
+    if constexpr (Checked) detail::check_index(y, height_, "row", "Span2D's height");
     return reinterpret_cast<T*>(reinterpret_cast<Byte*>(data_) +
                                 static_cast<std::size_t>(y) * pitch_);
   }
-  /// The element in column `x` of row `y`. Not checked.
-  template <std::integral X, std::integral Y, CULVERT_DETAIL_TAG>
+  /// The element in column `x` of row `y`. Checked only with `CULVERT_CHECK_INDICES`.
+  template <std::integral X, std::integral Y, CULVERT_DETAIL_INDEX_TAG>
   CULVERT_DETAIL_HOST_DEVICE T& operator()(X x, Y y) const noexcept {
-    return row(y)[x];
+    if constexpr (Checked) detail::check_index(x, width_, "column", "Span2D's width");
+    return row<Y, Checked>(y)[x];
   }
 
   /// The rectangle from column `x` of row `y` on, or an error if it is not all inside. Host only.
@@ -91,7 +93,8 @@ class Span2D {
                            to_string(x), ", ", to_string(y), ") do not fit in ", width_, " x ",
                            height_});
     }
-    T* const first = width.value() == 0 || height.value() == 0 ? data_ : row(y.value()) + x.value();
+    const bool is_empty = width.value() == 0 || height.value() == 0;
+    T* const first = is_empty ? data_ : row<std::size_t, false>(y.value()) + x.value();
     return Span2D{first, width.value(), height.value(), pitch_, key_};
   }
 
@@ -104,7 +107,7 @@ class Span2D {
                                          std::size_t pitch, std::uint64_t key) noexcept
       : data_(data), width_(width), height_(height), pitch_(pitch), key_(key) {}
   [[nodiscard]] CULVERT_DETAIL_TAGGED detail::Tracked* block() const noexcept {
-    return detail::owner_of(key_);
+    return detail::owner_of(key_, detail::address_of(data_) + size_bytes());
   }
 
   T* data_ = nullptr;
@@ -135,7 +138,7 @@ concept Pitched = Memory<T> && requires(const T& memory) {
   memory.width();
   memory.height();
   memory.pitch();
-};
+} && !requires(const T& memory) { memory.slice_pitch(); };
 
 template <class T>
 concept PitchedReference = Pitched<std::remove_const_t<Unwrapped<T>>>;
