@@ -39,6 +39,8 @@ enum class Part : unsigned char {
   addresses,
   anchors,
   host_order,
+  partitions,
+  completions,
   count
 };
 
