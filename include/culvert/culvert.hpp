@@ -12,6 +12,7 @@
 #include <culvert/graph/conditional.hpp>
 #include <culvert/graph/replay.hpp>
 #include <culvert/kernel/attributes.hpp>
+#include <culvert/kernel/enqueue.hpp>
 #include <culvert/kernel/launch.hpp>
 #include <culvert/kernel/launch_array.hpp>
 #include <culvert/kernel/module_registry.hpp>

@@ -97,7 +97,8 @@ struct Driven {
   char run(const std::vector<Launch>& launches) {
     const Round round = round_of(launches, from_data);
     switch (cache.decide(round)) {
-      case Cache::Action::launch_plainly: return '.';
+      case Cache::Action::await_repeat:
+      case Cache::Action::go_without: return '.';
       case Cache::Action::build: cache.insert(round, 0); return 'B';
       case Cache::Action::use: break;
     }

@@ -23,6 +23,9 @@ enum class Dependencies : unsigned char {
 struct ReplayOptions {
   Dependencies dependencies = Dependencies::in_order;  ///< How operations are ordered.
   std::size_t max_graphs = 8;  ///< The most graphs that it keeps. With 0 every round is plain.
+  /// Lets the kernel of a functor or lambda start while the kernel before it still runs. It waits
+  /// before it touches memory, so results are the same.
+  bool programmatic_edges = true;
 };
 
 /// What a `Replay` did. Each round that enqueued work counts under one of the first four.
@@ -33,6 +36,16 @@ struct ReplayCounters {
   std::size_t reused = 0;         ///< Rounds that launched a graph as it was.
   std::size_t patched_nodes = 0;  ///< Over all patched rounds.
   std::size_t graphs = 0;         ///< In the cache now.
+
+  // Each plain round also counts under one of these four.
+  std::size_t plain_as_new = 0;      ///< It had not repeated yet, or was split into short parts.
+  std::size_t plain_as_refused = 0;  ///< No graph could be had, or there was no room for one.
+  std::size_t plain_as_faster = 0;   ///< Plain launches were measured to be faster.
+  std::size_t plain_as_trial = 0;    ///< It was timed, to compare it with a graph.
+
+  std::size_t ordered_as_faster = 0;  ///< Rounds whose graph was faster without its branches.
+  std::size_t captures = 0;           ///< Times that an `enqueue` or a section was captured.
+  std::size_t splits = 0;  ///< Times that notes were enqueued early, for work that came after them.
 };
 
 /// Runs a loop's body at the speed of a graph, although its arguments change from round to round.
@@ -59,15 +72,16 @@ class Replay {
   ~Replay();
 
   /// Runs `body(Recorder&)`, which returns a `Result<void>` or nothing, then enqueues what it
-  /// noted. Blocks only as a `copy` of pageable memory does. If the body or any operation in it
-  /// fails or throws, nothing is enqueued. In a capture of the stream, the operations simply go
-  /// into that.
+  /// noted. Blocks only as a `copy` of pageable memory does. What the body gives straight to the
+  /// stream runs where it is written, so what was noted before it is enqueued then. If the body or
+  /// any operation in it fails or throws, nothing more is enqueued. In a capture of the stream, the
+  /// operations simply go into that.
   template <std::invocable<Recorder&> Body>
   Result<void> run(Body&& body, Location where = Location::current()) {
     const Target target{stream_, where};
     CULVERT_DETAIL_ASSIGN(Recorder* const recorder, start(target));
     const detail::ScopeExit end{[&state = *state_] { stop(state); }};
-    return finish(target, detail::run_body(body, *recorder));
+    return finish(detail::run_body(body, *recorder));
   }
 
   /// Since it was made.
@@ -83,7 +97,7 @@ class Replay {
 
   Result<Recorder*> start(const Target& target);
   /// `returned` is the body's result.
-  Result<void> finish(const Target& target, const Result<void>& returned);
+  Result<void> finish(const Result<void>& returned);
   static void stop(State& state) noexcept;
 
   StreamRef stream_;

@@ -21,6 +21,9 @@ struct Use {
   std::size_t bytes = 0;             ///< The length.
   Access access = Access::keep;      ///< What the work does there.
   detail::Tracked* owner = nullptr;  ///< Internal. Null for memory that Culvert does not own.
+  std::size_t pitch = 0;             ///< Bytes from one row of a view to the next, or zero.
+  std::size_t slice_pitch = 0;       ///< Bytes from one slice of a view to the next, or zero.
+  bool is_concurrent = false;        ///< Set by `concurrent`: the race check leaves it alone.
 };
 
 namespace detail {

@@ -93,6 +93,8 @@ class Resources {
   Result<Kind*> handle(Location where = Location::current()) const {
     const detail::Call call{"Resources::handle", where};
     if (!block_) return call.moved_from("Resources");
+    // This enqueues nothing, so it need not split the round of a Replay.
+    const detail::Setting<detail::OpenRound*> aside{detail::this_thread().round, nullptr};
     Kind* found = nullptr;
     const auto make = [this](const StreamRef& setup) { return Kind::create(*this, setup); };
     CULVERT_DETAIL_TRY(detail::enqueue_on(

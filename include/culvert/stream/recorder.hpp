@@ -2,6 +2,7 @@
 
 #include <culvert/lifetime/detail/address_index.hpp>
 #include <culvert/lifetime/use.hpp>
+#include <culvert/stream/detail/raw_work.hpp>
 #include <culvert/stream/detail/work.hpp>
 #include <culvert/stream/target.hpp>
 
@@ -9,6 +10,9 @@
 #include <span>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+class EventRef;
+class StreamRef;
 
 namespace detail {
 
@@ -32,12 +36,6 @@ struct Footprint {
 /// Reports the blocks that work reaches by address alone, under an `AddressReader`.
 void find_blocks(const Footprint& footprint, AddressReader::Found found);
 
-/// A callable that enqueues raw work, borrowed for one call.
-struct SectionBody {
-  void* callable;
-  Result<void> (*run)(void* callable, cudaStream_t stream);
-};
-
 /// Calls `body`, which returns a `Result<void>` or nothing.
 template <class Body, class... Args>
 Result<void> run_body(Body&& body, Args&&... args) {
@@ -57,8 +55,9 @@ Result<void> run_body(Body&& body, Args&&... args) {
 }  // namespace detail
 
 /// A target that notes operations instead of enqueuing them. `Replay` hands one to its body.
-/// It takes `launch`, `copy`, `fill`, `launch_host` and the buffer factories; anything else goes in
-/// a `section`. An operation that fails makes the round fail, even if its result is ignored.
+/// It notes `launch`, `enqueue`, `copy`, `fill`, `launch_host` and the buffer factories. Other
+/// work, such as an event, is enqueued at once, behind what was noted. An operation that fails
+/// makes the round fail, even if its result is ignored.
 class Recorder {
  public:
   Recorder(const Recorder&) = delete;
@@ -72,15 +71,18 @@ class Recorder {
     return touching(std::span{uses.begin(), uses.size()});
   }
 
-  /// Captures what `body(cudaStream_t)` enqueues on the stream it is given, such as cuBLAS calls,
-  /// as one operation. `body` runs now, and returns a `Result<void>` or nothing.
+  /// Takes what `body(cudaStream_t)` enqueues on the stream it is given as one operation. `body`
+  /// runs now, and returns a `Result<void>` or nothing. Prefer `enqueue`, which is not captured
+  /// anew in each round.
   template <class Body>
   Result<void> section(Body body, Location where = Location::current()) {
-    const auto run = [](void* callable, cudaStream_t stream) {
-      return detail::run_body(*static_cast<Body*>(callable), stream);
-    };
-    return note(detail::SectionBody{&body, run}, where);
+    return note_section([&body](CUstream stream) { return detail::run_body(body, stream); }, where);
   }
+
+  /// Like `StreamRef::wait`: later work waits for what `event` last recorded.
+  virtual Result<void> wait(const EventRef& event, Location where = Location::current()) = 0;
+  /// Like `StreamRef::wait`: later work waits for the work that `other` has now.
+  virtual Result<void> wait(const StreamRef& other, Location where = Location::current()) = 0;
 
  protected:
   /// @cond
@@ -91,7 +93,9 @@ class Recorder {
   virtual void note(const detail::CopyWork& work, const detail::Footprint& footprint) = 0;
   virtual void note(const detail::FillWork& work, const detail::Footprint& footprint) = 0;
   virtual void note(const detail::HostWork& work, const detail::Footprint& footprint) = 0;
-  virtual Result<void> note(detail::SectionBody body, Location where) = 0;
+  virtual Result<void> note(const detail::RawWork& work, const detail::Footprint& footprint,
+                            detail::Operation& operation) = 0;
+  virtual Result<void> note_section(detail::RawBody body, Location where) = 0;
   virtual void note_allocation(detail::Tracked& block) = 0;
   virtual void note_failure(const Error& error) = 0;
   /// The operation after `touching` is over, however many notes it made.

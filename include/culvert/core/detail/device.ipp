@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/core/detail/open_round.hpp>
 #include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/core/device.hpp>
 
@@ -49,6 +50,7 @@ inline Result<void> await_context(Context& context, const Call& call) {
 
 CULVERT_DETAIL_BODY Result<void> Device::synchronize(Location where) const {
   const detail::Call call{"Device::synchronize", where};
+  detail::split_rounds(detail::this_thread().round, nullptr);
   CULVERT_DETAIL_ASSIGN(detail::Context* const context, detail::context_on(ordinal_, call));
   detail::ContextScope scope;
   CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));

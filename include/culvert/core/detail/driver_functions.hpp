@@ -134,7 +134,9 @@ using PFN_cuModuleEnumerateFunctions_v12040 = decltype(&cuModuleEnumerateFunctio
   X(GraphNodeGetType, 10000) \
   X(GraphAddNode, 12030) \
   X(GraphKernelNodeGetParams, 12000) \
+  X(GraphKernelNodeGetAttribute, 11000) \
   X(GraphKernelNodeSetAttribute, 11000) \
+  X(GraphMemsetNodeGetParams, 10000) \
   X(GraphConditionalHandleCreate, 12030) \
   X(GraphDebugDotPrint, 11030) \
   X(GraphInstantiateWithFlags, 11040) \

@@ -21,6 +21,7 @@ class OpenCapture;
 class Watcher;
 struct Context;
 struct Driver;
+struct OpenRound;
 
 /// Later layers keep their state in parts, so that this header need not know their types.
 enum class Part : unsigned char {
@@ -86,8 +87,9 @@ struct Thread {
   unsigned char reader = 0;        ///< Which count it raises to look an address up, from 1.
   unsigned long long capture = 0;  ///< The capture that this thread began last and has not ended.
   OpenCapture* open_captures = nullptr;
-  std::uint64_t ticket = 0;  ///< Of the deferred release that it is making.
-  std::uint64_t serial = 0;  ///< The next of those that it has reserved.
+  OpenRound* round = nullptr;  ///< The innermost round whose body it is running.
+  std::uint64_t ticket = 0;    ///< Of the deferred release that it is making.
+  std::uint64_t serial = 0;    ///< The next of those that it has reserved.
   const Lane* visiting = nullptr;
   const Context* banning = nullptr;
   // For `ContextHold`:

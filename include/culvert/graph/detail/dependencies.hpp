@@ -41,6 +41,22 @@ struct Plan {
     }
     return true;
   }
+
+  /// The most nodes that lie equally far from the start.
+  [[nodiscard]] std::size_t width() const {
+    List<std::uint32_t> depths(nodes);
+    List<std::uint32_t> counts(nodes);
+    std::uint32_t most = 0;
+    each([&](std::uint32_t node, std::span<const std::uint32_t> dependencies) {
+      std::uint32_t& depth = depths[node];
+      for (const std::uint32_t dependency : dependencies) {
+        if (depths[dependency] >= depth) depth = depths[dependency] + 1;
+      }
+      if (++counts[depth] > most) ++most;
+      return true;
+    });
+    return most;
+  }
 };
 
 /// One operation comes after another exactly if a chain of conflicts leads there. Two conflict if

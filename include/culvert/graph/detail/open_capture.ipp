@@ -30,6 +30,7 @@ CULVERT_DETAIL_BODY Result<Ref<OpenCapture>> OpenCapture::begin(const Target& ta
     return call.fail(cudaErrorStreamCaptureUnsupported,
                      {"the legacy default stream cannot be captured: create a Stream"});
   }
+  catch_up(sink.stream);
   sweep(Sweep::unqueued);  // An abandoned capture of this stream may be waiting to end.
   StreamAccess access{sink, call};
   CULVERT_DETAIL_TRY(access.open());

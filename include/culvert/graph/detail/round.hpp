@@ -26,11 +26,25 @@ Bits hash_of(const Integers& words, Bits hash = 0) noexcept {
   return hash;
 }
 
-/// A captured `Recorder::section`.
+/// Copies a value into whole words. Sizes 4 and 8 are apart so that `memcpy` is inlined.
+inline Bits* pack(Bits* to, const void* value, std::size_t bytes) noexcept {
+  if (bytes == 8) {
+    std::memcpy(to, value, 8);
+  } else if (bytes == 4) {
+    *to = 0;
+    std::memcpy(to, value, 4);
+  } else if (bytes != 0) {
+    to[(bytes - 1) / 8] = 0;
+    std::memcpy(to, value, bytes);
+  }
+  return to + (bytes + 7) / 8;
+}
+
+/// A captured `Recorder::section`, or other raw work.
 struct SectionWork {
   CUgraph graph;
   std::size_t nodes;
-  std::size_t serial;  ///< Differs each round: what is inside cannot be compared.
+  std::size_t serial;  ///< Differs for each capture: what is inside cannot be compared.
   bool prioritized;
 };
 
@@ -47,6 +61,8 @@ class Round {
     touches_.clear();
     layout_.clear();
     memory_hash_ = 0;
+    as_written_ = false;
+    transfers_ = 0;
   }
 
   // Each `add` names every field in a structured binding, so a new field does not compile until it
@@ -55,11 +71,13 @@ class Round {
 
   /// `owner` is left out: it only keeps the function alive.
   CULVERT_DETAIL_HOT void add(const KernelWork& work, const Footprint& footprint) {
-    const auto& [function, shape, all_parameters, arguments, owner] = work;
+    const auto& [function, shape, all_parameters, arguments, owner, functor] = work;
     const auto& [grid, block, shared_bytes, cluster, priority, options] = shape;
     const std::span<const Parameter> parameters = all_parameters;
-    begin(Kind::kernel, footprint).kernel = {function, parameters.data(), parameters.size(), shape};
+    begin(Kind::kernel, footprint).kernel = {function, parameters.data(), parameters.size(), shape,
+                                             functor};
     sequence_.append(address_of(function), pair(options, static_cast<unsigned>(priority)));
+    if (functor != nullptr) sequence_.append(functor->fits_table(shape));
     if ((options & LaunchShape::clustered) != 0) {
       sequence_.append(pair(cluster[0], cluster[1]), cluster[2]);
     }
@@ -117,9 +135,46 @@ class Round {
     add_touches(uses);
   }
 
+  /// Orders the last operation against those that are given the same `token`.
+  void share(Bits token) {
+    // No memory has such an address.
+    const Bits place = Bits{1} << 62 | (token & ((Bits{1} << 61) - 1));
+    if (from_data_) touches_.append(Touch{place, place + 1, 1});
+  }
+
+  /// Call it after the last operation. Keeps this round's graphs apart from those of another `tag`.
+  void seal(Bits tag, bool as_written) {
+    as_written_ = as_written;
+    sequence_.append(2 * tag + (as_written ? 1 : 0));
+  }
+
+  struct KernelNote {
+    CUfunction function;
+    const Parameter* parameters;
+    std::size_t parameter_count;
+    LaunchShape shape;
+    const FunctorFacts* functor;
+  };
+  static constexpr std::size_t shape_words = 2;
+
   [[nodiscard]] std::size_t size() const noexcept { return notes_.size(); }
-  [[nodiscard]] bool is_kernel(std::size_t index) const noexcept {
-    return notes_[index].kind == Kind::kernel;
+  /// The copies, fills and callbacks.
+  [[nodiscard]] std::size_t transfers() const noexcept { return transfers_; }
+
+  /// Null for any other operation, and for a join, whose index is beyond `size()`.
+  [[nodiscard]] const KernelNote* kernel(std::size_t index) const noexcept {
+    return index < size() && notes_[index].kind == Kind::kernel ? &notes_[index].kernel : nullptr;
+  }
+  [[nodiscard]] bool is_prioritized(std::size_t index) const noexcept {
+    const Note& note = notes_[index];
+    return note.kind == Kind::kernel ? (note.kernel.shape.options & LaunchShape::prioritized) != 0
+                                     : note.kind == Kind::section && note.section.prioritized;
+  }
+
+  /// Those of a kernel are `shape_words`, and then each argument in whole words.
+  [[nodiscard]] std::span<const Bits> values_of(std::size_t index) const noexcept {
+    const std::size_t first = notes_[index].first_value;
+    return {values_.begin() + first, end_of_values(index) - first};
   }
 
   /// Calls `visit` with operation `index`. A kernel's `arguments` are in `scratch`.
@@ -140,8 +195,8 @@ class Round {
       scratch.push_back(const_cast<Bits*>(value));
       value += (parameter.size + 7) / 8;
     }
-    return visit(
-        KernelWork{note.kernel.function, note.kernel.shape, parameters, scratch.data(), nullptr});
+    return visit(KernelWork{note.kernel.function, note.kernel.shape, parameters, scratch.data(),
+                            nullptr, note.kernel.functor});
   }
 
   [[nodiscard]] bool has_sequence_of(const Round& other) const noexcept {
@@ -150,7 +205,7 @@ class Round {
 
   /// For rounds of one sequence: whether they touch the same bytes, and so have the same plan.
   [[nodiscard]] bool has_touches_of(const Round& other) const noexcept {
-    return layout_ == other.layout_ && touches_ == other.touches_;
+    return as_written_ || (layout_ == other.layout_ && touches_ == other.touches_);
   }
 
   /// For rounds of one sequence: lists the operations whose values differ, at most `limit`.
@@ -169,7 +224,7 @@ class Round {
   [[nodiscard]] Plan plan() const {
     Planner planner{static_cast<std::uint32_t>(size())};
     for (std::size_t i = 0; i < size(); ++i) {
-      if (!from_data_) {
+      if (!from_data_ || as_written_) {
         planner.add({}, true);
         continue;
       }
@@ -187,14 +242,6 @@ class Round {
 
  private:
   enum class Kind : unsigned char { kernel, copy, fill, host, section };
-  static constexpr std::size_t shape_words = 2;
-
-  struct KernelNote {
-    CUfunction function;
-    const Parameter* parameters;
-    std::size_t parameter_count;
-    LaunchShape shape;
-  };
 
   struct Note {
     Note() noexcept {}  // NOLINT: `begin` and its caller set the members
@@ -220,7 +267,7 @@ class Round {
     Note& note = *notes_.room_for(1);
     notes_.end_at(&note + 1);
     note.kind = kind;
-
+    if (kind != Kind::kernel && kind != Kind::section) ++transfers_;
     note.first_value = values_.size();
     if (from_data_) layout_.append(2 * touches_.size() + (opaque ? 1 : 0));
     sequence_.append(static_cast<Bits>(kind));
@@ -234,8 +281,9 @@ class Round {
     memory_hash_ = hash;
     if (!from_data_) return;
     Touch* touch = touches_.room_for(uses.size());
-    // `owner` is left out: `add_operands` notes it for copies and fills, where it matters.
-    for (const auto& [data, bytes, access, owner] : uses) {
+    // `owner` is left out: `add_operands` notes it for copies and fills, where it matters. The
+    // gaps between a view's rows count as touched.
+    for (const auto& [data, bytes, access, owner, pitch, slice_pitch, is_concurrent] : uses) {
       if (access == Access::keep) continue;
       touch->begin = address_of(data);
       touch->end = touch->begin + bytes;
@@ -253,25 +301,13 @@ class Round {
     }
   }
 
-  /// Copies a value into whole words. Sizes 4 and 8 are apart so that `memcpy` is inlined.
-  static Bits* pack(Bits* to, const void* value, std::size_t bytes) noexcept {
-    if (bytes == 8) {
-      std::memcpy(to, value, 8);
-    } else if (bytes == 4) {
-      *to = 0;
-      std::memcpy(to, value, 4);
-    } else if (bytes != 0) {
-      to[(bytes - 1) / 8] = 0;
-      std::memcpy(to, value, bytes);
-    }
-    return to + (bytes + 7) / 8;
-  }
-
   [[nodiscard]] std::size_t end_of_values(std::size_t note) const noexcept {
     return note + 1 < size() ? notes_[note + 1].first_value : values_.size();
   }
 
   bool from_data_;
+  bool as_written_ = false;
+  std::size_t transfers_ = 0;
   FlatList<Note> notes_;
   FlatList<Bits> sequence_;
   FlatList<Bits> values_;

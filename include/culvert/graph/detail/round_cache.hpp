@@ -20,7 +20,8 @@ class RoundCache {
     bool patched = false;
   };
 
-  enum class Action : unsigned char { launch_plainly, build, use };
+  /// With the first two the round is plain: until it repeats, or since it can have no graph.
+  enum class Action : unsigned char { await_repeat, go_without, build, use };
 
   explicit RoundCache(std::size_t capacity) noexcept : capacity_(capacity) {}
 
@@ -43,8 +44,8 @@ class RoundCache {
     const bool repeats = recent_.met(key_);
     static_cast<void>(content_repeats(round, false));
     const bool has_room = entries_.size() < capacity_ || victim() != nullptr;
-    return repeats && has_room && !given_up_.contains(key_) ? Action::build
-                                                            : Action::launch_plainly;
+    if (!has_room || given_up_.contains(key_)) return Action::go_without;
+    return repeats ? Action::build : Action::await_repeat;
   }
 
   [[nodiscard]] Entry& match() const noexcept { return *match_; }

@@ -3,51 +3,13 @@
 // The CUDA graph of a round. Nodes are added one by one rather than captured, so that building
 // neither disturbs nor is disturbed by what other threads do.
 
-#include <culvert/core/detail/list.hpp>
-#include <culvert/graph/detail/round.hpp>
+#include <culvert/graph/detail/argument_table.hpp>
+#include <culvert/graph/detail/node.hpp>
+#include <culvert/graph/detail/overlaps.hpp>
 #include <culvert/graph/graph.hpp>
+#include <culvert/memory/detail/allocation/allocate.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
-
-inline CUgraphNodeParams describe_node(const KernelWork& work, CUcontext /*context*/) noexcept {
-  const LaunchShape& shape = work.shape;
-  CUgraphNodeParams node{};
-  node.type = CU_GRAPH_NODE_TYPE_KERNEL;
-  node.kernel = {work.function,  shape.grid[0],  shape.grid[1],  shape.grid[2],
-                 shape.block[0], shape.block[1], shape.block[2], shape.shared_bytes,
-                 work.arguments, nullptr,        nullptr,        nullptr};
-  return node;
-}
-
-inline CUgraphNodeParams describe_node(const CopyWork& work, CUcontext context) noexcept {
-  CUgraphNodeParams node{};
-  node.type = CU_GRAPH_NODE_TYPE_MEMCPY;
-  node.memcpy.copyCtx = context;
-  node.memcpy.copyParams = describe_copy<CUDA_MEMCPY3D>(work);
-  node.memcpy.copyParams.Depth = 1;
-  return node;
-}
-
-inline CUgraphNodeParams describe_node(const FillWork& work, CUcontext context) noexcept {
-  CUgraphNodeParams node{};
-  node.type = CU_GRAPH_NODE_TYPE_MEMSET;
-  node.memset = {address_of(work.destination),
-                 work.pitch,
-                 work.value,
-                 work.element_size,
-                 work.width,
-                 work.rows,
-                 context};
-  return node;
-}
-
-inline CUgraphNodeParams describe_node(const HostWork& work, CUcontext /*context*/) noexcept {
-  CUgraphNodeParams node{};
-  node.type = CU_GRAPH_NODE_TYPE_HOST;
-  node.host.fn = work.function;
-  node.host.userData = work.closure;
-  return node;
-}
 
 inline CUgraphNodeParams describe_node(const SectionWork& work, CUcontext /*context*/) noexcept {
   CUgraphNodeParams node{};
@@ -67,38 +29,48 @@ inline CUresult issue(const SectionWork& work, CUstream stream) noexcept {
   return status;
 }
 
-/// Holds no buffer: each round admits its own. All calls need the context current.
+/// Holds no buffer of the round: each round admits its own. All calls need the context current.
 class RoundGraph {
  public:
-  /// `modules` are those of the round's kernels. `priority` is the stream's.
-  static Result<RoundGraph> build(const Round& round, const Plan& plan, List<Ref<Tracked>> modules,
-                                  Context& context, int priority, const Call& call) {
+  /// `priority` is the stream's.
+  static Result<RoundGraph> build(const Round& round, const Plan& plan, bool programmatic_edges,
+                                  int priority, const Operation& operation) {
+    const Call& call = operation.call;
+    Context& context = *operation.context;
+    RoundGraph made{round, plan, programmatic_edges, context};
+    if (made.table_.size() != 0) {
+      CULVERT_DETAIL_ASSIGN(auto resource,
+                            builtin_resource(MemoryKind::device, context.device, call));
+      CULVERT_DETAIL_ASSIGN(made.memory_,
+                            allocate_now(MemoryKind::device, made.table_.size() * sizeof(Bits),
+                                         std::move(resource), &context, call));
+    }
     const RelaxedScope relaxed;
     CUgraph handle = nullptr;
     CULVERT_DETAIL_TRY(call(driver().GraphCreate(&handle, 0)));
-    RoundGraph made;
-    made.modules_ = std::move(modules);
-    made.context_ = &context;
     made.graph_ =
         Internals::make<Graph>(make_block<GraphBlock>(context, handle, Ref<CaptureState>{}));
-    made.nodes_.resize(plan.nodes);
 
     bool prioritized = false;
-    for (std::size_t i = 0; i < round.size(); ++i) {
-      prioritized = prioritized || made.asks_for_priority(round, i);
-    }
+    for (std::size_t i = 0; i < round.size(); ++i)
+      prioritized = prioritized || round.is_prioritized(i);
     CUresult status = CUDA_SUCCESS;
-    plan.each([&](std::uint32_t node, std::span<const std::uint32_t> dependencies) {
-      status = made.add_node(handle, round, node, dependencies);
-      if (status == CUDA_SUCCESS && node < round.size() && round.is_kernel(node)) {
-        LaunchShape shape = made.shape_of(round, node);
-        // Once one node has a priority, the others no longer get the stream's by themselves.
-        if (prioritized && (shape.options & LaunchShape::prioritized) == 0) {
-          shape.priority = priority;
-          shape.options |= LaunchShape::prioritized;
-        }
-        status = set_attributes(made.nodes_[node], shape);
+    const auto finish_kernel = [&](CUgraphNode node, LaunchShape shape) {
+      // Once one node has a priority, the others no longer get the stream's by themselves.
+      if (prioritized && (shape.options & LaunchShape::prioritized) == 0) {
+        shape.priority = priority;
+        shape.options |= LaunchShape::prioritized;
       }
+      if (status == CUDA_SUCCESS) status = set_attributes(node, shape);
+    };
+    for (std::size_t chunk = 0; chunk < made.table_.chunks() && status == CUDA_SUCCESS; ++chunk) {
+      status = made.add_writer(handle, chunk);
+      finish_kernel(made.writers_.back(), {});
+    }
+    plan.each([&](std::uint32_t node, std::span<const std::uint32_t> dependencies) {
+      if (status == CUDA_SUCCESS) status = made.add_node(handle, round, node, dependencies);
+      if (const auto* const kernel = round.kernel(node))
+        finish_kernel(made.nodes_[node], kernel->shape);
       return status == CUDA_SUCCESS;
     });
     CULVERT_DETAIL_TRY(call(status));
@@ -107,96 +79,125 @@ class RoundGraph {
     return made;
   }
 
-  /// After a failure some of the nodes may have been changed.
-  CUresult patch(const Round& round, std::span<const std::uint32_t> changed) {
+  /// Adds the nodes that it changes to `count`. After a failure some may have been changed.
+  CUresult patch(const Round& round, std::span<const std::uint32_t> changed, std::size_t& count) {
     const RelaxedScope relaxed;
+    const auto set = [&](CUgraphNode node, CUgraphNodeParams description) {
+      ++count;
+      return driver().GraphExecNodeSetParams(exec_.native(), node, &description);
+    };
     for (const std::uint32_t index : changed) {
-      CUgraphNodeParams description = describe(round, index);
-      const CUresult status =
-          driver().GraphExecNodeSetParams(exec_.native(), nodes_[index], &description);
-      if (status != CUDA_SUCCESS) return status;
+      if (table_.has(index) && !table_.update(round, index)) continue;
+      if (const CUresult status = set(nodes_[index], describe(round, index))) return status;
+    }
+    for (std::size_t chunk = 0; chunk < table_.chunks(); ++chunk) {
+      if (!table_.take_change(chunk)) continue;
+      if (const CUresult status = set(writers_[chunk], describe_writer(chunk))) return status;
     }
     return CUDA_SUCCESS;
   }
 
-  [[nodiscard]] CUresult launch(CUstream stream) const noexcept {
-    return driver().GraphLaunch(exec_.native(), stream);
+  Result<void> launch(Operation& operation) const {
+    CULVERT_DETAIL_TRY(operation.admit(memory_.get()));
+    return operation.call(
+        with_reclaim([&] { return driver().GraphLaunch(exec_.native(), operation.stream); }));
   }
+
   [[nodiscard]] const Graph& graph() const noexcept { return graph_; }
+  /// The table's memory, or null.
+  [[nodiscard]] Tracked* memory() const noexcept { return memory_.get(); }
+
+  /// Held so that no other kernel reuses the handle of one of theirs while the graph is cached.
+  List<Ref<Tracked>> modules;
+  std::size_t width;  ///< The most nodes that can run side by side, roughly.
 
  private:
+  RoundGraph(const Round& round, const Plan& plan, bool programmatic_edges, Context& context)
+      : width(plan.width()),
+        context_(&context),
+        table_(round),
+        overlaps_(round, plan, programmatic_edges),
+        nodes_(plan.nodes) {}
+
+  /// Valid until the next description.
   CUgraphNodeParams describe(const Round& round, std::size_t index) {
-    return round.visit(index, arguments_,
-                       [&](const auto& work) { return describe_node(work, context_->handle); });
+    if (!table_.has(index)) {
+      return round.visit(index, arguments_,
+                         [&](const auto& work) { return describe_node(work, context_->handle); });
+    }
+    const Round::KernelNote& kernel = *round.kernel(index);
+    triggers_ = overlaps_.may_trigger(index);
+    return describe_kernel(kernel.functor->from_table, kernel.shape, table_.place_of(index),
+                           nullptr, &triggers_);
   }
 
-  bool asks_for_priority(const Round& round, std::size_t index) {
-    return round.visit(index, arguments_, [](const auto& work) {
-      if constexpr (requires { work.shape; }) {
-        return (work.shape.options & LaunchShape::prioritized) != 0;
-      } else if constexpr (requires { work.prioritized; }) {
-        return work.prioritized;
-      } else {
-        return false;
-      }
-    });
+  CUgraphNodeParams describe_writer(std::size_t chunk) {
+    constexpr unsigned threads = 32;
+    const std::size_t first = chunk * ArgumentTable::chunk_words;
+    const std::size_t left = table_.size() - first;
+    count_ = static_cast<unsigned>(left < ArgumentTable::chunk_words ? left
+                                                                     : ArgumentTable::chunk_words);
+    const LaunchShape shape{{(count_ + threads - 1) / threads, 1, 1}, {threads, 1, 1}, 0, {}, 0, 0};
+    return describe_kernel(table_.writer(), shape, first, table_.words_of(chunk), &count_);
   }
 
-  /// All zeros for what is no kernel.
-  LaunchShape shape_of(const Round& round, std::size_t index) {
-    return round.visit(index, arguments_, [](const auto& work) {
-      if constexpr (requires { work.shape; }) {
-        return work.shape;
-      } else {
-        return LaunchShape{};
-      }
-    });
+  /// A kernel that takes `before` unless that is null, the address of a word of the table, and
+  /// `after`.
+  CUgraphNodeParams describe_kernel(CUfunction function, const LaunchShape& shape, std::size_t word,
+                                    void* before, void* after) {
+    place_ = static_cast<Bits*>(memory_->data) + word;
+    arguments_.clear();
+    if (before != nullptr) arguments_.push_back(before);
+    arguments_.push_back(static_cast<void*>(&place_));
+    arguments_.push_back(after);
+    return describe_node(KernelWork{function, shape, {}, arguments_.data(), nullptr}, nullptr);
+  }
+
+  /// The writers follow each other, which keeps a graph without branches so.
+  CUresult add_writer(CUgraph graph, std::size_t chunk) {
+    table_.take_change(chunk);
+    CUgraphNodeParams description = describe_writer(chunk);
+    CUgraphNode* const node = &writers_.push_back(nullptr);
+    return driver().GraphAddNode(node, graph, chunk != 0 ? node - 1 : nullptr, nullptr,
+                                 chunk != 0 ? 1 : 0, &description);
   }
 
   CUresult add_node(CUgraph graph, const Round& round, std::uint32_t node,
                     std::span<const std::uint32_t> dependencies) {
-    const bool is_operation = node < round.size();
-    const bool early =
-        is_operation && (shape_of(round, node).options & LaunchShape::programmatic) != 0;
     List<CUgraphNode> after;
     List<CUgraphEdgeData> edges;
     for (const std::uint32_t dependency : dependencies) {
       after.push_back(nodes_[dependency]);
       CUgraphEdgeData& edge = edges.push_back({});
-      // As in a stream, a kernel may overlap only the kernel that was written just before it.
-      if (early && dependency + 1 == node && round.is_kernel(dependency)) {
+      if (overlaps_.has_edge(dependency, node)) {
         edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
         edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
       }
     }
+    if (dependencies.empty() && !writers_.empty()) after.push_back(writers_.back());
 
     CUgraphNodeParams description{};
     description.type = CU_GRAPH_NODE_TYPE_EMPTY;
-    if (is_operation) description = describe(round, node);
+    if (node < round.size()) description = describe(round, node);
     return driver().GraphAddNode(&nodes_[node], graph, after.data(),
                                  edges.empty() ? nullptr : edges.data(), after.size(),
                                  &description);
   }
 
-  static CUresult set_attributes(CUgraphNode node, LaunchShape shape) noexcept {
-    shape.options &= ~LaunchShape::programmatic;  // `add_node` puts this option on the edges.
-    const DriverLaunch launch{shape, nullptr};
-    for (unsigned i = 0; i < launch.config.numAttrs; ++i) {
-      const CUlaunchAttribute& attribute = launch.attributes[i];
-      const CUresult status =
-          driver().GraphKernelNodeSetAttribute(node, attribute.id, &attribute.value);
-      if (status != CUDA_SUCCESS) return status;
-    }
-    return CUDA_SUCCESS;
-  }
-
-  /// Held so that no other kernel reuses the handle of one of theirs while the graph is cached.
-  List<Ref<Tracked>> modules_;
-  Context* context_ = nullptr;
+  Context* context_;
+  ArgumentTable table_;
+  Overlaps overlaps_;
+  Ref<Allocation> memory_;
   Graph graph_;  ///< Patching needs it.
   GraphExec exec_;
   List<CUgraphNode> nodes_;
+  List<CUgraphNode> writers_;
+
+  // What the last description points to.
   List<void*> arguments_;
+  Bits* place_ = nullptr;
+  unsigned count_ = 0;
+  bool triggers_ = false;
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,170 +1,160 @@
 #pragma once
 
-// Takes a body's notes, and holds what they use until the round has been enqueued.
+// Takes a body's notes, and hands them to the player when the body returns or goes to the stream.
 
-#include <culvert/core/detail/list.hpp>
-#include <culvert/graph/capture.hpp>
-#include <culvert/graph/detail/round_graph.hpp>
+#include <culvert/graph/detail/call_cache.hpp>
+#include <culvert/graph/detail/round_player.hpp>
 #include <culvert/stream/detail/context_hold.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-class RoundRecorder final : public Recorder {
+class RoundRecorder final : public Recorder, public OpenRound {
  public:
-  explicit RoundRecorder(bool from_data) noexcept : round(from_data) {}
+  RoundRecorder(RoundPlayer& player, const ReplayOptions& options) noexcept
+      : OpenRound{&split_early},
+        player_(player),
+        round_(options.dependencies == Dependencies::from_data) {}
 
   using Recorder::touching;
   Recorder& touching(std::span<const Use> uses) override {
-    if (!is_recording()) return *this;
+    if (context_ == nullptr) return *this;
     declares_ = true;
     for (const Use& use : uses) {
       if (is_lacking(use.owner)) {
         note_failure(explain_lack(use.owner, {"Recorder::touching", where_}));
       } else {
         declared_.push_back(use);
-        hold(use.owner);
+        holdings_.hold({{&use, 1}});
       }
     }
-    hold_found({uses});
     return *this;
   }
 
-  /// In a capture that is already running, sections go straight into that.
-  void start(const Sink& sink, Context& context, bool in_capture, Location where) noexcept {
-    stream_ = sink;
-    context_ = &context;
-    in_capture_ = in_capture;
-    where_ = where;
+  Result<void> wait(const EventRef& event, Location where) override {
+    return enqueue_on({*this, where}, "Recorder::wait", [&](Operation& /*operation*/) {
+      return Internals::make<StreamRef>(stream_).wait(event, InCapture::dependency, where);
+    });
+  }
+  Result<void> wait(const StreamRef& other, Location where) override {
+    return enqueue_on({*this, where}, "Recorder::wait", [&](Operation& /*operation*/) {
+      return Internals::make<StreamRef>(stream_).wait(other, where);
+    });
+  }
+
+  Result<void> start(const Target& target) {
+    const Call call{"Replay::run", target.location()};
+    if (context_ != nullptr)
+      return call.fail(cudaErrorIllegalState, {"it was called from its own body"});
+    StreamAccess access{Internals::sink(target), call};
+    catch_up(access.stream);
+    CULVERT_DETAIL_TRY(access.open());
+    if (access.context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
+    stream_ = Internals::sink(target);
+    context_ = access.context;
+    where_ = call.where;
+    in_capture_ = access.is_capturing();
+    if (in_capture_) {
+      Operation captured{target, call.operation};
+      has_host_work_ = captured.begin() && captured.is_behind_deferred_host_work();
+    }
+    player_.begin(*context_, access.stream, in_capture_, where_);
+    stream = access.stream;
+    outer = std::exchange(this_thread().round, this);
+    is_open_ = true;
+    return {};
+  }
+
+  /// `returned` is the body's result.
+  Result<void> finish(const Result<void>& returned) {
+    close();
+    if (outcome_) outcome_ = returned;
+    if (outcome_ && round_.size() == 0 && !is_split_) return {};
+    return submit_to(direct(), "Replay::run", [&](Operation& operation) -> Result<void> {
+      if (is_split_) operation.set_fenced(true);
+      if (is_split_ || outcome_) CULVERT_DETAIL_TRY(holdings_.admit(operation, true));
+      CULVERT_DETAIL_TRY(outcome_);
+      CULVERT_DETAIL_TRY(play(operation, !is_split_));
+      player_.end();
+      return {};
+    });
   }
 
   /// Drops the notes and all that they held.
   void stop() noexcept {
-    if (std::exchange(flushed_, false)) {
-      refuse(Internals::make<Target>(stream_, where_),
-             Call{"Replay::run", where_}.fail(cudaErrorUnknown, {"its body threw an exception"}));
+    if (is_open_ && is_split_) {
+      static_cast<void>(finish(
+          Call{"Replay::run", where_}.fail(cudaErrorUnknown, {"its body threw an exception"})));
     }
+    close();
+    if (Watcher* const watching = watcher()) watching->forget(*this);
     stream_ = {};
     context_ = nullptr;
     outcome_ = {};
-    open_sections_ = 0;
+    scopes = 0;
+    is_split_ = has_host_work_ = has_pageable_source_ = false;
     end_declaration();
-    round.clear();
-    sections_.clear();
-    modules_.clear();
-    newborn_.clear();
-    for (const Ref<Tracked>& owner : owners_) held_[slot_of(owner.get())] = nullptr;
-    owners_.clear();
-    for (const Ref<Tracked>& block : found_) held_found_[slot_of(block.get())] = nullptr;
-    found_.clear();
-    has_host_work_ = has_pageable_source_ = false;
+    round_.clear();
+    captures_.clear();
+    holdings_.clear();
+    calls_.end_round();
   }
-
-  /// The capture that the round goes into has a callback already.
-  void start_behind_host_work() noexcept { has_host_work_ = true; }
-
-  void body_returned() noexcept { flushed_ = false; }
-  [[nodiscard]] bool has_host_work() const noexcept { return has_host_work_; }
-  [[nodiscard]] bool has_pageable_source() const noexcept { return has_pageable_source_; }
-  [[nodiscard]] bool is_recording() const noexcept { return context_ != nullptr; }
-
-  /// The first failure in the body.
-  Result<void> outcome() const {
-    if (!outcome_ || open_sections_ == 0) return outcome_;
-    return Call{"Recorder::section", where_}.fail(cudaErrorUnknown,
-                                                  {"its body threw an exception"});
-  }
-
-  [[nodiscard]] List<Ref<Tracked>> modules() const {
-    List<Ref<Tracked>> all;
-    all.reserve(modules_.size());
-    for (Tracked* module : modules_) all.push_back(Ref<Tracked>{module});
-    return all;
-  }
-
-  /// From here on, use tracking keeps the round's owners alive, as for any other work.
-  Result<void> admit_owners(Operation& operation) const {
-    for (const Ref<Tracked>& owner : owners_) CULVERT_DETAIL_TRY(operation.admit(owner.get()));
-    for (const Ref<Tracked>& block : found_) operation.keep(*block);
-    return {};
-  }
-
-  /// Call it before the round is enqueued. If the round reads pageable memory, this waits for the
-  /// host work ahead or, in a capture, leaves that wait to the graph's launches.
-  Result<void> order_host_work(const Operation& operation) const {
-    if (!has_pageable_source_) return {};
-    if (!operation.capture) return operation.await_host_work();
-
-    operation.note_pageable_source();
-    return {};
-  }
-
-  /// Enqueues the notes one by one, after `admit_owners`.
-  Result<void> issue_plainly(Operation& operation) {
-    for (std::size_t i = 0; i < round.size(); ++i) {
-      CULVERT_DETAIL_TRY(
-          round.visit(i, arguments_, [&](const auto& work) { return operation.enqueue(work); }));
-    }
-    return {};
-  }
-
-  /// The buffers that the body made get their first contents from the round, which has just been
-  /// enqueued. Their first use on another stream must wait for it.
-  Result<void> mark_births(const Operation& operation) const {
-    if (operation.capture) return {};
-    Ref<Fence> after;
-    for (Tracked* block : newborn_) {
-      if (!block->is_shared()) continue;
-      if (!after)
-        CULVERT_DETAIL_TRY(
-            operation.call(Fence::record(*operation.context, operation.stream, after)));
-      block->birth = after;
-    }
-    return {};
-  }
-
-  Round round;
 
  private:
   void note(const KernelWork& work, const Footprint& footprint) override {
-    if (work.owner != nullptr && (modules_.empty() || modules_.back() != work.owner)) {
-      modules_.push_back(work.owner);
-    }
-    add(work, footprint);
+    holdings_.hold_module(work.owner);
+    take_note(work, footprint);
   }
-  void note(const CopyWork& work, const Footprint& footprint) override { add(work, footprint); }
-  void note(const FillWork& work, const Footprint& footprint) override { add(work, footprint); }
+  void note(const CopyWork& work, const Footprint& footprint) override {
+    take_note(work, footprint);
+  }
+  void note(const FillWork& work, const Footprint& footprint) override {
+    take_note(work, footprint);
+  }
   void note(const HostWork& work, const Footprint& footprint) override {
     has_host_work_ = true;
-    add(work, footprint);
+    holdings_.hold(work.owner);
+    take_note(work, footprint);
   }
 
-  Result<void> note(SectionBody body, Location where) override {
-    return submit_to(
-        {*this, where}, "Recorder::section", [&](Operation& operation) -> Result<void> {
-          const Target stream = Internals::make<Target>(stream_, where);
-          const auto run = [&]() -> Result<void> {
-            ContextHold current;
-            CULVERT_DETAIL_TRY(operation.call(current.begin(*context_)));
-            return body.run(body.callable, stream_.stream);
-          };
-          if (stream_.lane != nullptr) stream_.lane->expose();
-          ++open_sections_;  // Stays raised if the body throws, even where the caller catches that.
-          Result<void> done =
-              in_capture_ ? flush(stream) : capture_section(stream, run, operation.call);
-          if (in_capture_ && done) done = run();
-          --open_sections_;
-          return done;
-        });
+  Result<void> note_section(RawBody body, Location where) override {
+    return submit_to({*this, where}, "Recorder::section", [&](Operation& operation) {
+      return operation.submit_raw({.uses = {}, .opaque = true}, body, RawCaller::section);
+    });
   }
 
-  /// Holds a buffer that the body made, so that it is freed after the round, as on a stream.
-  void note_allocation(Tracked& block) override {
-    hold(&block);
-    newborn_.push_back(&block);
+  Result<void> note(const RawWork& work, const Footprint& footprint,
+                    Operation& operation) override {
+    holdings_.hold(footprint);
+    const CallIdentity* const identity = work.identity;
+    const bool must_be_direct = in_capture_ || scopes != 0 || stream == CU_STREAM_LEGACY;
+    CapturedWork* captured =
+        identity != nullptr && !must_be_direct ? calls_.find(*identity, footprint) : nullptr;
+    if (captured == nullptr || captured->steps.empty()) {
+      if (must_be_direct || player_.way() == Way::plain)
+        return run_directly(work, footprint, operation.call);
+    }
+    if (captured == nullptr) {
+      CULVERT_DETAIL_ASSIGN(captured, capture_now(work, operation.call));
+      if (captured == nullptr) return {};
+    }
+    const CaptureState& contents = *captured->lease->contents;
+    if (has_host_work_ && contents.has_pageable_source) {
+      return operation.call.refused_in_capture(
+          "a section would read pageable memory before the callback ahead of it has run: give the "
+          "copy to the Recorder");
+    }
+    has_pageable_source_ = has_pageable_source_ || contents.has_pageable_source;
+    has_host_work_ = has_host_work_ || contents.has_host_work;
+    operation.watch(work.caller == RawCaller::section ? Deed{Deed::Kind::graph, &contents}
+                                                      : Deed{Deed::Kind::raw, nullptr, &footprint});
+    add_captured(*captured, footprint, identity);
+    return {};
   }
+
+  void note_allocation(Tracked& block) override { holdings_.hold_newborn(block); }
 
   void note_failure(const Error& error) override {
-    if (is_recording() && outcome_) outcome_ = error;
+    if (context_ != nullptr && outcome_) outcome_ = error;
   }
 
   void end_declaration() noexcept override {
@@ -174,82 +164,140 @@ class RoundRecorder final : public Recorder {
 
   template <class Work>
   CULVERT_DETAIL_HOT void add(const Work& work, const Footprint& footprint) {
-    round.add(work, footprint);
-    if (declares_) round.declare(declared_.view());
-    for (const Use& use : footprint.uses) hold(use.owner);
-    if constexpr (requires { work.owner; }) hold(work.owner);
-    if (footprint.has_addresses()) hold_found(footprint);
+    round_.add(work, footprint);
+    if (declares_) round_.declare(declared_.view());
   }
 
-  template <class Run>
-  Result<void> capture_section(const Target& stream, const Run& run, const Call& call) {
-    CULVERT_DETAIL_ASSIGN(Graph graph, culvert::capture(stream, run, CaptureMode::this_thread));
-    const GraphBlock& block = *Internals::block(graph);
-    SectionWork work{block.graph, 0, ++sections_made_, block.contents->prioritized};
-    CULVERT_DETAIL_TRY(call(driver().GraphGetNodes(block.graph, nullptr, &work.nodes)));
-    if (work.nodes == 0) return {};
-    if (has_host_work_ && block.contents->has_pageable_source) {
-      return call.refused_in_capture(
-          "a section would read pageable memory before the callback ahead of it has run: give the "
-          "copy to the Recorder");
+  template <class Work>
+  CULVERT_DETAIL_HOT void take_note(const Work& work, const Footprint& footprint) {
+    add(work, footprint);
+    holdings_.hold(footprint);
+    if (scopes != 0) split_early(*this);  // Raw calls may follow at any time.
+  }
+
+  void add_captured(CapturedWork& captured, const Footprint& footprint,
+                    const CallIdentity* identity) {
+    const std::size_t first = round_.size();
+    const auto share_handles = [&] {
+      for (std::size_t i = 0; identity != nullptr && i < identity->count; ++i) {
+        const auto& [size, role] = identity->parameters[i];
+        if (role != Role::handle && role != Role::generator) continue;
+        Bits handle = 0;
+        pack(&handle, identity->values[i], size);
+        round_.share(2 * handle);
+      }
+    };
+    // The watcher takes each call for one operation.
+    if (captured.steps.empty() || watcher() != nullptr) {
+      holdings_.hold(captured.lease.get());
+      player_.note_child_graph();
+      add(captured.whole, footprint);
+      return share_handles();
     }
-    has_pageable_source_ = has_pageable_source_ || block.contents->has_pageable_source;
-    has_host_work_ = has_host_work_ || block.contents->has_host_work;
-    hold(make_block<Lease>(block.contents).get());
-    sections_.push_back(std::move(graph));
-    add(work, {.uses = {}, .opaque = true});
-    return {};
+    holdings_.hold_module(captured.lease.get());
+    for (CapturedWork::Step& step : captured.steps) {
+      step.function != nullptr ? add(step.kernel(), footprint) : add(step.fill, footprint);
+      share_handles();
+      if (captured.steps.size() != 1) round_.share(2 * first + 1);
+    }
   }
 
-  Result<void> flush(const Target& stream) {
-    CULVERT_DETAIL_TRY(enqueue_on(stream, "Replay::run", [&](Operation& operation) -> Result<void> {
-      CULVERT_DETAIL_TRY(admit_owners(operation));
-      CULVERT_DETAIL_TRY(order_host_work(operation));
-      return issue_plainly(operation);
-    }));
-    round.clear();
-    flushed_ = true;
-    return {};
+  /// Runs the callable with the stream's context current. What it gives to the stream is its own.
+  Result<void> run(const RawWork& work, const Call& call) {
+    const Setting aside{this_thread().round, outer};
+    if (work.caller != RawCaller::culvert && stream_.lane != nullptr) stream_.lane->expose();
+    ContextHold current;
+    CULVERT_DETAIL_TRY(call(current.begin(*context_)));
+    return work.body(stream);
   }
 
-  static std::size_t slot_of(const Tracked* owner) noexcept {
-    return (address_of(owner) * 0x9E3779B97F4A7C15ULL) >> 56;
+  Result<void> run_directly(const RawWork& work, const Footprint& footprint, const Call& call) {
+    if (round_.size() != 0 || holdings_.has_unadmitted()) split_early(*this);
+    CULVERT_DETAIL_TRY(outcome_);
+    is_split_ = true;
+    player_.note_direct_work();
+    if (watcher() == nullptr || work.caller == RawCaller::section) return run(work, call);
+    const Setting aside{this_thread().round, outer};
+    return submit_to(Internals::make<Target>(stream_, call.where), call.operation,
+                     [&](Operation& operation) {
+                       return operation.submit_raw(footprint, work.body, work.caller);
+                     });
   }
 
-  /// A body uses few buffers many times, so `held_` spots most repeats. A miss only holds twice.
-  CULVERT_DETAIL_HOT void hold(Tracked* owner) {
-    if (owner != nullptr && held_[slot_of(owner)] != owner) hold_anew(*owner);
-  }
-  CULVERT_DETAIL_OUT_OF_LINE void hold_anew(Tracked& owner) {
-    owners_.push_back(Ref<Tracked>{&owner});
-    held_[slot_of(&owner)] = &owner;
+  /// Null if the callable enqueued nothing. That is not remembered: its work may have gone to
+  /// another stream, and must do so again.
+  Result<CapturedWork*> capture_now(const RawWork& work, const Call& call) {
+    const Setting aside{this_thread().round, outer};
+    ContextScope scope;
+    CULVERT_DETAIL_TRY(call(scope.enter(context_->handle)));
+    // A library may allocate at its first call.
+    const CaptureMode mode =
+        work.caller == RawCaller::section ? CaptureMode::this_thread : CaptureMode::relaxed;
+    CULVERT_DETAIL_ASSIGN(Graph graph, culvert::capture(
+                                           Internals::make<Target>(stream_, call.where),
+                                           [&] { return run(work, call); }, mode));
+    CULVERT_DETAIL_ASSIGN(CapturedWork captured, CapturedWork::of(std::move(graph), call));
+    player_.note_capture();
+    if (captured.whole.nodes == 0) return static_cast<CapturedWork*>(nullptr);
+    if (work.identity != nullptr) {
+      captured.take_apart();
+      if (CallCache::is_repeatable(*work.identity, call))
+        return &calls_.insert(std::move(captured));
+    }
+    return &captures_.push_back(std::move(captured));
   }
 
-  CULVERT_DETAIL_OUT_OF_LINE void hold_found(const Footprint& footprint) {
-    find_blocks(footprint, [this](Tracked& block) {
-      const Tracked*& slot = held_found_[slot_of(&block)];
-      if (slot == &block || !block.try_retain()) return;
-      found_.push_back(Ref<Tracked>::adopt(&block));
-      slot = &block;
+  /// Enqueues the notes so far. The holdings stay, so one fence at the round's end does for all.
+  static void split_early(OpenRound& open) {
+    auto& self = static_cast<RoundRecorder&>(open);
+    const Thread& thread = this_thread();
+    if (!self.outcome_ || thread.in_callback || thread.sweeping) return;
+    if (self.round_.size() == 0 && !self.holdings_.has_unadmitted()) return;
+    const Setting aside{this_thread().round, self.outer};
+    self.outcome_ = submit_to(self.direct(), "Replay::run", [&](Operation& operation) {
+      // The notes are no part of a capture that began in the body.
+      if (operation.is_capturing() != self.in_capture_) return Result<void>{};
+      self.is_split_ = true;
+      if (self.round_.size() != 0) self.player_.note_split();
+      Result<void> played = self.holdings_.admit(operation, false);
+      if (played) played = self.play(operation, false);
+      operation.set_fenced(false);
+      return played;
     });
   }
 
-  Location where_ = Location::current();
-  bool in_capture_ = false;
-  bool flushed_ = false;  ///< Part of the round is in a capture already.
-  Result<void> outcome_;
-  int open_sections_ = 0;
+  Result<void> play(Operation& operation, bool is_whole) {
+    if (round_.size() != 0) {
+      // CUDA reads pageable memory in the call or, for a capture, in that of each launch.
+      if (has_pageable_source_ && operation.capture) operation.note_pageable_source();
+      if (has_pageable_source_) CULVERT_DETAIL_TRY(operation.await_host_work());
+      operation.watch({Deed::Kind::round, static_cast<const Recorder*>(this)});
+      CULVERT_DETAIL_TRY(player_.play(round_, holdings_, operation, is_whole));
+      round_.clear();
+      if (has_host_work_) CULVERT_DETAIL_TRY(operation.note_host_work());
+      has_host_work_ = has_host_work_ && in_capture_;
+      has_pageable_source_ = false;
+    }
+    return holdings_.end_part(operation);
+  }
 
+  void close() noexcept {
+    if (std::exchange(is_open_, false)) this_thread().round = outer;
+  }
+
+  [[nodiscard]] Target direct() const noexcept { return Internals::make<Target>(stream_, where_); }
+
+  RoundPlayer& player_;
+  Round round_;
+  RoundHoldings holdings_;
+  CallCache calls_;
+  List<CapturedWork> captures_;  ///< Those that serve this round alone.
   List<Use> declared_;
-  List<Ref<Tracked>> owners_;
-  List<Ref<Tracked>> found_;  ///< Blocks found by address alone.
-  List<Tracked*> modules_;
-  List<Tracked*> newborn_;
-  List<Graph> sections_;
-  std::size_t sections_made_ = 0;
-  List<void*> arguments_;
-  const Tracked* held_[256]{};
-  const Tracked* held_found_[256]{};
+  Location where_ = Location::current();
+  Result<void> outcome_;  ///< The first failure in the body.
+  bool is_open_ = false;  ///< The body is running.
+  bool in_capture_ = false;
+  bool is_split_ = false;  ///< Part of the round is enqueued already.
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

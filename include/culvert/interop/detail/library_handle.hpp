@@ -2,6 +2,7 @@
 
 // What the handles of cuBLAS, cuSOLVER and cuSPARSE have in common.
 
+#include <culvert/kernel/enqueue.hpp>
 #include <culvert/resources/resources.hpp>
 
 #include <memory>

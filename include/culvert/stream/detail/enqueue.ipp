@@ -39,6 +39,7 @@ CULVERT_DETAIL_BODY Result<Enqueue> Enqueue::begin(const Target& target,
           return operation.call.fail(cudaErrorIllegalState, {"the stream's capture is ending"});
         }
         scope.open_ = true;
+        detail::count_scope(operation.stream, 1);
         scope.context_ = operation.context;
         scope.capture_ = operation.capture;
         if (!operation.capture) {
@@ -77,6 +78,7 @@ CULVERT_DETAIL_BODY Result<void> Enqueue::admit(const Use& use, Location where) 
 
 CULVERT_DETAIL_BODY Result<void> Enqueue::end(Location where) {
   if (!std::exchange(open_, false)) return {};
+  detail::count_scope(detail::Internals::sink(stream_).stream, -1);
   const detail::ScopeExit restore{[this] { current_.end(); }};
   if (const auto capture = std::move(capture_)) {
     capture->unpin();

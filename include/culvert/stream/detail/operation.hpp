@@ -4,6 +4,7 @@
 // tracks what the work uses, and tells a capture or a recorder about failures.
 
 #include <culvert/core/detail/function_ref.hpp>
+#include <culvert/core/detail/open_round.hpp>
 #include <culvert/lifetime/detail/host_order.hpp>
 #include <culvert/lifetime/detail/reclaim.hpp>
 #include <culvert/lifetime/detail/residence.hpp>
@@ -96,6 +97,15 @@ class Operation : public StreamAccess {
     return outcome ? Result<void>{} : explain(outcome.error(), footprint);
   }
 
+  /// Runs `body`, whose calls can be captured, on the stream. A recorder captures it.
+  Result<void> submit_raw(const Footprint& footprint, RawBody body,
+                          RawCaller caller = RawCaller::library,
+                          const CallIdentity* identity = nullptr);
+
+  /// Whether `finish` leaves a fence on a foreign stream. It does once a block was admitted. Going
+  /// without is for a caller that holds those blocks, and admits them again in a later operation.
+  void set_fenced(bool fenced) noexcept { tracked_ = fenced; }
+
   /// Enqueues `work`, whose uses have been admitted. Not for a recorder.
   template <class Work>
   Result<void> enqueue(const Work& work) {
@@ -185,7 +195,8 @@ using OperationBody = FunctionRef<Result<void>(Operation&)>;
 /// Runs `body` for a target that may be a recorder.
 Result<void> submit_to(const Target& target, const char* name, OperationBody body);
 
-/// Runs `body`, which calls the driver itself, so that a recorder cannot take it.
+/// Runs `body`, which calls the driver itself. A recorder first enqueues what it has noted, and
+/// `body` then gets its stream.
 Result<void> enqueue_on(const Target& target, const char* name, OperationBody body);
 
 /// Blocks until the host work that is queued on the stream of `target` is done, so that the host

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/lifetime/detail/residence.hpp>
 #include <culvert/stream/detail/operation.hpp>
 
@@ -18,6 +19,7 @@ CULVERT_DETAIL_BODY Result<void> StreamAccess::open() {
 }
 
 CULVERT_DETAIL_BODY Result<void> StreamAccess::open_outside_capture() {
+  catch_up(stream);
   CULVERT_DETAIL_TRY(open());
   if (is_capturing()) return call.refused_in_capture();
   return {};
@@ -55,6 +57,7 @@ CULVERT_DETAIL_BODY Result<void> Operation::begin() {
     if (context != nullptr) return {};
     return call.fail(cudaErrorIllegalState, {"the Recorder's round is over"});
   }
+  catch_up(stream);
   CULVERT_DETAIL_TRY(open());
   if (is_capturing()) CULVERT_DETAIL_TRY(join_capture());
   if (capture && capture->root().abandoned) CULVERT_DETAIL_TRY(leave_abandoned_capture());
@@ -93,6 +96,31 @@ CULVERT_DETAIL_BODY Result<void> Operation::admit(std::span<const Use> uses, Dee
 
 CULVERT_DETAIL_BODY void Operation::watch(const Deed& deed) {
   if (Watcher* const watching = watcher()) watching->see(*this, deed);
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::submit_raw(const Footprint& footprint, RawBody body,
+                                                       RawCaller caller,
+                                                       const CallIdentity* identity) {
+  for (const Use& use : footprint.uses) {
+    if (is_lacking(use.owner)) return explain_lack(use.owner, call, "buffer or other owner");
+    if (recorder == nullptr) CULVERT_DETAIL_TRY(admit(use.owner));
+  }
+  bool returned = false;
+  const ScopeExit unwind{[&] {
+    if (!returned) finish(call.fail(cudaErrorUnknown, {"its body threw an exception"}));
+  }};
+  Result<void> outcome;
+  if (recorder != nullptr) {
+    outcome = recorder->note({body, caller, identity}, footprint, *this);
+  } else {
+    keep_found(footprint);
+    tracked_ = true;  // A library's handle is used without being named.
+    if (caller != RawCaller::culvert && lane != nullptr && lane->is_owned()) lane->expose();
+    watch({Deed::Kind::raw, nullptr, &footprint});
+    outcome = body(stream);
+  }
+  returned = true;
+  return outcome;
 }
 
 CULVERT_DETAIL_BODY void Operation::keep(Tracked& block) {
@@ -167,6 +195,7 @@ CULVERT_DETAIL_BODY Result<void> Operation::await_source(const CopyWork& work) c
 }
 
 CULVERT_DETAIL_BODY Result<void> await_host_work(const Target& target, const char* name) {
+  if (Internals::sink(target).recorder == nullptr) catch_up(Internals::sink(target).stream);
   if (!may_have_host_work()) return {};
   StreamAccess access{Internals::sink(target), {name, target.location()}};
   CULVERT_DETAIL_TRY(access.open());
@@ -262,8 +291,8 @@ CULVERT_DETAIL_BODY Result<void> enqueue_on(const Target& target, const char* na
                                             OperationBody body) {
   return submit_to(target, name, [&](Operation& operation) -> Result<void> {
     if (operation.recorder == nullptr) return body(operation);
-    return operation.call.fail(cudaErrorNotSupported,
-                               {"a Recorder cannot note this: put it in Recorder::section"});
+    const Sink direct{operation.stream, operation.lane};
+    return submit_to(Internals::make<Target>(direct, target.location()), name, body);
   });
 }
 

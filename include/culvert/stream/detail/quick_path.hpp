@@ -70,7 +70,8 @@ class QuickPath {
     if (const Recorder* const recorder = sink.recorder) {
       return recorder->context_ != nullptr && !recorder->declares_;
     }
-    if (hot_thread().in_callback) return false;
+    if (const Thread& thread = hot_thread(); thread.in_callback || thread.round != nullptr)
+      return false;
     if (sink.lane != nullptr) return !sink.lane->is_capturing();
     if (sink.stream == CU_STREAM_LEGACY && may_have_host_work()) return false;
     CUstreamCaptureStatus status{};

@@ -6,6 +6,7 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY cudaStream_t StreamRef::native() const noexcept {
+  detail::catch_up(sink().stream);
   if (lane_.get() != nullptr) lane_.get()->give_out();
   return sink().stream;
 }

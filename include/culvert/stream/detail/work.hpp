@@ -32,12 +32,35 @@ struct Parameter {
   std::uint32_t size;
 };
 
+/// What a `Replay` can do with Culvert's kernel for functors, which waits for its predecessors.
+struct FunctorFacts {
+  /// Beyond these a table's reads, and an early start of the next kernel, cost more than they gain.
+  static constexpr std::size_t most_words = 32;
+  static constexpr std::uint64_t most_blocks = 512;
+  static constexpr std::size_t chunk_words = 500;  ///< With two more, within 4 KiB of parameters.
+
+  /// Whether `from_table` can stand in for a launch.
+  [[nodiscard]] bool fits_table(const LaunchShape& shape) const noexcept {
+    return from_table != nullptr && (shape.options & ~LaunchShape::programmatic) == 0 &&
+           std::uint64_t{shape.grid[0]} * shape.grid[1] * shape.grid[2] <= most_blocks &&
+           shape.block[0] * shape.block[1] * shape.block[2] <= most_threads &&
+           shape.shared_bytes <= most_shared_bytes;
+  }
+
+  bool waits = false;               ///< False if it was compiled for less than 9.0.
+  CUfunction from_table = nullptr;  ///< Its twin that reads the arguments from a table, or null.
+  CUfunction write_table = nullptr;
+  unsigned most_threads = 0;
+  unsigned most_shared_bytes = 0;
+};
+
 struct KernelWork {
   CUfunction function;
   LaunchShape shape;
   std::span<const Parameter> parameters;
   void** arguments;  ///< The address of each value.
   Tracked* owner;    ///< The module, if the kernel is not compiled in.
+  const FunctorFacts* functor = nullptr;
 };
 
 /// A known direction spares the driver looking up the pointers.

@@ -1,7 +1,8 @@
 #pragma once
 
-// The kernel that runs functors and lambdas, and what it passes them.
+// The kernels that run functors and lambdas, and what they pass them.
 
+#include <culvert/kernel/detail/launch/functor_table.hpp>
 #include <culvert/kernel/detail/launch/launch_path.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
@@ -145,15 +146,45 @@ struct FunctorOutcome<F, Args...> {
 template <class F, class... Args>
 using FunctorResult = typename FunctorOutcome<F, std::remove_reference_t<Args>...>::type;
 
-template <class F, class... Values>
-__global__ void run_functor([[maybe_unused]] F functor, [[maybe_unused]] Values... values) {
 #if defined(__CUDA_ARCH__)
+template <class F, class... Values>
+__device__ void call_functor(F& functor, Values&... values) {
   if constexpr (HasSignature<F>) {
     detail::call_converted(decltype(detail::parameters_of(&F::operator())){}, functor, values...);
   } else if constexpr (TakesValues<F, Values...>) {
     functor(values...);
   } else {
     functor(detail::span_as_pointer(values)...);
+  }
+}
+
+template <class... Params, std::size_t... Index>
+__device__ void call_from_table(std::index_sequence<Index...>, const std::uint64_t* entry,
+                                bool triggers) {
+  const TableEntry<words_before<Params...>(sizeof...(Params))> words{entry};
+  await_predecessors();
+  if (triggers) admit_successors();
+  [](auto&&... unpacked) {
+    detail::call_functor(unpacked.value...);
+  }(Unpacked<Params>{words.at(words_before<Params...>(Index))}...);
+}
+#endif
+
+template <class F, class... Values>
+__global__ void run_functor([[maybe_unused]] F functor, [[maybe_unused]] Values... values) {
+#if defined(__CUDA_ARCH__)
+  await_predecessors();
+  detail::call_functor(functor, values...);
+#endif
+}
+
+/// Stands in for `run_functor` in the graph of a `Replay`.
+template <class F, class... Values>
+__global__ void run_functor_from_table([[maybe_unused]] const std::uint64_t* entry,
+                                       [[maybe_unused]] bool triggers) {
+#if defined(__CUDA_ARCH__)
+  if constexpr (words_before<F, Values...>(1 + sizeof...(Values)) <= FunctorFacts::most_words) {
+    detail::call_from_table<F, Values...>(std::index_sequence_for<F, Values...>{}, entry, triggers);
   }
 #endif
 }
@@ -167,11 +198,16 @@ template <class Targets, class... Params, class F, class... Args>
 CULVERT_DETAIL_LOCAL Result<void> launch_functor(Types<Params...>, const Target& target,
                                                  const LaunchConfig& config, const F& functor,
                                                  Args&... args) {
-  void (*const kernel)(F, Params...) = run_functor<F, Params...>;
+  void (*const run)(F, Params...) = run_functor<F, Params...>;
+  void (*const twin)(const std::uint64_t*, bool) = run_functor_from_table<F, Params...>;
+  void (*const writer)(TableChunk, std::uint64_t*, unsigned) = write_table<Targets>;
+  const FunctorKernels kernels{reinterpret_cast<const void*>(run),
+                               reinterpret_cast<const void*>(twin),
+                               reinterpret_cast<const void*>(writer)};
   // The functor is argument 0, so that errors count the others as the caller does.
-  return detail::lower_and_launch<0>(
-      Types<F, Params...>{}, std::index_sequence_for<F, Args...>{}, target, config,
-      {reinterpret_cast<const void*>(kernel), &find_kernel<Targets>}, functor, args...);
+  return detail::lower_and_launch<0>(Types<F, Params...>{}, std::index_sequence_for<F, Args...>{},
+                                     target, config, {&kernels, &find_functor<Targets>}, functor,
+                                     args...);
 }
 #if defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
 #pragma nv_diagnostic pop

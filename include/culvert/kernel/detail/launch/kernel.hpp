@@ -10,6 +10,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -27,6 +28,7 @@ struct Kernel {
   KernelLimits limits;
   List<Parameter> parameters;
   std::string mangled_name;
+  std::optional<FunctorFacts> functor;
 };
 
 /// Loads `function` and reads all about it. Its context is current.
@@ -77,7 +79,29 @@ struct CompiledFor {
 
 /// Local, because each library may have its own runtime, which knows only that library's kernels.
 CULVERT_DETAIL_LOCAL Result<const Kernel*> load_kernel(const void* address, Context& context,
-                                                       const Call& call, std::string (*targets)());
+                                                       const Call& call, std::string (*targets)(),
+                                                       const FunctorFacts* functor = nullptr);
+
+/// The kernels of one kind of functor: see functor.hpp.
+struct FunctorKernels {
+  const void* run;
+  const void* from_table;
+  const void* write_table;
+};
+
+/// Loads all three at once: loading waits for running kernels, which a later round must not.
+CULVERT_DETAIL_LOCAL Result<const Kernel*> load_functor(const FunctorKernels& kernels,
+                                                        Context& context, const Call& call,
+                                                        std::string (*targets)());
+
+/// Like `find_kernel`, where `key` points to `FunctorKernels`.
+template <class Targets>
+CULVERT_DETAIL_LOCAL inline Result<const Kernel*> find_functor(const void* key, Context& context,
+                                                               const Call& call) {
+  const auto& kernels = *static_cast<const FunctorKernels*>(key);
+  if (const Kernel* known = context.parts.get<Kernels>().find(kernels.run)) return known;
+  return detail::load_functor(kernels, context, call, &Targets::list);
+}
 
 /// The `__global__` function at `address`. The first call in a context loads it, which waits for
 /// running kernels.

@@ -94,8 +94,10 @@ CULVERT_DETAIL_COLD inline Error explain_missing_kernel(cudaError_t code,
 }
 
 CULVERT_DETAIL_BODY Result<const Kernel*> load_kernel(const void* address, Context& context,
-                                                      const Call& call, std::string (*targets)()) {
+                                                      const Call& call, std::string (*targets)(),
+                                                      const FunctorFacts* functor) {
   if (address == nullptr) return call.invalid({"the kernel is null"});
+  if (const Kernel* known = context.parts.get<Kernels>().find(address)) return known;
   ContextScope scope;
   CULVERT_DETAIL_TRY(call(scope.enter(context.handle)));
   const RelaxedScope relaxed;
@@ -111,6 +113,13 @@ CULVERT_DETAIL_BODY Result<const Kernel*> load_kernel(const void* address, Conte
   CULVERT_DETAIL_ASSIGN(Kernel kernel, read_kernel(function, context, call));
 
   kernel.handle = handle;
+  if (functor != nullptr) {
+    kernel.functor = *functor;
+    kernel.functor->waits = kernel.limits.ptx_version >= 90;
+    std::size_t words = 0;
+    for (const Parameter& parameter : kernel.parameters) words += (parameter.size + 7) / 8;
+    if (words > FunctorFacts::most_words) kernel.functor->from_table = nullptr;
+  }
   pin_library(address);  // Or the address might come to mean another kernel.
   auto& kernels = context.parts.get<Kernels>();
   const std::scoped_lock lock{kernels.mutex};
@@ -119,6 +128,23 @@ CULVERT_DETAIL_BODY Result<const Kernel*> load_kernel(const void* address, Conte
     first = new Kernels::Entry{address, std::move(kernel), first};
   }
   return kernels.find(address);
+}
+
+CULVERT_DETAIL_BODY Result<const Kernel*> load_functor(const FunctorKernels& kernels,
+                                                       Context& context, const Call& call,
+                                                       std::string (*targets)()) {
+  CULVERT_DETAIL_ASSIGN(const Kernel* twin,
+                        load_kernel(kernels.from_table, context, call, targets));
+  CULVERT_DETAIL_ASSIGN(const Kernel* writer,
+                        load_kernel(kernels.write_table, context, call, targets));
+  const KernelLimits& limits = twin->limits;
+  const FunctorFacts facts{.waits = false,
+                           .from_table = twin->function,
+                           .write_table = writer->function,
+                           .most_threads = static_cast<unsigned>(limits.max_threads),
+                           .most_shared_bytes = static_cast<unsigned>(
+                               limits.device.shared_memory_per_block - limits.static_shared)};
+  return load_kernel(kernels.run, context, call, targets, &facts);
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -35,8 +35,12 @@ CULVERT_DETAIL_BODY Result<void> check_residency(const LaunchConfig& config, con
 }
 
 CULVERT_DETAIL_HOT KernelWork work_of(const Launch& launch, const Kernel& kernel) noexcept {
-  return {kernel.function, shape_of(launch.config, kernel.limits), kernel.parameters.view(),
-          launch.arguments, kernel.owner};
+  return {kernel.function,
+          shape_of(launch.config, kernel.limits),
+          kernel.parameters.view(),
+          launch.arguments,
+          kernel.owner,
+          kernel.functor ? &*kernel.functor : nullptr};
 }
 
 inline Result<void> submit_kernel(Operation& operation, const Launch& launch,

@@ -1,0 +1,37 @@
+#pragma once
+
+// A `Replay` holds a body's operations back until the body returns. What the body gives straight to
+// the stream must not overtake them, so each such call first has them enqueued.
+
+#include <culvert/core/detail/process.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+/// A round whose body is running on this thread.
+struct OpenRound {
+  void (*split)(OpenRound&) = nullptr;  ///< Enqueues what has been noted so far.
+  OpenRound* outer = nullptr;           ///< The round in whose body this one runs.
+  CUstream stream = nullptr;
+  int scopes = 0;  ///< `Enqueue`s that began in the body and are open. Meanwhile nothing is held.
+};
+
+/// Splits `round` and those around it, the outermost first. A null `stream` stands for all.
+inline void split_rounds(OpenRound* round, CUstream stream) {
+  if (round == nullptr) return;
+  split_rounds(round->outer, stream);
+  if (stream == nullptr || stream == round->stream) round->split(*round);
+}
+
+/// Call it before work goes to `stream`, and before the host asks about its work.
+inline void catch_up(CUstream stream) {
+  if (stream != nullptr) split_rounds(this_thread().round, stream);
+}
+
+/// Counts an `Enqueue` on `stream` that begins, with 1, or ends, with -1.
+inline void count_scope(CUstream stream, int change) noexcept {
+  for (OpenRound* round = this_thread().round; round != nullptr; round = round->outer) {
+    if (round->stream == stream && round->scopes + change >= 0) round->scopes += change;
+  }
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

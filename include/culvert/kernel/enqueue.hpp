@@ -1,0 +1,68 @@
+#pragma once
+
+#include <culvert/kernel/detail/launch/call_rules.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+namespace detail {
+
+/// `converted` is the outcome of converting the arguments.
+Result<void> enqueue_call(const Target& target, const Result<void>& converted,
+                          const Footprint& footprint, const CallIdentity& identity, RawBody body);
+
+/// Its address names the type. Not const, so that no linker merges two.
+template <class F>
+inline char callable_key = 0;
+
+template <class F, class... Params>
+Result<void> enqueue_lowered(const Target& target, F& callable, const Lowering& lowering,
+                             const Search* searches, const CallParameter* parameters,
+                             const Params&... values) {
+  const void* const addresses[] = {static_cast<const void*>(std::addressof(values))..., nullptr};
+  const void* code = &callable_key<F>;
+  if constexpr (std::is_pointer_v<F>) code = reinterpret_cast<const void*>(callable);
+  return detail::enqueue_call(
+      target, lowering.outcome(), lowering.footprint({addresses, searches, sizeof...(Params)}),
+      {code, addresses, parameters, sizeof...(Params)},
+      [&](CUstream stream) { return detail::run_body(callable, stream, values...); });
+}
+
+template <class... Params, std::size_t... Index, class F, class... Args>
+Result<void> lower_and_enqueue(Types<Params...>, std::index_sequence<Index...>,
+                               const Target& target, F& callable, Args&... args) {
+  Use uses[(use_count<Args&>() + ... + 1)];
+  Lowering lowering{uses, target.location()};
+  static constexpr Search searches[] = {detail::search_for<Params, Args>()..., {}};
+  static constexpr CallParameter parameters[] = {
+      {sizeof(Params), detail::role_of<Params, Args>(Index == 0)}..., {}};
+  return detail::enqueue_lowered<F, Params...>(
+      target, callable, lowering, searches, parameters, lowering.lower < Params,
+      parameters[Index].role == Role::handle ||
+          parameters[Index].role == Role::generator > (1 + Index, args)...);
+}
+
+}  // namespace detail
+
+/// Enqueues a library call, or any raw work that can be captured: `callable(stream, args...)`.
+///
+/// The callable captures nothing, and returns a `Result<void>` or nothing. It runs with the
+/// stream's context current. The arguments are converted and kept alive as those of `launch`.
+///
+/// A `Replay` captures the call once, and runs the callable again only for other arguments. So its
+/// work must depend on nothing else: not on globals, nor on later changes to a handle or
+/// descriptor. A cuRAND generator, or a pointer to const host memory, makes it run in each round.
+template <class F, class... Args>
+detail::EnqueueResult<F, Args...> enqueue(const Target& target, F callable, Args&&... args) {
+  if constexpr (std::is_same_v<detail::EnqueueResult<F, Args...>, Result<void>>) {
+    return detail::lower_and_enqueue(typename detail::CallSignature<F>::type{},
+                                     std::index_sequence_for<Args...>{}, target, callable, args...);
+  } else {
+    return {};
+  }
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/kernel/detail/launch/enqueue.ipp>
+#endif
