@@ -20,21 +20,21 @@ namespace spectral {
 /// y = scale * A * x, or the same with A's transpose. `a` is square and column-major.
 cu::Result<void> multiply(const cu::Resources& resources, cublasOperation_t form, float scale,
                           cu::Span<const float> a, cu::Span<const float> x, cu::Span<float> y) {
-  const int n = static_cast<int>(x.size());
-  const float zero = 0;
+  const auto gemv = [](cudaStream_t, cublasHandle_t handle, cublasOperation_t op, int n,
+                       float alpha, const float* matrix, const float* in, float* out) {
+    const float zero = 0;
+    return cu::check(cublasSgemv(handle, op, n, n, &alpha, matrix, n, in, 1, &zero, out, 1),
+                     "cublasSgemv");
+  };
   CULVERT_ASSIGN(cublasHandle_t blas, cu::cublas_handle(resources));
-  // cuBLAS sees only pointers, so say what they point to.
-  CULVERT_ASSIGN(const auto scope,
-                 resources.begin_enqueue({cu::reads(a), cu::reads(x), cu::writes(y)}));
-  return cu::check(
-      cublasSgemv(blas, form, n, n, &scale, a.data(), n, x.data(), 1, &zero, y.data(), 1),
-      "cublasSgemv");
+  return cu::enqueue(resources, gemv, blas, form, x.size(), scale, a, x, y);
 }
 
 /// Blocks until the result is there.
 cu::Result<float> length(const cu::Resources& resources, cu::Span<const float> x) {
   float result = 0;
   CULVERT_ASSIGN(cublasHandle_t blas, cu::cublas_handle(resources));
+  // This call waits for the GPU, so it cannot be captured. Say what its pointer points to.
   CULVERT_ASSIGN(const auto scope, resources.begin_enqueue({cu::reads(x)}));
   CULVERT_TRY(cu::check(cublasSnrm2(blas, static_cast<int>(x.size()), x.data(), 1, &result),
                         "cublasSnrm2"));

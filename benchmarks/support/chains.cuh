@@ -19,6 +19,15 @@ __global__ void affine(unsigned offset, const unsigned* in, unsigned* out) {
   out[i] = in[i] * Multiplier + offset;
 }
 
+/// The first of those kernels as a functor.
+struct Affine {
+  __device__ void operator()(unsigned offset, const unsigned* in, unsigned* out) const {
+    const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    out[i] = in[i] * multiplier + offset;
+  }
+  static constexpr unsigned multiplier = multipliers[0];
+};
+
 static __global__ void number(unsigned* out) {
   const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
   out[i] = i;
@@ -40,6 +49,7 @@ struct Workload {
   unsigned chains = 1;
   unsigned length = 100;  ///< Even: a chain goes back and forth between two buffers.
   unsigned blocks = 4;
+  bool as_functors = false;  ///< For `Replay`, with the first body.
   static constexpr unsigned threads = 256;
 
   [[nodiscard]] unsigned kernels() const { return chains * length; }

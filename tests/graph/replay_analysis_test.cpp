@@ -2,6 +2,8 @@
 
 #include "support/testing.hpp"
 
+#include <culvert/graph/detail/overlaps.hpp>
+#include <culvert/graph/detail/pacer.hpp>
 #include <culvert/graph/detail/round_cache.hpp>
 
 #include <algorithm>
@@ -263,4 +265,70 @@ TEST_CASE("more bodies than fit do not push each other out, but a stale graph ma
 
   Driven none{.cache = Driven::Cache{0}};
   CHECK(none.run(4, [](int) { return ten({}); }) == "....");
+}
+
+namespace {
+
+/// Runs a pacer against a made-up machine, and gives the mean time of a round.
+double pace(Pacer& pacer, const RoundTraits& traits, std::array<double, 3> times, int rounds) {
+  double total = 0;
+  for (int round = 0; round < rounds; ++round) {
+    if (pacer.awaits_times()) pacer.conclude();
+    const double time = times.at(static_cast<std::size_t>(pacer.way()));
+    if (pacer.is_timed()) pacer.measured(pacer.way(), time);
+    total += time;
+    pacer.ran(traits);
+  }
+  return total / rounds;
+}
+
+}  // namespace
+
+TEST_CASE("the pacer settles on the fastest way, at little cost, and notices a change",
+          "[replay]") {
+  const RoundTraits wide{.operations = 4000, .width = 4000};
+  std::mt19937 random{1};
+  for (int i = 0; i < 100; ++i) {
+    Pacer pacer;
+    for (int phase = 0; phase < 2; ++phase) {
+      std::array<double, 3> times{};
+      for (double& time : times) time = std::uniform_real_distribution{1.0, 4.0}(random);
+      CAPTURE(times, phase);
+      pace(pacer, wide, times, phase == 0 ? 20 : 6000);
+      CHECK(pace(pacer, wide, times, 10000) < 1.05 * std::ranges::min(times));
+    }
+  }
+}
+
+TEST_CASE("the pacer never tries a long run of kernels plainly", "[replay]") {
+  Pacer pacer;
+  CHECK(pace(pacer, {.operations = 100, .width = 10}, {1, 2, 3}, 1000) == 1);
+  CHECK(pace(pacer, {.operations = 100, .is_irregular = true}, {1, 2, 3}, 20) > 1);
+}
+
+TEST_CASE("a programmatic edge is added only where the wait makes it safe", "[replay]") {
+  const FunctorFacts waiting{.waits = true};
+  const FunctorFacts old{};
+  // f is a functor, o one for an older GPU, k a kernel, p a programmatic and c a cooperative one.
+  // Gives - for a node without an edge to the next, and > or, if it may trigger, ! for one with it.
+  const auto edges_of = [&](std::string_view kernels, bool for_functors = true) {
+    Round round;
+    for (const char kind : kernels) {
+      LaunchShape shape{};
+      if (kind == 'p') shape.options = LaunchShape::programmatic;
+      if (kind == 'c') shape.options = LaunchShape::cooperative;
+      KernelWork work{nullptr, shape, {}, nullptr, nullptr};
+      if (kind == 'f' || kind == 'o') work.functor = kind == 'f' ? &waiting : &old;
+      round.add(work, {});
+    }
+    const Overlaps overlaps{round, round.plan(), for_functors};
+    std::string edges;
+    for (std::uint32_t i = 0; i + 1 < kernels.size(); ++i)
+      edges += !overlaps.has_edge(i, i + 1) ? '-' : overlaps.may_trigger(i) ? '!' : '>';
+    return edges;
+  };
+  CHECK(edges_of("kffk") == "!!-");
+  CHECK(edges_of("kffk", false) == "---");
+  CHECK(edges_of("fpf") == ">-");
+  CHECK(edges_of("cfo") == "--");
 }

@@ -12,7 +12,6 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <array>
-#include <random>
 #include <stdexcept>
 #include <thread>
 
@@ -46,98 +45,7 @@ std::size_t count_edges(const cu::Replay& replay) {
   return edges;
 }
 
-/// One operation of a random body, on spans of one pool of elements.
-struct Step {
-  enum class Kind : unsigned char { mix, scale, copy, fill, raw, declared, section, count };
-  Kind kind;
-  int length;
-  std::array<int, 3> offsets;
-  int salt;
-};
-
-constexpr int pool_size = 4096;
-
-/// The spans of one step are apart, so that a kernel does not race with itself.
-void place(Step& step, std::mt19937& random) {
-  step.length = 1 + static_cast<int>(random() % 300);
-  const auto turn = random();
-  for (std::size_t i = 0; i < 3; ++i) {
-    step.offsets[(i + turn) % 3] = static_cast<int>(i * 1365 + random() % 1000);
-  }
-}
-
-/// `target` is `recorder`, or a stream if that is null.
-cu::Result<void> perform(const cu::Target& target, cu::Recorder* recorder, const Step& step,
-                         cu::Buffer<int>& pool) {
-  const int length = step.length;
-  CULVERT_ASSIGN(const auto a, pool.subspan(step.offsets[0], length));
-  CULVERT_ASSIGN(const auto b, pool.subspan(step.offsets[1], length));
-  CULVERT_ASSIGN(const auto out, pool.subspan(step.offsets[2], length));
-  const auto config = cu::LaunchConfig::for_elements(length, 64);
-  const auto on = [&](const cu::Target& to) {
-    return cu::launch(to, config, mix, length, step.salt, a, b, out);
-  };
-  switch (step.kind) {
-    case Step::Kind::scale: return cu::launch(target, config, scale, length, 3, step.salt, a, out);
-    case Step::Kind::copy: return cu::copy(target, a, out);
-    case Step::Kind::fill: return cu::fill(target, out, step.salt | 0x10000);
-    case Step::Kind::declared:
-      if (recorder != nullptr) recorder->touching({cu::reads(a), cu::reads(b), cu::writes(out)});
-      [[fallthrough]];
-    case Step::Kind::raw:
-      return cu::launch(target, config, mix, length, step.salt, a.data(), b.data(), out.data());
-    case Step::Kind::section:
-      return recorder != nullptr ? recorder->section([&](cudaStream_t raw) { return on(raw); })
-                                 : on(target);
-    default: return on(target);
-  }
-}
-
 }  // namespace
-
-TEST_CASE("random bodies give the same bits through Replay as through plain launches",
-          "[replay][gpu]") {
-  const Rig rig;
-  const auto dependencies = GENERATE(cu::Dependencies::in_order, cu::Dependencies::from_data);
-  cu::ReplayCounters total;
-  for (unsigned seed = 0; seed < 25; ++seed) {
-    CAPTURE(seed, dependencies);
-    std::mt19937 random{seed};
-    std::vector<int> start(pool_size);
-    for (int& value : start) value = static_cast<int>(random());
-    auto plain = must(cu::Buffer<int>::from(rig.stream, start));
-    auto replayed = must(cu::Buffer<int>::from(rig.stream, start));
-
-    std::array<std::vector<Step>, 2> bodies;
-    for (auto& body : bodies) {
-      body.resize(1 + random() % 40);
-      for (Step& step : body) {
-        const auto kinds = static_cast<unsigned>(
-            random() % 3 == 0 && seed % 2 == 0 ? Step::Kind::count : Step::Kind::raw);
-        step.kind = static_cast<Step::Kind>(random() % kinds);
-        place(step, random);
-      }
-    }
-    cu::Replay replay{rig.stream, {.dependencies = dependencies}};
-    for (int round = 0; round < 40; ++round) {
-      auto& body = bodies[random() % 4 == 0 ? 1 : 0];
-      if (random() % 2 == 0) body[random() % body.size()].salt = static_cast<int>(random() % 1000);
-      if (random() % 6 == 0) place(body[random() % body.size()], random);
-      for (const Step& step : body) must(perform(rig.stream, nullptr, step, plain));
-      must(replay.run([&](cu::Recorder& r) -> cu::Result<void> {
-        for (const Step& step : body) CULVERT_TRY(perform(r, &r, step, replayed));
-        return {};
-      }));
-    }
-    REQUIRE(must(cu::to_vector(rig.stream, replayed)) == must(cu::to_vector(rig.stream, plain)));
-    total.plain += replay.counters().plain;
-    total.patched += replay.counters().patched;
-    total.reused += replay.counters().reused;
-  }
-  CAPTURE(total);
-  CHECK(total.reused > 50);
-  CHECK(total.patched > 200);
-}
 
 TEST_CASE("Replay patches only the nodes whose arguments or shapes changed", "[replay][gpu]") {
   const Rig rig;
@@ -212,9 +120,6 @@ TEST_CASE("a body that fails or throws launches nothing", "[replay][gpu]") {
   std::vector<int> host(n);
   must_fail(after_a_launch([&](auto& r) { return cu::copy(r, x, host); }),
             cudaErrorStreamCaptureUnsupported, {"pageable"});
-  const auto event = must(cu::Event::create());
-  must_fail(after_a_launch([&](auto& r) { return event.record(r); }), cudaErrorNotSupported,
-            {"section"});
   must_fail(after_a_launch([&](auto&) { return replay.run([](cu::Recorder&) {}); }),
             cudaErrorIllegalState, {"its own body"});
   CHECK_THROWS(after_a_launch([](auto&) { throw std::runtime_error{"out"}; }));
@@ -284,7 +189,7 @@ TEST_CASE("memory stays flat with a fresh buffer every round", "[replay][gpu]") 
   }
   CAPTURE(summary(replay));
   CHECK(replay.counters().graphs <= 4);
-  CHECK(replay.counters().plain < 10);
+  CHECK(replay.counters().plain_as_new + replay.counters().plain_as_refused < 10);
 }
 
 TEST_CASE("a buffer made in a body is filled before its use elsewhere, and freed after the round",

@@ -1,0 +1,10 @@
+// error: the callable of enqueue must capture nothing
+#include <culvert/kernel/enqueue.hpp>
+
+namespace cu = culvert;
+
+void use(float factor);
+
+cu::Result<void> run(const cu::Target& target, float factor) {
+  return cu::enqueue(target, [&](cudaStream_t) { use(factor); });  // refused
+}
