@@ -1,4 +1,4 @@
-#include <culvert/kernel/detail/image/image.hpp>
+#include <culvert/kernel/detail/image/image_contents.hpp>
 
 #include "fixtures.hpp"
 
@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <random>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -127,7 +128,8 @@ TEST_CASE("PTX cut off inside a definition is called truncated", "[image]") {
 
 TEST_CASE("a binary image cut off anywhere is refused", "[image]") {
   const std::string bytes = sample_bytes(GENERATE("cubin", "fatbin", "compressed.fatbin"));
-  for (std::size_t size = 4; size < bytes.size();
+  // A cubin may lack its last byte.
+  for (std::size_t size = 4; size < bytes.size() - (bytes.starts_with(elf_magic) ? 1 : 0);
        size += size < 256 || size + 256 > bytes.size() ? 1U : 61U) {
     CAPTURE(size);
     const Image image = prepare(std::string_view(bytes).substr(0, size));
@@ -135,6 +137,42 @@ TEST_CASE("a binary image cut off anywhere is refused", "[image]") {
                                     ContainsSubstring("only " + std::to_string(size)));
     REQUIRE(image.bytes.empty());
   }
+}
+
+TEST_CASE("a cubin without its last zero, as CuPy saves them, is made whole", "[image]") {
+  const std::string bytes = sample_bytes(GENERATE("cubin", "relocatable.cubin"));
+  const Image image = prepare(std::string_view(bytes).substr(0, bytes.size() - 1));
+  CHECK(image.problem.empty());
+  CHECK((image.bytes == bytes));
+}
+
+TEST_CASE("every form of an image that is not compressed tells its variables", "[image]") {
+  const auto contents_of = [](const char* form) {
+    return read_contents(prepare(sample_bytes(form)));
+  };
+  const ImageContents contents =
+      contents_of(GENERATE("ptx", "cubin", "relocatable.cubin", "fatbin"));
+  CHECK(std::set<std::string>(contents.variables.begin(), contents.variables.end()) ==
+        std::set<std::string>{"counter", "weights", "_ZN6tables7squaresE"});
+  CHECK(contents.is_complete);
+  CHECK(contents.undefined.empty());
+  CHECK_FALSE(contents_of("compressed.fatbin").is_complete);
+}
+
+TEST_CASE("reading the contents of a damaged image stays inside it", "[image]") {
+  const std::string sound = sample_bytes(GENERATE("ptx", "relocatable.cubin", "fatbin"));
+  std::mt19937 random{18};
+  int read = 0;
+  for (int round = 0; round < 200; ++round) {
+    std::string bytes = sound;
+    for (int i = 0; i < 4; ++i) bytes[random() % bytes.size()] = static_cast<char>(random() % 127);
+    const Image image = prepare(bytes);
+    if (!image.problem.empty()) continue;
+    ++read;
+    for (const std::string& name : read_contents(image).variables)
+      REQUIRE(name.size() < bytes.size());
+  }
+  CHECK(read > 20);
 }
 
 TEST_CASE("a cubin whose tables point outside it is refused", "[image]") {

@@ -53,6 +53,12 @@ const std::vector<std::pair<std::string, std::string>> examples = {
     {"_Z5bytesPSt4byteSt5arrayIiLm2EE", "bytes(std::byte*, std::array<int, 2>)"},
 };
 
+NameIndex index_of(const List<std::string>& symbols) {
+  NameIndex index;
+  for (const std::string& symbol : symbols) index.add(symbol);
+  return index;
+}
+
 }  // namespace
 
 TEST_CASE("a mangled name is read back as its signature", "[names]") {
@@ -159,7 +165,7 @@ TEST_CASE("a kernel is found by as much of its name as tells it apart", "[names]
                                                              {"eep", {}},
                                                              {"", {}}}));
   CAPTURE(name);
-  const auto matches = match_symbols(list_of(symbols), name);
+  const auto matches = index_of(list_of(symbols)).match(name);
   CHECK(std::vector(matches.begin(), matches.end()) == expected);
 }
 
@@ -167,10 +173,45 @@ TEST_CASE("a failed lookup lists what could have been asked for", "[names]") {
   auto symbols = list_of({"store", "_Z4overPi", "_Z4overPf"});
   CHECK_THAT(explain_lookup(symbols, {}),
              ContainsSubstring("`store`, `over(int*)`, `over(float*)`"));
-  CHECK_THAT(explain_lookup(symbols, match_symbols(symbols, "over")),
+  CHECK_THAT(explain_lookup(symbols, index_of(symbols).match("over")),
              ContainsSubstring("one of `over(int*)`, `over(float*)`"));
   symbols.resize(40);
   CHECK_THAT(explain_lookup(symbols, {}), ContainsSubstring("and 8 more"));
+}
+
+TEST_CASE("names of internal linkage and in inline namespaces are found as written", "[names]") {
+  const std::string rdc = "__nv_static_25__09ff8d18_4_a_cu_b5b5da79_";
+  const std::string internal = "_ZN34_INTERNAL_09ff8d18_4_a_cu_b5b5da79";
+  const std::string unnamed = "36_GLOBAL__N__09ff8d18_4_a_cu_b5b5da79";
+  const NameIndex index = index_of(
+      list_of({rdc + "_Z4statPi", rdc + "_ZN" + unnamed + "4anonEPi", rdc + "_Z5tstatIiEvPT_",
+               rdc + "gs", internal + "2ns2svE", rdc + internal + unnamed + "2avE", "_ZN2ns2v12ivE",
+               "_Z2tvIiE", "_ZN2ns2v15twiceE", "_ZN2ns5twiceE"}));
+  const auto [name, expected] =
+      GENERATE(table<std::string, std::vector<std::size_t>>({{"stat", {0}},
+                                                             {"stat(int*)", {0}},
+                                                             {"anon", {1}},
+                                                             {"::anon", {1}},
+                                                             {"tstat<int>", {2}},
+                                                             {"gs", {3}},
+                                                             {"::ns::sv", {4}},
+                                                             {"av", {5}},
+                                                             {"ns::iv", {6}},
+                                                             {"::ns::iv", {6}},
+                                                             {"ns::v1::iv", {6}},
+                                                             {"::iv", {}},
+                                                             {"other::iv", {}},
+                                                             {"tv<int>", {7}},
+                                                             {"ns::twice", {9}},
+                                                             {"twice", {8, 9}}}));
+  CAPTURE(name);
+  const auto matches = index.match(name);
+  CHECK(std::vector(matches.begin(), matches.end()) == expected);
+  CHECK(demangle(index.symbols()[4]) == "ns::sv");
+  CHECK(read_kernel_name(index.symbols()[0]).signature() == "stat(int*)");
+  for (const char* cut :
+       {"__nv_static_", "__nv_static_99_x", "__nv_static_99999999999999999999999"})
+    CHECK(demangle(cut) == cut);
 }
 
 TEST_CASE("a variable in a namespace gets its mangled symbol", "[names]") {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/detail/context.hpp>
+#include <culvert/core/detail/internals.hpp>
 #include <culvert/core/version_number.hpp>
 
 #include <cstddef>
@@ -113,6 +114,7 @@ class DeviceGuard {
   bool active_ = true;
 };
 
+class AnyKernel;
 class DeviceChoice;
 
 namespace detail {
@@ -121,7 +123,8 @@ Result<Context*> chosen_context(DeviceChoice choice, const Call& call);
 Result<Context*> any_context(DeviceChoice choice, const Call& call);
 }  // namespace detail
 
-/// Where an option lets you name a device: a `Device`, or by default the calling thread's.
+/// Where an option lets you name a device: a `Device`, a `Partition` of one, or by default the
+/// calling thread's device.
 class DeviceChoice {
  public:
   /// The device that is current at the call.
@@ -135,9 +138,15 @@ class DeviceChoice {
   friend Result<detail::Context*> detail::any_context(DeviceChoice choice,
                                                       const detail::Call& call);
   friend std::string culvert_describe(DeviceChoice choice);
+  friend struct detail::Internals;
+  friend class AnyKernel;
+
+  explicit DeviceChoice(detail::Context* context) noexcept
+      : device_(context->device), chosen_(true), context_(context) {}
 
   Device device_{0};
   bool chosen_ = false;
+  detail::Context* context_ = nullptr;  ///< Set if one context of the device is meant.
 };
 /// @cond
 std::string culvert_describe(MemoryInfo info);

@@ -19,7 +19,16 @@ class AnyKernel {
         source_{function_, &detail::find_function},
         where_(where) {}
 
-  /// From a `__global__` function, on the current device or, as `{kernel, device}`, on that one.
+  /// From a function, as `{function, partition}`: on that `Partition` of its device.
+  template <class Signature>
+  AnyKernel(const Function<Signature>& function, DeviceChoice partition,
+            Location where = Location::current()) noexcept
+      : AnyKernel(function, where) {
+    device_ = partition;
+  }
+
+  /// From a `__global__` function, on the current device or, as `{kernel, device}`, on that device
+  /// or `Partition`.
   /// The call that takes it loads the kernel, which waits for running kernels the first time.
   template <class... Params, class Targets = CULVERT_DETAIL_COMPILED_FOR>
   CULVERT_DETAIL_LOCAL AnyKernel(void (*kernel)(Params...), DeviceChoice device = {},
@@ -41,8 +50,9 @@ class AnyKernel {
     const detail::Call call{operation, where_};
     if (source_.key == nullptr) return call.moved_from("function");
     CULVERT_DETAIL_ASSIGN(detail::Context* const context,
-                          function_ != nullptr ? Result<detail::Context*>{function_->kernel_context}
-                                               : detail::chosen_context(device_, call));
+                          function_ != nullptr && !device_.chosen_
+                              ? Result<detail::Context*>{function_->kernel_context}
+                              : detail::chosen_context(device_, call));
     CULVERT_DETAIL_ASSIGN(const detail::Kernel* const kernel,
                           source_.find(source_.key, *context, call));
     detail::ContextScope scope;

@@ -27,7 +27,7 @@ struct OccupancyOptions {
 /// The block size with which the most threads are resident.
 struct BlockChoice {
   int block_size = 0;             ///< Threads.
-  int resident_blocks = 0;        ///< How many such blocks the whole device runs at once.
+  int resident_blocks = 0;        ///< How many such blocks the device or partition runs at once.
   std::size_t shared_memory = 0;  ///< Dynamic bytes per block.
 
   /// One thread per element, so the kernel must check its bounds.
@@ -81,7 +81,9 @@ Result<BlockChoice> best_block_size(const AnyKernel& kernel, SharedMemory&& shar
         if (options.max_block_size < 0)
           return call.invalid({"max_block_size of ", options.max_block_size, " is negative"});
         const DeviceLimits& device = loaded.limits.device;
-        const int limit = options.max_block_size;
+        const int multiprocessors = detail::multiprocessors_of(context, device);
+        const auto required = static_cast<int>(detail::volume(loaded.limits.required_block));
+        const int limit = required != 0 ? required : options.max_block_size;
         BlockChoice best;
         std::size_t shared = 0;
         for (int threads = limit != 0 && limit < loaded.limits.max_threads
@@ -93,10 +95,10 @@ Result<BlockChoice> best_block_size(const AnyKernel& kernel, SharedMemory&& shar
           CULVERT_DETAIL_ASSIGN(
               const int blocks,
               detail::active_blocks(loaded, threads, shared, options.flags, context, call));
-          if (blocks * device.multiprocessors * threads > best.resident_blocks * best.block_size) {
-            best = {threads, blocks * device.multiprocessors, shared};
+          if (blocks * multiprocessors * threads > best.resident_blocks * best.block_size) {
+            best = {threads, blocks * multiprocessors, shared};
           }
-          if (blocks * threads == device.max_threads_per_multiprocessor) break;
+          if (required != 0 || blocks * threads == device.max_threads_per_multiprocessor) break;
         }
         if (best.block_size != 0) return best;
         return call.invalid({"no block size fits: the smallest needs ", shared,
@@ -113,7 +115,8 @@ Result<BlockChoice> best_block_size(const AnyKernel& kernel, OccupancyOptions op
 Result<LaunchConfig> occupancy_config(const AnyKernel& kernel, Extent elements,
                                       OccupancyOptions options = {});
 
-/// A cooperative launch of as many blocks of the best size as the device runs at once.
+/// A cooperative launch of as many blocks of the best size as the device runs at once. For a
+/// stream in a `Partition`, pass `{kernel, partition}`.
 Result<LaunchConfig> cooperative_config(const AnyKernel& kernel, OccupancyOptions options = {});
 
 /// @cond

@@ -18,12 +18,22 @@ struct Context {
   bool primary;    ///< If so, its handle can be queried even after it was destroyed.
   bool has_peers;  ///< The process sees other GPUs.
   Context* next = nullptr;
+  Context* parent = nullptr;          ///< The primary context, if this is a green one.
+  int multiprocessors = 0;            ///< Of a green context.
   std::atomic<bool> retained{false};  ///< Culvert holds a reference to this primary context.
-  std::atomic<int> captures{0};       ///< Open `Capture`s, or -1 under a `CaptureBan`.
+  std::atomic<int> own_captures{0};
+  /// Open `Capture`s, or -1 under a `CaptureBan`. A green context shares its parent's count, since
+  /// synchronizing that reaches its streams too.
+  std::atomic<int>& captures = base().own_captures;
   std::atomic<CUstream> private_stream{nullptr};
   Parts parts{};
   std::mutex mutex{};  ///< Guards `spare_fences`.
   Fence* spare_fences = nullptr;
+
+  /// The context whose memory, code and events this one uses. What may outlast a green context must
+  /// belong to that.
+  [[nodiscard]] Context& base() noexcept { return parent != nullptr ? *parent : *this; }
+  [[nodiscard]] const Context& base() const noexcept { return parent != nullptr ? *parent : *this; }
 
   /// Waits for any `CaptureBan` to end, then counts a capture that is about to begin. False if this
   /// thread holds the ban.

@@ -5,13 +5,15 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 CULVERT_DETAIL_BODY CUresult Context::status() const noexcept {
+  // A reset ends a green context, whose handle then dangles.
+  if (const CUresult lost = parent != nullptr ? parent->status() : CUDA_SUCCESS) return lost;
   unsigned long long now = 0;
   const CUresult asked = driver().CtxGetId(handle, &now);
   return asked == CUDA_SUCCESS && now != id ? CUDA_ERROR_CONTEXT_IS_DESTROYED : asked;
 }
 
 CULVERT_DETAIL_BODY bool Context::admit_capture() noexcept {
-  if (this_thread().banning == this) return false;
+  if (this_thread().banning == &base()) return false;
   for (const Deadline unending; true; unending.pause()) {
     for (int open = captures; open >= 0;) {
       if (captures.compare_exchange_weak(open, open + 1)) return true;
@@ -19,11 +21,11 @@ CULVERT_DETAIL_BODY bool Context::admit_capture() noexcept {
   }
 }
 
-CULVERT_DETAIL_BODY CaptureBan::CaptureBan(Context& context) noexcept : context_(context) {
-  if (outer_ == &context) return;
+CULVERT_DETAIL_BODY CaptureBan::CaptureBan(Context& context) noexcept : context_(context.base()) {
+  if (outer_ == &context_) return;
   for (const Deadline unending; true; unending.pause()) {
     int open = 0;
-    if (context.captures.compare_exchange_strong(open, -1)) this_thread().banning = &context;
+    if (context.captures.compare_exchange_strong(open, -1)) this_thread().banning = &context_;
     if (open >= 0) return;
   }
 }
@@ -71,6 +73,16 @@ inline CUresult ask_if_primary(CUcontext handle, CUdevice device, bool& primary)
   return status;
 }
 
+/// The multiprocessors of the current context if that is a green one, and otherwise 0.
+inline int count_if_green() noexcept {
+  CUgreenCtx green = nullptr;
+  CUdevResource share{};
+  const bool is_green =
+      driver().StreamGetGreenCtx(CU_STREAM_LEGACY, &green) == CUDA_SUCCESS && green != nullptr &&
+      driver().GreenCtxGetDevResource(green, &share, CU_DEV_RESOURCE_TYPE_SM) == CUDA_SUCCESS;
+  return is_green ? static_cast<int>(share.sm.smCount) : 0;
+}
+
 CULVERT_DETAIL_BODY Result<Context*> find_context(CUcontext handle, const Call& call) {
   unsigned long long id = 0;
   CULVERT_DETAIL_TRY(call(driver().CtxGetId(handle, &id)));
@@ -90,10 +102,17 @@ CULVERT_DETAIL_BODY Result<Context*> find_context(CUcontext handle, const Call& 
   CULVERT_DETAIL_TRY(call(ask_if_primary(handle, device, primary)));
   int devices = 0;
   CULVERT_DETAIL_TRY(call(driver().DeviceGetCount(&devices)));
+  const int multiprocessors = primary ? 0 : count_if_green();
+  Context* parent = nullptr;
+  if (multiprocessors != 0) {
+    CULVERT_DETAIL_ASSIGN(parent, primary_context(device, call));
+  }
   auto& contexts = process().parts.get<Contexts>();
   const std::scoped_lock lock{contexts.mutex};
-  if (known() == nullptr)
-    contexts.newest = new Context{handle, id, device, primary, devices > 1, contexts.newest};
+  if (known() == nullptr) {
+    contexts.newest = new Context{handle,          id,     device,         primary, devices > 1,
+                                  contexts.newest, parent, multiprocessors};
+  }
   return known();
 }
 

@@ -2,6 +2,7 @@
 
 #include <culvert/core/detail/open_round.hpp>
 #include <culvert/core/detail/scope_exit.hpp>
+#include <culvert/core/detail/watcher.hpp>
 #include <culvert/core/device.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
@@ -55,7 +56,9 @@ CULVERT_DETAIL_BODY Result<void> Device::synchronize(Location where) const {
   detail::ContextScope scope;
   CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
   const detail::RelaxedScope relaxed;
+  detail::WatchedWait watched{{.context = context}, call};
   Result<void> outcome = detail::await_context(*context, call);
+  watched.end(outcome.has_value());
   if (!outcome && !outcome.error().is_sticky()) return outcome;
   if (const auto finish_releases = detail::process().finish_releases.load()) finish_releases();
   return outcome;
@@ -164,16 +167,24 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const DeviceGuard& guard) {
 }
 
 CULVERT_DETAIL_BODY std::string culvert_describe(DeviceChoice choice) {
+  if (choice.context_ != nullptr && choice.context_->parent != nullptr)
+    return "a partition of " + to_string(choice.device_);
   return choice.chosen_ ? to_string(choice.device_) : "the current device";
 }
 
 CULVERT_DETAIL_BODY Result<detail::Context*> detail::chosen_context(DeviceChoice choice,
                                                                     const Call& call) {
+  if (choice.context_ != nullptr) {
+    CULVERT_DETAIL_TRY(load_driver(call));
+    CULVERT_DETAIL_TRY(call(choice.context_->status()));
+    return choice.context_;
+  }
   return choice.chosen_ ? primary_context(choice.device_.native(), call) : current_context(call);
 }
 
 CULVERT_DETAIL_BODY Result<detail::Context*> detail::any_context(DeviceChoice choice,
                                                                  const Call& call) {
+  if (choice.context_ != nullptr) return chosen_context(choice, call);
   return choice.chosen_ ? context_on(choice.device_.native(), call) : current_context(call);
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <culvert/core/detail/watcher.hpp>
 #include <culvert/lifetime/detail/fence.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 CULVERT_DETAIL_BODY CUresult Fence::acquire(Context& context, Ref<Fence>& fence) noexcept {
+  if (context.parent != nullptr) return acquire(*context.parent, fence);  // It may outlast this.
   Fence* spare = nullptr;
   {
     const std::scoped_lock lock{context.mutex};
@@ -66,6 +68,7 @@ CULVERT_DETAIL_BODY bool Fence::is_done() noexcept {
 
 CULVERT_DETAIL_BODY CUresult Fence::hold_back(CUstream stream, unsigned flags) const noexcept {
   if (is_known_done()) return CUDA_SUCCESS;
+  if (Watcher* const watching = watcher()) watching->note_hidden_wait();
   guard_thread_exit(stream);
   return driver().StreamWaitEvent(stream, event_, flags);
 }

@@ -16,23 +16,20 @@ constexpr bool is_cuda_elf(std::string_view elf) {
   return !holds(elf, 18, 2) || read_field(elf, 18, 2) == cuda_machine;
 }
 
-/// Checks that everything a cubin's tables point at lies inside it. The driver is given no length,
-/// and trusts them.
-class CubinCheck {
+/// Reads a cubin's section table. A field that lies outside the file reads as 0.
+class CubinLayout {
  public:
-  explicit CubinCheck(std::string_view elf) : elf_(elf) {}
+  explicit CubinLayout(std::string_view elf) : elf_(elf) {}
 
-  /// The first thing found wrong. Empty if there is none.
-  std::string problem() const {
-    if (auto found = overrun("the ELF header", elf_, 0, header_size); !found.empty()) return found;
-    if (!elf_.starts_with(elf_magic) || !is_cuda_elf(elf_))
-      return "it is not an ELF file for a CUDA GPU";
-    if (elf_[4] != 2 || elf_[5] != 1) return "it is not a 64-bit little-endian ELF file";
-    if (auto found = sections_problem(); !found.empty()) return found;
-    return segments_problem();
+  /// Whether the file ends one byte short of the end of its last table, as CuPy's do. That byte is
+  /// the top of a 64-bit size, and so zero.
+  bool lacks_last_zero() const {
+    const std::uint64_t whole = elf_.size() + 1;
+    return field(32, 8) + (field(56, 2) * segment_size) == whole ||
+           field(40, 8) + (section_count() * section_size) == whole;
   }
 
- private:
+ protected:
   static constexpr std::uint64_t header_size = 64;
   static constexpr std::uint64_t section_size = 64;
   static constexpr std::uint64_t segment_size = 56;
@@ -78,6 +75,26 @@ class CubinCheck {
     return field(62, 2) != 0xffff ? field(62, 2) : section(0).link;
   }
 
+  std::string_view elf_;
+};
+
+/// Checks that everything a cubin's tables point at lies inside it. The driver is given no length,
+/// and trusts them.
+class CubinCheck : CubinLayout {
+ public:
+  using CubinLayout::CubinLayout;
+
+  /// The first thing found wrong. Empty if there is none.
+  std::string problem() const {
+    if (auto found = overrun("the ELF header", elf_, 0, header_size); !found.empty()) return found;
+    if (!elf_.starts_with(elf_magic) || !is_cuda_elf(elf_))
+      return "it is not an ELF file for a CUDA GPU";
+    if (elf_[4] != 2 || elf_[5] != 1) return "it is not a 64-bit little-endian ELF file";
+    if (auto found = sections_problem(); !found.empty()) return found;
+    return segments_problem();
+  }
+
+ private:
   bool has_string(std::uint64_t table_index, std::uint64_t offset) const {
     const Section table = section(table_index);
     return table.type == strings && offset < table.size &&
@@ -157,8 +174,6 @@ class CubinCheck {
     }
     return {};
   }
-
-  std::string_view elf_;
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -10,14 +10,13 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 inline constexpr std::string_view fatbin_magic = "\x50\xed\x55\xba";
+inline constexpr std::uint64_t fatbin_ptx_kind = 1;
+inline constexpr std::uint64_t fatbin_cubin_kind = 2;
+inline constexpr std::uint64_t fatbin_compression_flags = 0x1000U | 0x2000U | 0x8000U;
 
 /// What is wrong with one entry of a fatbin, or nothing. A compressed payload is checked for its
 /// sizes only.
 inline std::string fatbin_entry_problem(std::string_view header, std::string_view payload) {
-  constexpr std::uint64_t ptx_kind = 1;
-  constexpr std::uint64_t cubin_kind = 2;
-  constexpr std::uint64_t compression_flags = 0x1000U | 0x2000U | 0x8000U;
-
   if (auto found =
           overrun("its name", header, read_field(header, 32, 4), read_field(header, 36, 4));
       !found.empty()) {
@@ -29,7 +28,7 @@ inline std::string fatbin_entry_problem(std::string_view header, std::string_vie
       return "its compiler options lie outside its header";
     }
   }
-  if ((read_field(header, 40, 8) & compression_flags) != 0) {
+  if ((read_field(header, 40, 8) & fatbin_compression_flags) != 0) {
     if (const std::uint64_t expanded = read_field(header, 56, 8); expanded > max_image_bytes) {
       return "it would decompress to " + std::to_string(expanded) + " bytes, and the limit is " +
              std::to_string(max_image_bytes);
@@ -37,8 +36,9 @@ inline std::string fatbin_entry_problem(std::string_view header, std::string_vie
     return overrun("its compressed code", payload, 0, read_field(header, 16, 4));
   }
   const std::uint64_t kind = read_field(header, 0, 2);
-  if (kind == ptx_kind && payload.find('\0') == std::string_view::npos) return "its PTX has no end";
-  return kind == cubin_kind ? CubinCheck(payload).problem() : std::string();
+  if (kind == fatbin_ptx_kind && payload.find('\0') == std::string_view::npos)
+    return "its PTX has no end";
+  return kind == fatbin_cubin_kind ? CubinCheck(payload).problem() : std::string();
 }
 
 /// The first thing found wrong with a fatbin, or nothing. Every entry must lie inside it.

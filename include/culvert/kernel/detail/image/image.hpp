@@ -29,10 +29,13 @@ inline std::string image_size_problem(std::uint64_t size) {
          std::to_string(max_image_bytes);
 }
 
+inline constexpr std::string_view lto_magic = "\xed\x43\x4e\x7f";
+
 /// Names the files that are most often loaded by mistake.
 inline std::string foreign_image_problem(std::string_view bytes) {
   constexpr std::pair<std::string_view, std::string_view> known[] = {
       {elf_magic, "a program, library or object file for a CPU"},
+      {lto_magic, "LTO-IR, which needs linking: see link_program"},
       {"MZ", "a Windows program or library"},
       {"!<arch>", "a static library"},
       {"PK\3\4", "a zip archive"},
@@ -70,10 +73,12 @@ inline Image prepare_image(std::string_view bytes) {
   }
   if (bytes.starts_with(elf_magic)) {
     if (!is_cuda_elf(bytes)) return {.problem = foreign_image_problem(bytes)};
-    const std::string problem = CubinCheck(bytes).problem();
-    if (!problem.empty())
-      return refuse(ImageKind::cubin, "the cubin is truncated or damaged: ", problem);
-    return {.kind = ImageKind::cubin, .bytes = std::string(bytes)};
+    std::string whole{bytes};
+    if (CubinLayout(bytes).lacks_last_zero()) whole += '\0';
+    if (CubinCheck(whole).problem().empty())
+      return {.kind = ImageKind::cubin, .bytes = std::move(whole)};
+    return refuse(ImageKind::cubin,
+                  "the cubin is truncated or damaged: ", CubinCheck(bytes).problem());
   }
   std::string text = plain_text(bytes);
   PtxCheck check(text);

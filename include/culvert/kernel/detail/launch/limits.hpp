@@ -16,7 +16,15 @@ struct KernelLimits {
   int ptx_version = 0;      ///< 90 for 9.0.
   Extent fixed_cluster{0};  ///< From `__cluster_dims__`; x is 0 if there is none.
   bool has_clusters = false;
+  Extent required_block{0};  ///< From `.reqntid`; x is 0 if there is none, or if it is not known.
+  /// With `__block_size__` the grid counts clusters. CUDA does not tell which kernels have that.
+  bool grid_may_count_clusters = false;
 };
+
+/// How many multiprocessors the kernels of `context` run on.
+inline int multiprocessors_of(const Context& context, const DeviceLimits& device) noexcept {
+  return context.parent != nullptr ? context.multiprocessors : device.multiprocessors;
+}
 
 constexpr std::int64_t volume(const Extent& size) noexcept { return size.x * size.y * size.z; }
 
@@ -38,6 +46,11 @@ constexpr bool fits(const Extent& size, dim3 limit) noexcept {
 /// All limits that need no occupancy calculation.
 Result<void> check_limits(const LaunchConfig& config, const KernelLimits& limits, const Call& call);
 
+/// Names what the driver, which refused a launch with `code`, found wrong although `check_limits`
+/// did not. Succeeds if it cannot tell.
+Result<void> explain_refusal(cudaError_t code, const LaunchConfig& config, KernelLimits limits,
+                             const Call& call);
+
 /// Whether the launch is within all limits, and needs no opt-in and no occupancy calculation.
 constexpr bool is_ordinary(const LaunchConfig& config, const KernelLimits& limits) noexcept {
   const std::size_t shared = config.shared_memory();
@@ -46,7 +59,8 @@ constexpr bool is_ordinary(const LaunchConfig& config, const KernelLimits& limit
          volume(config.block()) <= limits.max_threads &&
          fits(config.grid(), limits.device.max_grid) && shared <= allowed &&
          shared + limits.static_shared <= allowed && !config.is_cooperative() &&
-         !config.has_cluster() && limits.fixed_cluster.x == 0;
+         !config.has_cluster() && limits.fixed_cluster.x == 0 &&
+         (limits.required_block.x == 0 || config.block() == limits.required_block);
 }
 
 /// For a `config` that passed `check_limits`.

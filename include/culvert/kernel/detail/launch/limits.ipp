@@ -41,6 +41,14 @@ CULVERT_DETAIL_COLD inline Error explain_block(const Extent& block, const Kernel
       {"block of ", threads, " threads exceeds this kernel's limit of ", limits.max_threads});
 }
 
+CULVERT_DETAIL_COLD inline Error explain_required_block(const LaunchConfig& config,
+                                                        const KernelLimits& limits,
+                                                        const Call& call) {
+  return call.invalid({"block of ", to_string(config.block()),
+                       " threads differs from this kernel's required block size of ",
+                       to_string(limits.required_block)});
+}
+
 inline Result<void> check_cluster(const LaunchConfig& config, const KernelLimits& limits,
                                   const Call& call) {
   const Extent cluster = effective_cluster(config, limits);
@@ -55,6 +63,7 @@ inline Result<void> check_cluster(const LaunchConfig& config, const KernelLimits
     return refuse(
         {"differs from this kernel's __cluster_dims__ of ", to_string(limits.fixed_cluster)});
   }
+  if (limits.grid_may_count_clusters) return {};
   if (grid.x % cluster.x != 0 || grid.y % cluster.y != 0 || grid.z % cluster.z != 0) {
     return refuse({"does not divide the grid of ", to_string(grid)});
   }
@@ -66,6 +75,11 @@ CULVERT_DETAIL_BODY Result<void> check_limits(const LaunchConfig& config,
   if (!fits(config.block(), limits.device.max_block) ||
       volume(config.block()) > limits.max_threads) {
     return explain_block(config.block(), limits, call);
+  }
+  // A block of one thread is how a `__block_size__` kernel is launched.
+  if (limits.required_block.x != 0 && config.block() != limits.required_block &&
+      volume(config.block()) != 1) {
+    return explain_required_block(config, limits, call);
   }
   if (!fits(config.grid(), limits.device.max_grid)) {
     return explain_axes("grid", " blocks", config.grid(), limits.device.max_grid, call);
@@ -80,6 +94,20 @@ CULVERT_DETAIL_BODY Result<void> check_limits(const LaunchConfig& config,
   if (config.has_cluster() || limits.fixed_cluster.x != 0)
     return check_cluster(config, limits, call);
   return {};
+}
+
+CULVERT_DETAIL_BODY Result<void> explain_refusal(cudaError_t code, const LaunchConfig& config,
+                                                 KernelLimits limits, const Call& call) {
+  if (code == cudaErrorInvalidClusterSize) {
+    limits.grid_may_count_clusters = false;
+    return check_limits(config, limits, call);
+  }
+  if (code != cudaErrorInvalidValue || config.block() == limits.required_block) return {};
+  if (limits.required_block.x != 0) return explain_required_block(config, limits, call);
+  return call.invalid(
+      {"CUDA says \"invalid argument\". If the kernel has a required block size, "
+       "from __block_size__ or .reqntid, that must be the launch's, which is ",
+       to_string(config.block())});
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

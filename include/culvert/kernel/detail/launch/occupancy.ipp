@@ -7,9 +7,11 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 namespace detail {
 
 inline Result<void> check_block_size(int threads, const Kernel& kernel, const Call& call) {
-  return check_limits(
-      LaunchConfig{kernel.limits.fixed_cluster.x != 0 ? kernel.limits.fixed_cluster : 1, threads},
-      kernel.limits, call);
+  const KernelLimits& limits = kernel.limits;
+  const bool is_required = threads > 0 && threads == volume(limits.required_block);
+  return check_limits(LaunchConfig{limits.fixed_cluster.x != 0 ? limits.fixed_cluster : 1,
+                                   is_required ? limits.required_block : threads},
+                      limits, call);
 }
 
 CULVERT_DETAIL_BODY Result<int> active_blocks(const Kernel& kernel, int threads, std::size_t shared,

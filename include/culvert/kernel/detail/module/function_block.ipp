@@ -25,7 +25,10 @@ CULVERT_DETAIL_BODY Result<const Kernel*> find_function(const void* key, Context
                                                         const Call& call) {
   const auto* const function = static_cast<const FunctionBlock*>(key);
   if (function == nullptr) return call.moved_from("function");
-  if (function->kernel_context != &context) return explain_wrong_context(*function, context, call);
+  const Context& home = *function->kernel_context;
+  // The green contexts of a primary one run its code, and each other's.
+  if (&home != &context && (&home.base() != &context.base() || !home.is_alive()))
+    return explain_wrong_context(*function, context, call);
   return function->kernel;
 }
 

@@ -45,8 +45,9 @@ CULVERT_DETAIL_BODY Result<CUmodule> Module::release(Location where) {
 
 CULVERT_DETAIL_BODY std::vector<std::string> Module::kernel_names() const {
   if (!block_) return {};
-  std::vector<std::string> names(block_->symbols.size());
-  for (std::size_t i = 0; i < names.size(); ++i) names[i] = detail::demangle(block_->symbols[i]);
+  const detail::List<std::string>& symbols = block_->kernel_names.symbols();
+  std::vector<std::string> names(symbols.size());
+  for (std::size_t i = 0; i < names.size(); ++i) names[i] = detail::demangle(symbols[i]);
   return names;
 }
 
@@ -70,12 +71,11 @@ CULVERT_DETAIL_BODY Result<Module> Module::load_bytes(std::string_view bytes, Mo
 CULVERT_DETAIL_BODY Result<detail::Ref<detail::FunctionBlock>> Module::find_kernel(
     std::string_view name, Location where) const {
   if (!block_) return detail::Call{"Module::function", where}.moved_from("module");
-  const detail::List<std::size_t> matches =
-      detail::match_symbols(block_->symbols, block_->resolve(name));
+  const detail::List<std::size_t> matches = block_->kernel_names.match(block_->resolve(name));
   if (matches.size() != 1) {
     return Error{matches.empty() ? cudaErrorSymbolNotFound : cudaErrorInvalidValue,
                  detail::text({"lookup of `", name, "`"}),
-                 detail::explain_lookup(block_->symbols, matches), where};
+                 detail::explain_lookup(block_->kernel_names.symbols(), matches), where};
   }
   return detail::make_block<detail::FunctionBlock>(block_->kernels[matches[0]], *block_->context);
 }
@@ -85,7 +85,11 @@ CULVERT_DETAIL_BODY Result<Use> Module::find_variable(std::string_view name, std
   const std::string operation = detail::text({"lookup of variable `", name, "`"});
   const detail::Call call{operation.c_str(), where};
   if (!block_) return call.moved_from("module");
-  const std::string symbol = detail::variable_symbol(block_->resolve(name));
+  const detail::List<std::string>& known = block_->variable_names.symbols();
+  const detail::List<std::size_t> matches = block_->variable_names.match(block_->resolve(name));
+  if (matches.size() > 1) return call.invalid({detail::explain_lookup(known, matches)});
+  const std::string symbol =
+      matches.empty() ? detail::variable_symbol(block_->resolve(name)) : known[matches[0]];
   CUdeviceptr address = 0;
   std::size_t bytes = 0;
   const CUresult status = detail::run_in(*block_->context, [&] {
@@ -93,8 +97,13 @@ CULVERT_DETAIL_BODY Result<Use> Module::find_variable(std::string_view name, std
     return detail::driver().ModuleGetGlobal(&address, &bytes, block_->handle, symbol.c_str());
   });
   if (status == CUDA_ERROR_NOT_FOUND) {
-    return call.fail(cudaErrorSymbolNotFound,
-                     {"the module has no such __device__ or __constant__ variable"});
+    return call.fail(
+        cudaErrorSymbolNotFound,
+        {block_->knows_variables && matches.empty()
+             ? detail::explain_lookup(known, matches, "__device__ or __constant__ variable")
+             : "the module has no such __device__ or __constant__ variable. In an adopted module "
+               "or a compressed fatbin, one that is static, const or in an inline namespace is "
+               "found only by its symbol"});
   }
   CULVERT_DETAIL_TRY(call(status));
   if (bytes % size != 0)

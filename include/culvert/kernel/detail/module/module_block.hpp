@@ -27,7 +27,9 @@ struct ModuleBlock final : Tracked {
   CUmodule handle = nullptr;
   std::size_t image_size = 0;
   List<Kernel> kernels;
-  List<std::string> symbols;  ///< The mangled name of each of `kernels`.
+  NameIndex kernel_names;  ///< In the order of `kernels`.
+  NameIndex variable_names;
+  bool knows_variables = false;  ///< False if it was adopted, or loaded from a compressed image.
   Aliases aliases;
 };
 

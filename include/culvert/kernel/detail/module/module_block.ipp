@@ -1,6 +1,6 @@
 #pragma once
 
-#include <culvert/kernel/detail/image/image.hpp>
+#include <culvert/kernel/detail/image/image_contents.hpp>
 #include <culvert/kernel/detail/module/module_block.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
@@ -33,7 +33,7 @@ CULVERT_DETAIL_BODY Result<void> ModuleBlock::read_kernels(CUmodule module, cons
   for (CUfunction function : functions) {
     CULVERT_DETAIL_ASSIGN(Kernel kernel, read_kernel(function, *context, call));
     kernel.owner = this;
-    symbols.push_back(kernel.mangled_name);
+    kernel_names.add(kernel.mangled_name);
     kernels.push_back(std::move(kernel));
   }
   return {};
@@ -44,12 +44,23 @@ CULVERT_DETAIL_BODY std::string_view ModuleBlock::resolve(std::string_view name)
   return symbol != nullptr ? std::string_view{*symbol} : name;
 }
 
+CULVERT_DETAIL_COLD inline Error explain_unlinked(const ImageContents& contents, const Call& call) {
+  return call.fail(
+      cudaErrorInvalidKernelImage,
+      {"it needs linking, as by link_program: ",
+       contents.undefined.empty() ? "it holds only LTO-IR"
+                                  : "it does not define " + list_symbols(contents.undefined)});
+}
+
 CULVERT_DETAIL_COLD inline Error explain_load(cudaError_t code, std::string_view log,
                                               const Context& context, const Call& call) {
   std::string cause = detail::explain(code);
   if (cause.empty()) cause = cudaGetErrorString(code);
-  if (const auto capability = Device{context.device}.compute_capability();
-      capability && code == cudaErrorNoKernelImageForDevice) {
+  if (code == cudaErrorSymbolNotFound || code == cudaErrorSharedObjectSymbolNotFound ||
+      log.find("Unresolved extern") != std::string_view::npos) {
+    cause = "it needs linking, as by link_program: it uses a symbol that it does not define";
+  } else if (const auto capability = Device{context.device}.compute_capability();
+             capability && code == cudaErrorNoKernelImageForDevice) {
     cause = text({"it has no code for this GPU's compute capability of ", to_string(*capability),
                   ": compile it with -arch=sm_", capability->major, capability->minor});
   } else if (code == cudaErrorUnsupportedPtxVersion) {
@@ -57,6 +68,18 @@ CULVERT_DETAIL_COLD inline Error explain_load(cudaError_t code, std::string_view
   }
   while (log.ends_with('\n')) log.remove_suffix(1);
   return call.fail(code, {cause, log.empty() ? "" : "\n", log});
+}
+
+/// Gives a module what only its image tells.
+inline void take_contents(ModuleBlock& loaded, const ImageContents& contents) {
+  loaded.knows_variables = contents.is_complete;
+  for (const std::string& symbol : contents.variables) loaded.variable_names.add(symbol);
+  for (const ImageContents::Shape& shape : contents.shapes) {
+    for (Kernel& kernel : loaded.kernels) {
+      if (kernel.mangled_name == shape.kernel)
+        kernel.limits.required_block = {shape.block[0], shape.block[1], shape.block[2]};
+    }
+  }
 }
 
 CULVERT_DETAIL_BODY Result<Ref<ModuleBlock>> load_module(std::string_view bytes,
@@ -67,6 +90,8 @@ CULVERT_DETAIL_BODY Result<Ref<ModuleBlock>> load_module(std::string_view bytes,
         image.kind == ImageKind::ptx ? cudaErrorInvalidPtx : cudaErrorInvalidKernelImage,
         {image.problem});
   }
+  const ImageContents contents = read_contents(image);
+  if (contents.surely_needs_linking()) return explain_unlinked(contents, call);
   CULVERT_DETAIL_ASSIGN(Context* const context, chosen_context(device, call));
   sweep(Sweep::blocking);  // Loading waits for running kernels anyway.
 
@@ -82,12 +107,19 @@ CULVERT_DETAIL_BODY Result<Ref<ModuleBlock>> load_module(std::string_view bytes,
     return driver().ModuleLoadDataEx(&handle, image.bytes.c_str(), 2, options, values);
   });
   log.resize(log.find('\0'));
+  if (status != CUDA_SUCCESS && contents.may_explain(to_runtime(status)))
+    return explain_unlinked(contents, call);
   if (status != CUDA_SUCCESS) return explain_load(to_runtime(status), log, *context, call);
 
   auto loaded = make_block<ModuleBlock>(*context);
   loaded->handle = handle;
   loaded->image_size = bytes.size();
-  CULVERT_DETAIL_TRY(loaded->read_kernels(handle, call));
+  if (const Result<void> read = loaded->read_kernels(handle, call); !read) {
+    const cudaError_t code = read.error().code();
+    if (contents.may_explain(code)) return explain_unlinked(contents, call);
+    return code == cudaErrorSymbolNotFound ? explain_load(code, {}, *context, call) : read.error();
+  }
+  take_contents(*loaded, contents);
   return loaded;
 }
 

@@ -30,6 +30,7 @@ CULVERT_DETAIL_BODY std::string without_release(std::string_view name) {
 }
 
 CULVERT_DETAIL_BODY std::string demangle(std::string_view symbol) {
+  symbol = without_static_prefix(symbol);
   std::string text(symbol);
   if (!symbol.starts_with("_Z"))
     return text;  // or a kernel called `f` would be read as the type `float`
@@ -39,6 +40,8 @@ CULVERT_DETAIL_BODY std::string demangle(std::string_view symbol) {
   constexpr std::string_view result_type = "void ";  // spelled out for templates only
   text = readable + (std::string_view(readable).starts_with(result_type) ? result_type.size() : 0);
   std::free(readable);  // NOLINT(*-no-malloc, *-owning-memory)
+  if (const std::size_t end = text.find("::"); text.starts_with(internal_scope) && end != text.npos)
+    text.erase(0, end + 2);
   return without_release(text);
 #else
   const KernelName name = read_kernel_name(symbol);

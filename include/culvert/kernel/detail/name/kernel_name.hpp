@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/detail/list.hpp>
+#include <culvert/kernel/detail/name/demangle.hpp>
 #include <culvert/kernel/detail/name/release_namespace.hpp>
 #include <culvert/kernel/detail/name/type_shape.hpp>
 
@@ -35,7 +36,7 @@ struct KernelName {
 /// guess.
 class NameReader {
  public:
-  explicit NameReader(std::string_view symbol) : rest_(symbol) {}
+  explicit NameReader(std::string_view symbol) : rest_(without_static_prefix(symbol)) {}
 
   KernelName read() && {
     const std::string_view symbol = rest_;
@@ -109,6 +110,7 @@ class NameReader {
     rest_.remove_prefix(length);
     NamedType& type = scope.types[0];
     if (type.text == "culvert" && is_release_namespace(word)) return true;
+    if (type.text.empty() && word.starts_with(internal_scope)) return true;
     if (!type.text.empty()) type.text += "::";
     type.text += word.starts_with("_GLOBAL__N") ? "(anonymous namespace)" : word;
     type.is_const = false;

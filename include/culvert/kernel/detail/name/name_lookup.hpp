@@ -19,6 +19,10 @@ class Aliases {
  public:
   void add(std::string_view name, std::string symbol);
 
+  void add(const Aliases& others) {
+    for (const Entry& entry : others.entries_) entries_.push_back(entry);
+  }
+
   /// The symbol, or null.
   [[nodiscard]] const std::string* find(std::string_view name) const;
 
@@ -30,16 +34,33 @@ class Aliases {
   List<Entry> entries_;
 };
 
-/// The indices of the `symbols` that `name` can mean. It may be a symbol, or a C++ name with or
-/// without namespaces, template arguments and parameters. A symbol beats a whole name, which beats
-/// one that leaves namespaces out.
-List<std::size_t> match_symbols(const List<std::string>& symbols, std::string_view name);
+/// Symbols, with the ways to spell each worked out beforehand.
+class NameIndex {
+ public:
+  void add(std::string symbol);
+
+  /// The indices of the symbols that `name` can mean. It may be a symbol, or a C++ name with or
+  /// without namespaces, template arguments and parameters. A symbol beats a whole name, which
+  /// beats one that leaves outer namespaces out, which beats one that leaves out inner ones: a
+  /// symbol does not tell which of those are inline.
+  [[nodiscard]] List<std::size_t> match(std::string_view name) const;
+
+  [[nodiscard]] const List<std::string>& symbols() const noexcept { return symbols_; }
+
+ private:
+  static constexpr std::size_t spellings_each = 3;
+
+  List<std::string> symbols_;
+  /// Each symbol's plain name, that with its template arguments, and that with its parameters.
+  List<std::string> spellings_;
+};
 
 /// The symbols in readable form, for an error. A long list is cut short.
 std::string list_symbols(const List<std::string>& symbols);
 
-/// Why `name` picks no single kernel, given what `match_symbols` found.
-std::string explain_lookup(const List<std::string>& symbols, const List<std::size_t>& matches);
+/// Why a name picks no single kernel, or whatever else `what` is, given what `match` found.
+std::string explain_lookup(const List<std::string>& symbols, const List<std::size_t>& matches,
+                           const std::string& what = "kernel");
 
 /// The symbol of the variable `ns::name`. A variable outside any namespace is not mangled.
 std::string variable_symbol(std::string_view name);

@@ -32,29 +32,61 @@ CULVERT_DETAIL_BODY const std::string* Aliases::find(std::string_view name) cons
   return nullptr;
 }
 
-CULVERT_DETAIL_BODY List<std::size_t> match_symbols(const List<std::string>& symbols,
-                                                    std::string_view name) {
-  for (std::size_t i = 0; i < symbols.size(); ++i) {
-    if (symbols[i] == name) return List<std::size_t>::only(i);
+CULVERT_DETAIL_BODY void NameIndex::add(std::string symbol) {
+  const KernelName name = read_kernel_name(symbol);
+  spellings_.push_back(comparable_name(name.plain));
+  spellings_.push_back(comparable_name(name.plain + name.template_arguments));
+  spellings_.push_back(comparable_name(demangle(symbol)));
+  symbols_.push_back(std::move(symbol));
+}
+
+/// Whether `wanted` is `spelling` without some of the namespaces in its first `scopes` characters.
+/// With `outermost` it must keep the first one that has a name.
+inline bool leaves_scopes_out(std::string_view spelling, std::size_t scopes,
+                              std::string_view wanted, bool outermost) noexcept {
+  for (std::size_t at = 0; at < scopes;) {
+    const std::string_view scope = spelling.substr(at, spelling.find("::", at) + 2 - at);
+    if (wanted.starts_with(scope)) {
+      wanted.remove_prefix(scope.size());
+      outermost = false;
+    } else if (outermost && !scope.starts_with('(')) {
+      return false;
+    }
+    at += scope.size();
+  }
+  return wanted == spelling.substr(scopes);
+}
+
+CULVERT_DETAIL_BODY List<std::size_t> NameIndex::match(std::string_view name) const {
+  for (std::size_t i = 0; i < symbols_.size(); ++i) {
+    if (symbols_[i] == name) return List<std::size_t>::only(i);
   }
   const std::string wanted = comparable_name(name);
   const std::string scoped = "::" + wanted;
-  List<std::size_t> whole;
-  List<std::size_t> partial;
-  for (std::size_t i = 0; i < symbols.size(); ++i) {
-    const KernelName kernel = read_kernel_name(symbols[i]);
-    bool is_whole = false;
-    bool is_partial = false;
-    for (const std::string& spelling :
-         {kernel.plain, kernel.plain + kernel.template_arguments, demangle(symbols[i])}) {
-      const std::string text = comparable_name(spelling);
-      is_whole = is_whole || text == wanted;
-      is_partial = is_partial || text.ends_with(scoped);
+  const bool outermost = name.starts_with("::");
+  constexpr std::size_t no_match = 3;
+  std::size_t best = no_match;
+  List<std::size_t> matches;
+  for (std::size_t i = 0; i < symbols_.size(); ++i) {
+    const std::string* const first = &spellings_[i * spellings_each];
+    const std::size_t last_scope = first->rfind("::");
+    const std::size_t scopes = last_scope == std::string::npos ? 0 : last_scope + 2;
+    std::size_t rank = no_match;
+    for (const std::string* text = first; text != first + spellings_each && rank != 0; ++text) {
+      if (*text == wanted) {
+        rank = 0;
+      } else if (!outermost && text->ends_with(scoped)) {
+        rank = 1;
+      } else if (rank == no_match && scopes != 0 && text->starts_with(*first) &&
+                 leaves_scopes_out(*text, scopes, wanted, outermost)) {
+        rank = 2;
+      }
     }
-    if (is_whole) whole.push_back(i);
-    if (is_partial) partial.push_back(i);
+    if (rank < best) matches.clear();
+    if (rank < best) best = rank;
+    if (rank == best && rank != no_match) matches.push_back(i);
   }
-  return whole.empty() && !name.starts_with("::") ? partial : whole;
+  return matches;
 }
 
 CULVERT_DETAIL_BODY std::string list_symbols(const List<std::string>& symbols) {
@@ -67,9 +99,11 @@ CULVERT_DETAIL_BODY std::string list_symbols(const List<std::string>& symbols) {
 }
 
 CULVERT_DETAIL_BODY std::string explain_lookup(const List<std::string>& symbols,
-                                               const List<std::size_t>& matches) {
-  if (symbols.empty()) return "the module has no kernels";
-  if (matches.empty()) return "the module has no such kernel; it has " + list_symbols(symbols);
+                                               const List<std::size_t>& matches,
+                                               const std::string& what) {
+  if (symbols.empty()) return "the module has no " + what + "s";
+  if (matches.empty())
+    return "the module has no such " + what + "; it has " + list_symbols(symbols);
   List<std::string> candidates;
   candidates.reserve(matches.size());
   for (const std::size_t index : matches) candidates.push_back(symbols[index]);
