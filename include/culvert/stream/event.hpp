@@ -132,6 +132,11 @@ class Event : public EventRef {
   /// Timing is off unless asked for.
   static Result<Event> create(EventOptions options = {}, Location where = Location::current());
 
+  /// Creates an event and records it on `target`. It belongs to that stream's device, whatever
+  /// `options` names.
+  static Result<Event> recorded(const Target& target, EventOptions options = {},
+                                InCapture mode = InCapture::dependency);
+
   /// Takes `event` over. After an error it is still the caller's.
   static Result<Event> adopt(cudaEvent_t event, Location where = Location::current());
 
@@ -155,4 +160,5 @@ std::string culvert_describe(const EventOptions& options);
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/event.ipp>
+#include <culvert/stream/detail/recorded_event.ipp>
 #endif

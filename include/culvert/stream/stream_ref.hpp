@@ -35,6 +35,10 @@ class StreamRef {
   /// Lower numbers run first. Safe in a capture.
   Result<int> priority(Location where = Location::current()) const;
 
+  /// A number that no other stream of the process has or will have, unlike its handle. Refused
+  /// during a capture, which stays valid.
+  Result<std::uint64_t> id(Location where = Location::current()) const;
+
   /// Whether it is in a capture, whoever began that, and even if that was invalidated.
   Result<bool> is_capturing(Location where = Location::current()) const;
 
@@ -101,5 +105,6 @@ class StreamRef {
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
 
 #if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/stream/detail/stream_id.ipp>
 #include <culvert/stream/detail/stream_ref.ipp>
 #endif

@@ -1,0 +1,156 @@
+#pragma once
+
+#include <culvert/stream/partition.hpp>
+
+#include <mutex>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+namespace detail {
+
+/// One context's multiprocessors, cut into the smallest groups, and the green contexts made of
+/// those. These are never destroyed, so nothing has to keep one alive.
+class Partitions {
+ public:
+  static constexpr Part part = Part::partitions;
+
+  /// `whole` is current.
+  Result<List<Context*>> split(const Context& whole, std::span<const int> sizes, const Call& call) {
+    const std::scoped_lock lock{mutex_};
+    if (groups_.empty()) CULVERT_DETAIL_TRY(call(cut(whole)));
+    const std::size_t step = groups_[0].sm.smCount;
+    List<Run> runs;
+    std::size_t next = 0;
+    bool fits = true;
+    for (const int size : sizes) {
+      const bool is_rest = size == Partition::rest;
+      const std::size_t end =
+          is_rest ? groups_.size() : next + (static_cast<std::size_t>(size) + step - 1) / step;
+      fits = fits && next < end && (is_rest || end <= even_groups_);
+      runs.push_back({next, end});
+      next = end;
+    }
+    if (!fits) return explain_excess(sizes, step, call);
+    List<Context*> contexts;
+    for (const Run& run : runs) {
+      CULVERT_DETAIL_ASSIGN(contexts.push_back(nullptr), context_for(run, whole.device, call));
+    }
+    return contexts;
+  }
+
+ private:
+  /// The groups from `first` up to `end`.
+  struct Run {
+    std::size_t first;
+    std::size_t end;
+    Context* context = nullptr;
+  };
+
+  CUresult cut(const Context& whole) {
+    CUdevResource all{};
+    CUresult status = driver().CtxGetDevResource(whole.handle, &all, CU_DEV_RESOURCE_TYPE_SM);
+    if (status != CUDA_SUCCESS) return status;
+    unsigned count = all.sm.smCount;
+    List<CUdevResource> groups(count);
+    CUdevResource remainder{};
+    status = driver().DevSmResourceSplitByCount(groups.data(), &count, &all, &remainder, 0, 1);
+    if (status != CUDA_SUCCESS) return status;
+    if (count == 0) return CUDA_ERROR_NOT_SUPPORTED;
+    groups.resize(count);
+    if (remainder.sm.smCount != 0) groups.push_back(remainder);
+    groups_.swap(groups);
+    even_groups_ = count;
+    total_ = all.sm.smCount;
+    return CUDA_SUCCESS;
+  }
+
+  CULVERT_DETAIL_COLD Error explain_excess(std::span<const int> sizes, std::size_t step,
+                                           const Call& call) const {
+    std::string asked;
+    for (const int size : sizes) {
+      asked +=
+          text({asked.empty() ? "" : ", ", size == Partition::rest ? "the rest" : text({size})});
+    }
+    return call.invalid({"asked for ", asked, " of ", total_, " multiprocessors, which come in ",
+                         even_groups_, " groups of ", step, " and ", total_ - even_groups_ * step,
+                         " more that only Partition::rest can have"});
+  }
+
+  Result<Context*> context_for(Run run, int device, const Call& call) {
+    for (const Run& known : made_) {
+      if (known.first == run.first && known.end == run.end) return known.context;
+    }
+    CUdevResourceDesc description = nullptr;
+    CUgreenCtx green = nullptr;
+    CULVERT_DETAIL_TRY(call(driver().DevResourceGenerateDesc(
+        &description, &groups_[run.first], static_cast<unsigned>(run.end - run.first))));
+    CULVERT_DETAIL_TRY(
+        call(driver().GreenCtxCreate(&green, description, device, CU_GREEN_CTX_DEFAULT_STREAM)));
+    CUcontext handle = nullptr;
+    const CUresult status = driver().CtxFromGreenCtx(&handle, green);
+    Result<Context*> found =
+        status == CUDA_SUCCESS ? find_context(handle, call) : call(status).error();
+    if (!found) {
+      driver().GreenCtxDestroy(green);
+      return found;
+    }
+    made_.push_back({run.first, run.end, *found});
+    return found;
+  }
+
+  std::mutex mutex_;
+  List<CUdevResource> groups_;  ///< Of one size, and then any remainder.
+  std::size_t even_groups_ = 0;
+  std::size_t total_ = 0;
+  List<Run> made_;
+};
+
+}  // namespace detail
+
+CULVERT_DETAIL_BODY Result<std::vector<Partition>> Partition::split(
+    std::span<const int> multiprocessors, DeviceChoice whole, Location where) {
+  const detail::Call call{"Partition::split", where};
+  if (multiprocessors.empty()) return call.invalid({"no size was given"});
+  for (const int& size : multiprocessors) {
+    if (size > 0 || (size == rest && &size == &multiprocessors.back())) continue;
+    return call.invalid(
+        {"a size is ", size, ", but each must be positive, or Partition::rest for the last one"});
+  }
+  CULVERT_DETAIL_ASSIGN(detail::Context* const context, detail::chosen_context(whole, call));
+  detail::ContextScope scope;
+  CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
+  const detail::RelaxedScope relaxed;
+  CULVERT_DETAIL_ASSIGN(const auto contexts, detail::with_reclaim([&] {
+                          return context->parts.get<detail::Partitions>().split(
+                              *context, multiprocessors, call);
+                        }));
+  std::vector<Partition> partitions;
+  partitions.reserve(contexts.size());
+  for (detail::Context* const green : contexts)
+    partitions.push_back({*green, green->multiprocessors});
+  return partitions;
+}
+
+CULVERT_DETAIL_BODY Result<std::vector<Partition>> Partition::split(
+    std::initializer_list<int> multiprocessors, DeviceChoice whole, Location where) {
+  return split(std::span{multiprocessors.begin(), multiprocessors.size()}, whole, where);
+}
+
+CULVERT_DETAIL_BODY Result<Partition> Partition::of(const Target& stream) {
+  detail::StreamAccess access{detail::Internals::sink(stream),
+                              {"Partition::of", stream.location()}};
+  CULVERT_DETAIL_TRY(access.open());
+  detail::Context* const context = access.context;
+  if (context == nullptr) return access.call.fail(cudaErrorStreamCaptureInvalidated);
+  if (context->parent != nullptr) return Partition{*context, context->multiprocessors};
+  CULVERT_DETAIL_ASSIGN(const int all, Device{context->device}.attribute(
+                                           cudaDevAttrMultiProcessorCount, stream.location()));
+  return Partition{*context, all};
+}
+
+CULVERT_DETAIL_BODY std::string culvert_describe(Partition partition) {
+  return detail::text({"Partition(", partition.multiprocessors_, " multiprocessors of device ",
+                       partition.context_->device, ")"});
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
