@@ -1,0 +1,23 @@
+#pragma once
+
+#include <culvert/memory/buffer.hpp>
+#include <culvert/memory/read_back_async.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+CULVERT_DETAIL_BODY Result<Ref<Point>> read_back_later(const Target& target, const char* name,
+                                                       const Use& source) {
+  const Call call{name, target.location()};
+  CULVERT_DETAIL_TRY(check_awaitable(target, call));
+  if (is_lacking(source.owner)) return explain_lack(source.owner, call);
+  CULVERT_DETAIL_ASSIGN(auto pinned, PinnedBuffer<std::byte>::uninitialized(target, source.bytes));
+  CULVERT_DETAIL_TRY(
+      copy_bytes(target, name, source, culvert::writes(pinned), 1, Pageable::refuse));
+  CULVERT_DETAIL_ASSIGN(Ref<Point> point, mark_point(target, call));
+  point->holder = Ref<Tracked>{Internals::block(pinned)};
+  point->value = pinned.data();
+  point->bytes = source.bytes;
+  return point;
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+/// @file
+/// Reading values back without blocking. Not part of `culvert.hpp`.
+
+#include <culvert/memory/read_back.hpp>
+#include <culvert/stream/completion.hpp>
+
+#include <vector>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+namespace detail {
+
+/// Enqueues a copy of `source` to pinned memory, which the point behind it holds.
+Result<Ref<Point>> read_back_later(const Target& target, const char* name, const Use& source);
+
+template <class T>
+std::vector<T> elements_at(const Point& point) {
+  const T* const first = static_cast<const T*>(point.value);
+  return {first, first + point.bytes / sizeof(T)};
+}
+
+template <class T>
+T element_at(const Point& point) {
+  return *static_cast<const T*>(point.value);
+}
+
+}  // namespace detail
+
+/// The contents of a buffer or a span after the work on `target`, like `to_vector`, but without
+/// blocking. Later work may change or destroy `source`. Refused during a capture, which stays
+/// valid.
+template <detail::FlatMemory Source>
+Result<Completion<std::vector<typename detail::ValueOf<Source>::type>>> to_vector_async(
+    const Target& target, const Source& source) {
+  using T = typename detail::ValueOf<Source>::type;
+  CULVERT_DETAIL_ASSIGN(auto point, detail::read_back_later(target, "to_vector_async",
+                                                            detail::use_of(source, Access::read)));
+  return detail::Internals::make<Completion<std::vector<T>>>(std::move(point),
+                                                             &detail::elements_at<T>);
+}
+
+/// The same for one element, like `read_element`.
+template <detail::FlatMemory Source>
+Result<Completion<typename detail::ValueOf<Source>::type>> read_element_async(const Target& target,
+                                                                              const Source& source,
+                                                                              Count index = 0) {
+  using T = typename detail::ValueOf<Source>::type;
+  const auto element = detail::span_of(source).subspan(index, 1, target.location());
+  if (!element)
+    return Error{element.error().code(), "read_element_async", element.error().cause(),
+                 target.location()};
+  CULVERT_DETAIL_ASSIGN(
+      auto point, detail::read_back_later(target, "read_element_async", culvert::reads(*element)));
+  return detail::Internals::make<Completion<T>>(std::move(point), &detail::element_at<T>);
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/memory/detail/transfer/read_back_async.ipp>
+#endif

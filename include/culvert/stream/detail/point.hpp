@@ -1,0 +1,102 @@
+#pragma once
+
+// What is under a `Completion`: a fence that the host polls. A host function would tell twice as
+// late, would hold the stream up, and would never run after a fault.
+
+#include <culvert/stream/detail/host_wait.hpp>
+
+#include <atomic>
+#include <exception>
+#include <memory>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+struct Point final : Counted {
+  void drop() noexcept;
+
+  /// `CUDA_ERROR_NOT_READY`, or how the work ended. Not in a host callback.
+  CUresult ask() noexcept;
+
+  Context* context = nullptr;
+  Ref<Clock> clock;  ///< Tells its stream from others.
+  Tick tick = 0;
+  std::uint64_t order = 0;  ///< Rises along a stream.
+  Ref<Fence> fence;
+  std::atomic<CUresult> outcome{CUDA_ERROR_NOT_READY};
+
+  // What was read back, in pinned memory.
+  Ref<Tracked> holder;
+  const void* value = nullptr;
+  std::size_t bytes = 0;
+};
+
+/// Code of a user's that is to run once.
+class Job {
+ public:
+  Job() = default;
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  virtual ~Job() = default;
+
+  void run_once() noexcept {
+    if (!taken_.exchange(true)) run();
+  }
+  void cancel() noexcept { taken_ = true; }
+
+ private:
+  virtual void run() noexcept = 0;
+
+  std::atomic<bool> taken_{false};
+};
+
+/// `Body` gives a `Result<void>`. Its errors and exceptions go to the error handler.
+template <class Body, bool Catches>
+class JobOf final : public Job {
+ public:
+  JobOf(const Call& call, Body body) : call_(call), body_(std::move(body)) {}
+
+ private:
+  void run() noexcept override {
+    const auto run_and_report = [this] {
+      if (const Result<void> outcome = body_(); !outcome) report_error(outcome.error());
+    };
+#if CULVERT_DETAIL_EXCEPTIONS
+    try {
+      run_and_report();
+    } catch (const std::exception& exception) {
+      report_error(call_.fail(cudaErrorUnknown, {"it threw an exception: ", exception.what()}));
+    } catch (...) {
+      report_error(call_.fail(cudaErrorUnknown, {"it threw something that is no std::exception"}));
+    }
+#else
+    run_and_report();
+#endif
+  }
+
+  Call call_;
+  Body body_;
+};
+
+template <bool Catches, class Body>
+CULVERT_DETAIL_LOCAL std::shared_ptr<Job> make_job(const Call& call, Body body) {
+  pin_this_library();
+  return std::make_shared<JobOf<Body, Catches>>(call, std::move(body));
+}
+
+/// Refuses a target whose work does not run now. That does not fail a capture or a round.
+Result<void> check_awaitable(const Target& target, const Call& call);
+
+Result<Ref<Point>> mark_point(const Target& target, const Call& call);
+
+// In these a null `point` stands for an empty `Completion`.
+Result<bool> poll_point(Point* point, const Call& call);
+Result<void> await_point(Point* point, Timeout timeout, const Call& call);
+/// Has Culvert's thread run `job` once `point` is reached.
+Result<void> watch_point(const Ref<Point>& point, std::shared_ptr<Job> job, const Call& call);
+std::string describe_point(const Point* point);
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/stream/detail/point.ipp>
+#endif
