@@ -53,6 +53,17 @@ std::string culvert_describe(Condition condition);
 
 namespace detail {
 
+/// Adds a node to the capture of `operation`, as if it had been enqueued.
+Result<void> add_node(Operation& operation, CUgraphNodeParams& description);
+
+/// Makes the value that one conditional node of the capture of `target` tests.
+Result<void> make_conditional_handle(const Target& target, const char* name, unsigned initial,
+                                     CUgraphConditionalHandle& handle);
+
+/// Gives the `count` graphs of its bodies.
+Result<const CUgraph*> add_conditional_node(Operation& operation, CUgraphConditionalHandle handle,
+                                            CUgraphConditionalNodeType type, unsigned count);
+
 /// Captures `body` into `graph`, on a stream of its own.
 template <class Body>
 Result<void> capture_body(Operation& outer, CUgraph graph, Body& body) {
@@ -85,24 +96,9 @@ Result<void> add_conditional(const Target& target, const char* name,
                              CUgraphConditionalNodeType type, Condition condition,
                              Bodies&... bodies) {
   return detail::enqueue_on(target, name, [&](Operation& operation) -> Result<void> {
-    const Call& call = operation.call;
-    CULVERT_DETAIL_ASSIGN(const CaptureEdge edge, operation.capture_edge());
-    CUgraphNodeParams description{};
-    description.type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
-    description.conditional = {condition.native(), type, sizeof...(Bodies), nullptr,
-                               operation.context->handle};
-    CUgraphNode node = nullptr;
-    const CUresult status =
-        driver().GraphAddNode(&node, edge.graph, edge.nodes, edge.data, edge.count, &description);
-    if (status == CUDA_ERROR_INVALID_VALUE) {
-      return call.invalid(
-          {"a Condition serves one node, in the capture or body that it was created in"});
-    }
-    CULVERT_DETAIL_TRY(call(status));
-    CULVERT_DETAIL_TRY(call(driver().StreamUpdateCaptureDependencies(
-        operation.stream, &node, nullptr, 1, CU_STREAM_SET_CAPTURE_DEPENDENCIES)));
+    CULVERT_DETAIL_ASSIGN(const CUgraph* graph, add_conditional_node(operation, condition.native(),
+                                                                     type, sizeof...(Bodies)));
     Result<void> outcome;
-    const CUgraph* graph = description.conditional.phGraph_out;
     BodyGuard guard{operation};
     static_cast<void>(
         ((outcome = detail::capture_body(operation, *graph++, bodies)).has_value() && ...));

@@ -7,13 +7,8 @@ namespace culvert {
 CULVERT_DETAIL_BODY Result<Condition> Condition::create(const Target& target,
                                                         ConditionOptions options) {
   CUgraphConditionalHandle handle = 0;
-  CULVERT_DETAIL_TRY(detail::enqueue_on(
-      target, "Condition::create", [&](detail::Operation& operation) -> Result<void> {
-        CULVERT_DETAIL_ASSIGN(const detail::CaptureEdge edge, operation.capture_edge());
-        return operation.call(detail::driver().GraphConditionalHandleCreate(
-            &handle, edge.graph, operation.context->handle, options.initial ? 1 : 0,
-            CU_GRAPH_COND_ASSIGN_DEFAULT));
-      }));
+  CULVERT_DETAIL_TRY(detail::make_conditional_handle(target, "Condition::create",
+                                                     options.initial ? 1 : 0, handle));
   return Condition{handle};
 }
 
@@ -26,6 +21,42 @@ CULVERT_DETAIL_BODY std::string culvert_describe(Condition condition) {
 }
 
 namespace detail {
+
+CULVERT_DETAIL_BODY Result<void> add_node(Operation& operation, CUgraphNodeParams& description) {
+  CULVERT_DETAIL_ASSIGN(const CaptureEdge edge, operation.capture_edge());
+  CUgraphNode node = nullptr;
+  CULVERT_DETAIL_TRY(operation.call(
+      driver().GraphAddNode(&node, edge.graph, edge.nodes, edge.data, edge.count, &description)));
+  return operation.call(driver().StreamUpdateCaptureDependencies(
+      operation.stream, &node, nullptr, 1, CU_STREAM_SET_CAPTURE_DEPENDENCIES));
+}
+
+CULVERT_DETAIL_BODY Result<void> make_conditional_handle(const Target& target, const char* name,
+                                                         unsigned initial,
+                                                         CUgraphConditionalHandle& handle) {
+  return enqueue_on(target, name, [&](Operation& operation) -> Result<void> {
+    CULVERT_DETAIL_ASSIGN(const CaptureEdge edge, operation.capture_edge());
+    return operation.call(driver().GraphConditionalHandleCreate(
+        &handle, edge.graph, operation.context->handle, initial, CU_GRAPH_COND_ASSIGN_DEFAULT));
+  });
+}
+
+CULVERT_DETAIL_BODY Result<const CUgraph*> add_conditional_node(Operation& operation,
+                                                                CUgraphConditionalHandle handle,
+                                                                CUgraphConditionalNodeType type,
+                                                                unsigned count) {
+  CUgraphNodeParams description{};
+  description.type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
+  description.conditional = {handle, type, count, nullptr, operation.context->handle};
+  const Result<void> added = add_node(operation, description);
+  if (added) return description.conditional.phGraph_out;
+  if (added.error() != cudaErrorInvalidValue) return added.error();
+  const bool is_switch = type != CU_GRAPH_COND_TYPE_IF && type != CU_GRAPH_COND_TYPE_WHILE;
+  return operation.call.invalid(
+      {is_switch ? "a Selector" : "a Condition",
+       " serves one node, in the capture or body that it was created in",
+       is_switch ? "; and a switch needs a driver for CUDA 12.8 or later" : ""});
+}
 
 CULVERT_DETAIL_BODY BodyGuard::~BodyGuard() {
   if (operation_ == nullptr) return;

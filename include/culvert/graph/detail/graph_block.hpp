@@ -46,6 +46,7 @@ struct ExecBlock final : Proxy {
 
   CUgraphExec exec;
   Ref<Lease> lease;
+  Ref<Block> patches;  ///< What the nodes use that were updated one by one: see node_update.ipp.
 
   bool tied;
 

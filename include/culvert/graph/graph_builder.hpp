@@ -1,0 +1,150 @@
+#pragma once
+
+/// @file
+/// Making a graph node by node. Not part of `culvert.hpp`.
+
+#include <culvert/graph/node.hpp>
+#include <culvert/graph/switch.hpp>
+#include <culvert/kernel/function.hpp>
+#include <culvert/kernel/launch.hpp>
+#include <culvert/memory/fill.hpp>
+#include <culvert/stream/launch_host.hpp>
+
+#include <initializer_list>
+#include <span>
+#include <vector>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+/// The nodes that a new one waits for: `{}`, `{a, b}` or a vector. It also notes the caller's file
+/// and line. It borrows, so use it as a parameter and never store it.
+class After {
+ public:
+  /// None.
+  After(Location where = Location::current()) noexcept : where_(where) {}
+  /// From a braced list.
+  After(std::initializer_list<Node> nodes, Location where = Location::current()) noexcept
+      : nodes_(nodes.begin(), nodes.size()), where_(where) {}
+  /// From a vector.
+  After(const std::vector<Node>& nodes, Location where = Location::current()) noexcept
+      : nodes_(nodes), where_(where) {}
+
+ private:
+  friend class GraphBuilder;
+  friend std::string culvert_describe(const After& after);
+
+  std::span<const Node> nodes_;
+  Location where_;
+};
+
+/// Makes a graph from nodes and their dependencies. Each node has the checks of the call that it is
+/// named after, and the graph keeps what they use alive, as a captured one does.
+///
+/// A graph never silently lacks work: after a failure, every later call gives that error. One
+/// thread uses it at a time. Its calls are safe in a capture.
+class GraphBuilder {
+ public:
+  /// Empty, like a moved-from or finished one: every call on it gives an error.
+  GraphBuilder() = default;
+  /// Leaves `other` empty.
+  GraphBuilder(GraphBuilder&& other) noexcept = default;
+  /// Leaves `other` empty.
+  GraphBuilder& operator=(GraphBuilder&& other) noexcept = default;
+  ~GraphBuilder() = default;
+
+  /// For a graph whose kernels run on `device`, which may be a `Partition`.
+  static Result<GraphBuilder> create(DeviceChoice device = {},
+                                     Location where = Location::current());
+
+  /// Adds whatever `body(const StreamRef&)` enqueues on the stream that it is given, under the
+  /// rules of captures: a library call, a conditional, or several operations. It is called once,
+  /// now.
+  template <std::invocable<const StreamRef&> Body>
+  Result<Node> add(const After& after, Body&& body) {
+    return add_node(after, [&](const StreamRef& stream) { return detail::run_body(body, stream); });
+  }
+
+  /// Adds a `launch` of a kernel, a `Function` or a functor.
+  template <class Kernel, class... Args>
+  CULVERT_DETAIL_LOCAL Result<Node> add_kernel(const After& after, const LaunchConfig& config,
+                                               const Kernel& kernel, Args&&... args) {
+    return add_node(after, [&](const StreamRef& stream) -> Result<void> {
+      return culvert::launch({stream, after.where_}, config, kernel, args...);
+    });
+  }
+
+  /// Adds a `copy`.
+  template <detail::Contiguous Source, detail::Contiguous Destination>
+  Result<Node> add_copy(const After& after, Source&& source, Destination&& destination,
+                        Pageable pageable = Pageable::refuse) {
+    return add_node(after, [&](const StreamRef& stream) {
+      return culvert::copy({stream, after.where_}, source, destination, pageable);
+    });
+  }
+
+  /// Adds a `fill`.
+  template <detail::Contiguous Destination>
+  Result<Node> add_fill(const After& after, Destination&& destination,
+                        const std::remove_const_t<detail::ElementOf<Destination>>& value) {
+    return add_node(after, [&](const StreamRef& stream) {
+      return culvert::fill({stream, after.where_}, destination, value);
+    });
+  }
+
+  /// Adds a `launch_host`.
+  template <std::invocable F, bool Catches = CULVERT_DETAIL_EXCEPTIONS>
+  Result<Node> add_host(const After& after, F callable) {
+    return add_node(after, [&](const StreamRef& stream) {
+      return culvert::launch_host<F, Catches>({stream, after.where_}, std::move(callable));
+    });
+  }
+
+  /// Adds a node that records `event` at each launch.
+  Result<Node> add_record(const After& after, const EventRef& event);
+  /// Adds a node that waits for what `event` has last recorded at each launch.
+  Result<Node> add_wait(const After& after, const EventRef& event);
+  /// Adds a node that runs a copy of `child`, which must have no conditional or allocation nodes.
+  Result<Node> add_graph(const After& after, const Graph& child);
+  /// Adds a node that does nothing, to stand for several.
+  Result<Node> add_join(const After& after);
+
+  /// Makes `later` wait for `earlier` too. A cycle is an error.
+  Result<void> add_dependency(const Node& earlier, const Node& later,
+                              Location where = Location::current());
+
+  /// For kernel nodes to set, and for one `capture_if` or `capture_while` in the body of an `add`.
+  Result<Condition> make_condition(ConditionOptions options = {},
+                                   Location where = Location::current());
+  /// The same for a `capture_switch`.
+  Result<Selector> make_selector(unsigned initial = 0, Location where = Location::current());
+
+  /// Gives the graph, or the first failure. Leaves this empty.
+  Result<Graph> finish(Location where = Location::current());
+
+ private:
+  friend std::string culvert_describe(const GraphBuilder& builder);
+
+  using Body = detail::FunctionRef<Result<void>(const StreamRef&)>;
+
+  Result<void> check_usable(const detail::Call& call) const;
+  Result<const detail::NodeBlock*> own(const Node& node, const detail::Call& call) const;
+  /// Fails the builder with `error`.
+  Error spoil(const Error& error) const;
+  /// Runs `body` while the stream is captured into the graph.
+  Result<void> capture_into(Body body, const detail::Call& call);
+  Result<Node> add_node(const After& after, Body body);
+  /// Finds CUDA's nodes that were added for `node`, and joins them if several come last.
+  Result<void> close_node(detail::NodeBlock& node, detail::Operation& operation);
+  [[nodiscard]] bool waits_for(std::size_t later, std::size_t earlier) const;
+
+  Stream stream_;
+  detail::Ref<detail::GraphBlock> graph_;
+  detail::List<detail::List<std::size_t>> dependencies_;  ///< Of each node, by index.
+  std::size_t parts_ = 0;                                 ///< CUDA's nodes so far.
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/graph/detail/graph_builder.ipp>
+#endif
