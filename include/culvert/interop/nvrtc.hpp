@@ -3,6 +3,8 @@
 /// @file
 /// CUDA C++ to a cubin at run time. Link with NVRTC: `CUDA::nvrtc` in CMake.
 
+#include <culvert/interop/detail/compile_target.hpp>
+#include <culvert/interop/detail/include_scan.hpp>
 #include <culvert/kernel/detail/image/ptx_text.hpp>
 #include <culvert/kernel/module.hpp>
 
@@ -17,10 +19,19 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
+class LinkInput;
+
 /// A header that exists only in memory.
 struct SourceHeader {
   std::string name;  ///< As `#include` spells it.
   std::string text;  ///< Its contents.
+};
+
+/// What a compilation gives.
+enum class CompileOutput : unsigned char {
+  loadable,     ///< A whole program.
+  relocatable,  ///< One part of a program, for `link_program`.
+  lto,          ///< The same as LTO-IR, which `link_program` optimizes across the parts.
 };
 
 /// For `Program::compile` and `compile_module`.
@@ -37,20 +48,33 @@ struct CompileOptions {
   /// The compute capability to compile for, which needs no GPU. By default that of `device`. An
   /// `-arch` flag overrides both.
   VersionNumber architecture{};
+  CompileOutput output = CompileOutput::loadable;  ///< Whether it is to be linked.
+  CacheOptions cache{};                            ///< Where results are kept between runs.
 };
 
-/// The result of a compilation: a cubin, which a driver older than NVRTC can load too. A plain
-/// value.
+/// The result of a compilation or a link. A plain value.
+///
+/// It is a cubin, which a driver older than NVRTC can load too. It is PTX only if NVRTC is too old
+/// to make a cubin that the GPU runs, and LTO-IR only if that was asked for.
 class Program {
  public:
-  /// Runs NVRTC, which blocks this thread alone. The error has the compiler's log.
+  /// Runs NVRTC, which blocks this thread alone, unless the cache has the result. The error has the
+  /// compiler's log.
   static Result<Program> compile(std::string_view source, const CompileOptions& options = {},
                                  Location where = Location::current());
 
-  /// For `Module::load`, or to be saved.
-  [[nodiscard]] std::span<const std::byte> cubin() const noexcept { return cubin_; }
+  /// For `Module::load` or `link_program`, or to be saved.
+  [[nodiscard]] std::span<const std::byte> image() const noexcept {
+    return {reinterpret_cast<const std::byte*>(built_.image.data()), built_.image.size()};
+  }
+  /// `image()` if that is a cubin, and otherwise empty.
+  [[nodiscard]] std::span<const std::byte> cubin() const noexcept {
+    return built_.image.starts_with("\177ELF") ? image() : std::span<const std::byte>{};
+  }
   /// The compiler's warnings.
-  [[nodiscard]] const std::string& log() const noexcept { return log_; }
+  [[nodiscard]] const std::string& log() const noexcept { return built_.log; }
+  /// Whether it was read from the cache.
+  [[nodiscard]] bool was_cached() const noexcept { return built_.was_cached; }
 
   /// The mangled name of one of `CompileOptions::instances`.
   Result<std::string> symbol(std::string_view instance,
@@ -60,27 +84,29 @@ class Program {
         cudaErrorSymbolNotFound, {"`", instance, "` is not among CompileOptions::instances"});
   }
 
-  /// `Module::load`, on the device in the `CompileOptions`.
+  /// `Module::load`, on the device in the options that it was made with.
   Result<Module> load(Location where = Location::current()) const {
     return load({.device = device_}, where);
   }
 
-  /// `Module::load`, on any device that can run the cubin.
+  /// `Module::load`, on any device that can run it.
   Result<Module> load(ModuleOptions options, Location where = Location::current()) const {
-    CULVERT_DETAIL_ASSIGN(Module loaded, Module::load(cubin_, options, where));
+    CULVERT_DETAIL_ASSIGN(Module loaded, Module::load(built_.image, options, where));
     detail::Internals::block(loaded)->aliases = instances_;
     return loaded;
   }
 
  private:
+  friend struct detail::Internals;
+  friend class LinkInput;
   friend std::string culvert_describe(const Program& program) {
-    return detail::text({"Program(", program.cubin_.size(), " bytes)"});
+    return detail::text({"Program(", program.built_.image.size(), " bytes)"});
   }
 
-  Program() = default;
+  Program(detail::Built built, detail::Aliases instances, DeviceChoice device)
+      : built_(std::move(built)), instances_(std::move(instances)), device_(device) {}
 
-  std::vector<std::byte> cubin_;
-  std::string log_;
+  detail::Built built_;
   detail::Aliases instances_;
   DeviceChoice device_;
 };
@@ -97,29 +123,76 @@ namespace detail {
 /// One run of NVRTC.
 class Compilation {
  public:
-  explicit Compilation(const Call& call) noexcept : call_(call) {}
+  Compilation(const CompileOptions& options, const Call& call) noexcept
+      : options_(options), call_(call) {}
   ~Compilation() {
     if (program_ != nullptr) nvrtcDestroyProgram(&program_);
   }
   Compilation(const Compilation&) = delete;
   Compilation& operator=(const Compilation&) = delete;
 
-  Result<void> run(std::string_view source, const CompileOptions& options) {
-    CULVERT_DETAIL_ASSIGN(const std::vector<std::string> flags, complete_flags(options));
-    CULVERT_DETAIL_ASSIGN(const std::string main_text, source_text(source, options.name));
-    std::vector<std::string> names;
-    std::vector<std::string> texts;
-    for (const SourceHeader& header : options.headers) {
-      names.push_back(header.name);
-      CULVERT_DETAIL_ASSIGN(texts.emplace_back(), source_text(header.text, header.name));
+  /// Takes the result from the cache, or makes it and stores it there.
+  Result<Built> build(std::string_view source) {
+    CULVERT_DETAIL_TRY(complete_flags());
+    CULVERT_DETAIL_ASSIGN(source_, source_text(source, options_.name));
+    for (const SourceHeader& header : options_.headers) {
+      header_names_.push_back(header.name);
+      CULVERT_DETAIL_ASSIGN(header_texts_.emplace_back(), source_text(header.text, header.name));
     }
-    CULVERT_DETAIL_TRY(check(nvrtcCreateProgram(&program_, main_text.c_str(), options.name.c_str(),
-                                                static_cast<int>(names.size()),
-                                                c_strings(texts).data(), c_strings(names).data())));
-    for (const std::string& instance : options.instances)
+    const CompileCache cache{options_.cache};
+    if (!cache.is_on()) return run();
+    const std::string wanted = key();
+    if (std::optional<Built> found = cache.find(wanted);
+        found && found->symbols.size() == options_.instances.size())
+      return *std::move(found);
+    IncludeScan scan{flags_};
+    scan.add_source(options_.name, source_);
+    for (std::size_t i = 0; i < header_names_.size(); ++i)
+      scan.add_source(header_names_[i], header_texts_[i]);
+    CULVERT_DETAIL_ASSIGN(Built built, run());
+    if (scan.is_complete()) cache.store(wanted, scan.dependencies(), built);
+    return built;
+  }
+
+ private:
+  /// All that the result depends on, but for the files that the source includes.
+  [[nodiscard]] std::string key() const {
+    int first = 0;
+    int second = 0;
+    nvrtcVersion(&first, &second);
+    // Updates of one version differ only in the library's file.
+    return Fields{}
+        .add(text({"NVRTC ", first, ".", second}))
+        .add(library_size(nvrtcGetErrorString(NVRTC_SUCCESS)))
+        .add(flags_)
+        .add(options_.name)
+        .add(source_)
+        .add(header_names_)
+        .add(header_texts_)
+        .add(options_.instances)
+        .bytes();
+  }
+
+  Result<Built> run() {
+    CULVERT_DETAIL_TRY(check(nvrtcCreateProgram(
+        &program_, source_.c_str(), options_.name.c_str(), static_cast<int>(header_names_.size()),
+        c_strings(header_texts_).data(), c_strings(header_names_).data())));
+    for (const std::string& instance : options_.instances)
       CULVERT_DETAIL_TRY(check(nvrtcAddNameExpression(program_, instance.c_str())));
-    return check(
-        nvrtcCompileProgram(program_, static_cast<int>(flags.size()), c_strings(flags).data()));
+    CULVERT_DETAIL_TRY(check(
+        nvrtcCompileProgram(program_, static_cast<int>(flags_.size()), c_strings(flags_).data())));
+    Built built;
+    built.log = log();
+    CULVERT_DETAIL_ASSIGN(built.image, options_.output == CompileOutput::lto
+                                           ? fetch(nvrtcGetLTOIRSize, nvrtcGetLTOIR)
+                                       : gives_ptx_ ? fetch(nvrtcGetPTXSize, nvrtcGetPTX)
+                                                    : fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN));
+    for (const std::string& instance : options_.instances) {
+      const char* lowered = nullptr;
+      CULVERT_DETAIL_TRY(check(nvrtcGetLoweredName(program_, instance.c_str(), &lowered)));
+      built.symbols.emplace_back(lowered);
+    }
+    return built;
   }
 
   [[nodiscard]] std::string log() const {
@@ -131,30 +204,17 @@ class Compilation {
     return all;
   }
 
-  Result<std::vector<std::byte>> cubin() const {
+  Result<std::string> fetch(nvrtcResult (*get_size)(nvrtcProgram, std::size_t*),
+                            nvrtcResult (*get_bytes)(nvrtcProgram, char*)) const {
     std::size_t size = 0;
-    CULVERT_DETAIL_TRY(check(nvrtcGetCUBINSize(program_, &size)));
+    CULVERT_DETAIL_TRY(check(get_size(program_, &size)));
     if (size == 0)
       return call_.invalid(
-          {"the flags ask for no cubin: name a real architecture such as sm_90, and leave out "
-           "-dlto"});
-    std::vector<std::byte> bytes(size);
-    CULVERT_DETAIL_TRY(check(nvrtcGetCUBIN(program_, reinterpret_cast<char*>(bytes.data()))));
+          {"the flags ask for no cubin: name a real architecture such as sm_90, and use "
+           "CompileOutput::lto for -dlto"});
+    std::string bytes(size, '\0');
+    CULVERT_DETAIL_TRY(check(get_bytes(program_, bytes.data())));
     return bytes;
-  }
-
-  Result<std::string> symbol(const std::string& instance) const {
-    const char* lowered = nullptr;
-    CULVERT_DETAIL_TRY(check(nvrtcGetLoweredName(program_, instance.c_str(), &lowered)));
-    return std::string{lowered};
-  }
-
- private:
-  static std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
-    std::vector<const char*> pointers;
-    pointers.reserve(strings.size());
-    for (const std::string& string : strings) pointers.push_back(string.c_str());
-    return pointers;
   }
 
   Result<void> check(nvrtcResult status) const {
@@ -173,27 +233,33 @@ class Compilation {
     return call_.fail(cudaErrorInvalidSource, {"`", name, "` is not text: it has a NUL byte"});
   }
 
-  Result<std::vector<std::string>> complete_flags(const CompileOptions& options) const {
-    std::vector<std::string> flags = options.flags;
-    const auto has = [&](std::string_view short_form, std::string_view long_form) {
-      bool found = false;
-      for (const std::string& flag : flags)
-        found = found || flag.starts_with(short_form) || flag.starts_with(long_form);
-      return found;
-    };
-    if (!has("-std", "--std")) flags.emplace_back("--std=c++20");
-    if (has("-arch", "--gpu-architecture")) return flags;
-    VersionNumber target = options.architecture;
-    if (target.major == 0) {
-      CULVERT_DETAIL_ASSIGN(const Context* const context,
-                            detail::chosen_context(options.device, call_));
-      CULVERT_DETAIL_ASSIGN(target, Device{context->device}.compute_capability(call_.where));
-    }
-    flags.push_back(text({"--gpu-architecture=sm_", target.major, target.minor}));
-    return flags;
+  Result<void> complete_flags() {
+    flags_ = options_.flags;
+    if (!has_flag(flags_, "-std", "--std")) flags_.emplace_back("--std=c++20");
+    if (options_.output != CompileOutput::loadable && !has_flag(flags_, "-rdc", "--relocatable"))
+      flags_.emplace_back("--relocatable-device-code=true");
+    if (options_.output == CompileOutput::lto && !has_flag(flags_, "-dlto", "--dlink-time-opt"))
+      flags_.emplace_back("--dlink-time-opt");
+    if (has_flag(flags_, "-arch", "--gpu-architecture")) return {};
+    CULVERT_DETAIL_ASSIGN(const int wanted,
+                          wanted_target(options_.architecture, options_.device, call_));
+    int count = 0;
+    CULVERT_DETAIL_TRY(check(nvrtcGetNumSupportedArchs(&count)));
+    std::vector<int> known(static_cast<std::size_t>(count));
+    CULVERT_DETAIL_TRY(check(nvrtcGetSupportedArchs(known.data())));
+    CULVERT_DETAIL_ASSIGN(const CompileTarget target, choose_target(wanted, known, call_));
+    gives_ptx_ = target.is_virtual;
+    flags_.push_back(text({"--gpu-architecture=", gives_ptx_ ? "compute_" : "sm_", target.number}));
+    return {};
   }
 
+  const CompileOptions& options_;
   Call call_;
+  std::vector<std::string> flags_;
+  std::string source_;
+  std::vector<std::string> header_names_;
+  std::vector<std::string> header_texts_;
+  bool gives_ptx_ = false;
   nvrtcProgram program_ = nullptr;
 };
 
@@ -202,20 +268,19 @@ class Compilation {
 inline Result<Program> Program::compile(std::string_view source, const CompileOptions& options,
                                         Location where) {
   const std::string operation = detail::text({"compiling `", options.name, "`"});
-  detail::Compilation compilation{{operation.c_str(), where}};
-  CULVERT_DETAIL_TRY(compilation.run(source, options));
-  Program program;
-  program.device_ = options.device;
-  program.log_ = compilation.log();
-  CULVERT_DETAIL_ASSIGN(program.cubin_, compilation.cubin());
-  for (const std::string& instance : options.instances) {
-    CULVERT_DETAIL_ASSIGN(std::string lowered, compilation.symbol(instance));
-    program.instances_.add(instance, std::move(lowered));
-  }
-  return program;
+  detail::Compilation compilation{options, {operation.c_str(), where}};
+  CULVERT_DETAIL_ASSIGN(detail::Built built, compilation.build(source));
+  detail::Aliases instances;
+  for (std::size_t i = 0; i < options.instances.size(); ++i)
+    instances.add(options.instances[i], built.symbols[i]);
+  return Program{std::move(built), std::move(instances), options.device};
 }
 
 /// @cond
+inline std::string culvert_describe(CompileOutput output) {
+  if (output == CompileOutput::lto) return "LTO";
+  return output == CompileOutput::relocatable ? "relocatable" : "loadable";
+}
 inline std::string culvert_describe(const SourceHeader& header) {
   return detail::text({"SourceHeader(", header.name, ", ", header.text.size(), " bytes)"});
 }

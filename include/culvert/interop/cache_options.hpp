@@ -1,0 +1,34 @@
+#pragma once
+
+/// @file
+/// The options of the disk cache for run-time compilation and linking.
+
+#include <culvert/core/detail/text.hpp>
+#include <culvert/core/path.hpp>
+
+#include <cstdint>
+#include <string>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+/// Where compiled programs are kept between runs. Any number of threads and processes may share a
+/// folder. One that cannot be read or written only makes compiling slower.
+struct CacheOptions {
+  bool enabled = true;  ///< If false, nothing is read or written.
+  /// If empty, the one in `CULVERT_COMPILE_CACHE`, which may be `off`, or else `culvert` in the
+  /// user's cache folder. Whoever can write there decides what your GPU runs.
+  Path folder{""};
+  /// Storing a program removes those that were used longest ago, until all fit.
+  std::uint64_t max_bytes = std::uint64_t{1} << 30;
+};
+
+/// @cond
+inline std::string culvert_describe(const CacheOptions& options) {
+  if (!options.enabled) return "CacheOptions(off)";
+  const std::string& folder = options.folder.string();
+  return detail::text({"CacheOptions(", options.max_bytes, " bytes in ",
+                       folder.empty() ? "the default folder" : folder.c_str(), ")"});
+}
+/// @endcond
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
