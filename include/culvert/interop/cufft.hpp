@@ -1,0 +1,101 @@
+#pragma once
+
+/// @file
+/// cuFFT plans and statuses. Link `CUDA::cufft`.
+
+#include <culvert/interop/detail/cufft_plan.hpp>
+#include <culvert/resources/cached_handle.hpp>
+
+#include <type_traits>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+/// A transform from `In` to `Out` elements, made by `fft_plan`. Each is `float` or `double`, or a
+/// complex of those: `float2`, `double2`, `std::complex` or the like.
+///
+/// It runs on any target of its device, from several threads at once, each time with a workspace of
+/// its own from `large_workspace`. As in cuFFT, neither direction scales its result.
+template <class In, class Out = In>
+class FftPlan {
+ public:
+  /// Empty, like a moved-from plan: every call on it gives an error.
+  FftPlan() = default;
+
+  /// A second owner of the same plan.
+  [[nodiscard]] FftPlan share() const noexcept { return FftPlan{plan_.share()}; }
+
+  /// Enqueues the transform from signals to spectra. Each is a buffer or a span.
+  template <detail::FlatMemory Input, detail::FlatMemory Output>
+    requires(!detail::is_fft_real<Out>)
+  Result<void> forward(const Target& target, const Input& input, Output&& output) const {
+    return run(target, "FftPlan::forward", input, Access::read, output, CUFFT_FORWARD);
+  }
+
+  /// Enqueues the transform from spectra to signals. One to real elements overwrites `input`.
+  template <detail::FlatMemory Input, detail::FlatMemory Output>
+    requires(!detail::is_fft_real<In>)
+  Result<void> inverse(const Target& target, Input&& input, Output&& output) const {
+    static_assert(!detail::is_fft_real<Out> || !std::is_const_v<detail::ElementOf<Input>>,
+                  "culvert: an inverse FFT to real elements overwrites its input, which is const");
+    return run(target, "FftPlan::inverse", input,
+               detail::is_fft_real<Out> ? Access::write : Access::read, output, CUFFT_INVERSE);
+  }
+
+  /// The handle, for raw calls in `scope`, with its stream and a work area set. Nothing else may
+  /// use the plan until the scope ends.
+  Result<cufftHandle> bind(Enqueue& scope, Location where = Location::current()) const {
+    const detail::Call call{"FftPlan::bind", where};
+    if (plan_.get() == nullptr) return call.moved_from("plan");
+    return plan_->bind(scope, culvert::keeps(plan_), call);
+  }
+
+  /// The elements of the input. With gaps in its layout, the least.
+  [[nodiscard]] std::size_t input_size() const noexcept {
+    return plan_.get() != nullptr ? plan_->input_size() : 0;
+  }
+  /// The same for the output.
+  [[nodiscard]] std::size_t output_size() const noexcept {
+    return plan_.get() != nullptr ? plan_->output_size() : 0;
+  }
+  /// What each run takes from `large_workspace`.
+  [[nodiscard]] std::size_t workspace_bytes() const noexcept {
+    return plan_.get() != nullptr ? plan_->workspace_bytes : 0;
+  }
+
+ private:
+  friend struct detail::Internals;
+  friend std::string culvert_describe(const FftPlan& plan) {
+    return detail::text({"FftPlan(", plan.input_size(), " to ", plan.output_size(), " elements)"});
+  }
+
+  explicit FftPlan(CachedHandle<detail::Cufft> plan) noexcept : plan_(std::move(plan)) {}
+
+  template <class Input, class Output>
+  Result<void> run(const Target& target, const char* name, Input& input, Access access,
+                   Output& output, int direction) const {
+    static_assert(std::is_same_v<const detail::ElementOf<Input>, const In>,
+                  "culvert: the input has another element type than the FFT plan");
+    static_assert(std::is_same_v<detail::ElementOf<Output>, Out>,
+                  "culvert: the output is const, or has another element type than the FFT plan");
+    const detail::Call call{name, target.location()};
+    if (plan_.get() == nullptr) return detail::refuse(target, call.moved_from("plan"));
+    return plan_->run(target, call, culvert::keeps(plan_), detail::use_of(input, access),
+                      detail::use_of(output, Access::write), direction);
+  }
+
+  CachedHandle<detail::Cufft> plan_;
+};
+
+/// The plan for `options`. `resources` keeps the 32 that were asked for last, so ask as often as
+/// you like. Making one waits for running kernels, but is safe in a capture.
+template <class In, class Out = In>
+Result<FftPlan<In, Out>> fft_plan(const Resources& resources, FftOptions options,
+                                  Location where = Location::current()) {
+  auto plan = culvert::cached_handle<detail::Cufft>(
+      resources, {detail::fft_type<In, Out>(), std::move(options)}, where);
+  if (!plan)
+    return Error{plan.error().code(), plan.error().operation(), plan.error().cause(), where};
+  return detail::Internals::make<FftPlan<In, Out>>(*std::move(plan));
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE

@@ -1,0 +1,81 @@
+#pragma once
+
+/// @file
+/// The options of an FFT plan, and cuFFT's statuses. `cufft.hpp` includes this.
+
+#include <culvert/core/check.hpp>
+
+#include <cufft.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+/// Turns a cuFFT status into a `Result`. The error has the nearest CUDA code, and its cause names
+/// the status.
+inline Result<void> check(cufftResult status, const char* operation = "a cuFFT call",
+                          Location where = Location::current()) {
+  const auto fail = [&](cudaError_t code, const char* cause) {
+    return detail::Call{operation, where}.fail(code, {cause});
+  };
+  switch (status) {
+    case CUFFT_SUCCESS: return {};
+    case CUFFT_INVALID_PLAN:
+      return fail(cudaErrorInvalidResourceHandle, "there is no such plan (CUFFT_INVALID_PLAN)");
+    case CUFFT_ALLOC_FAILED:
+      return fail(cudaErrorMemoryAllocation, "out of memory (CUFFT_ALLOC_FAILED)");
+    case CUFFT_INVALID_TYPE:
+      return fail(cudaErrorInvalidValue, "a wrong type (CUFFT_INVALID_TYPE)");
+    case CUFFT_INVALID_VALUE:
+      return fail(cudaErrorInvalidValue, "a wrong argument (CUFFT_INVALID_VALUE)");
+    case CUFFT_INVALID_SIZE:
+      return fail(cudaErrorInvalidValue, "a wrong size (CUFFT_INVALID_SIZE)");
+    case CUFFT_INTERNAL_ERROR:
+      return fail(cudaErrorUnknown, "a fault in cuFFT (CUFFT_INTERNAL_ERROR)");
+    case CUFFT_EXEC_FAILED: return fail(cudaErrorUnknown, "a launch failed (CUFFT_EXEC_FAILED)");
+    case CUFFT_SETUP_FAILED:
+      return fail(cudaErrorInitializationError, "cuFFT could not start (CUFFT_SETUP_FAILED)");
+    case CUFFT_NO_WORKSPACE:
+      return fail(cudaErrorInvalidValue, "the plan has no work area (CUFFT_NO_WORKSPACE)");
+    case CUFFT_NOT_SUPPORTED:
+      return fail(cudaErrorNotSupported, "not supported (CUFFT_NOT_SUPPORTED)");
+    default:
+      return detail::Call{operation, where}.fail(cudaErrorUnknown,
+                                                 {"cuFFT's status ", static_cast<int>(status)});
+  }
+}
+
+/// Where the elements of a batch of transforms lie. Both count elements.
+struct FftLayout {
+  std::int64_t stride = 1;    ///< From one element of a transform to the next.
+  std::int64_t distance = 0;  ///< From one transform to the next; 0 if each follows the last.
+
+  /// Compares both.
+  friend bool operator==(const FftLayout&, const FftLayout&) = default;
+};
+
+/// For `fft_plan`.
+struct FftOptions {
+  /// One to three lengths, the slowest axis first. For a real transform they count the real
+  /// elements, and its spectrum has `n / 2 + 1` along the last.
+  std::vector<std::int64_t> sizes{};
+  std::int64_t batch = 1;  ///< How many transforms one call makes.
+  FftLayout input{};       ///< By default without gaps.
+  FftLayout output{};      ///< By default without gaps.
+
+  /// Compares all fields.
+  friend bool operator==(const FftOptions&, const FftOptions&) = default;
+};
+
+/// @cond
+inline std::string culvert_describe(FftLayout layout) {
+  return detail::text({"FftLayout(stride ", layout.stride, ", distance ", layout.distance, ")"});
+}
+inline std::string culvert_describe(const FftOptions& options) {
+  return detail::text(
+      {"FftOptions(", options.sizes.size(), " axes, batch of ", options.batch, ")"});
+}
+/// @endcond
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
