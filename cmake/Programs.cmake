@@ -3,6 +3,37 @@
 #
 # MODE is `compiled` or `header_only`. Without it, CULVERT_HEADER_ONLY_PROGRAMS decides.
 
+# NCCL is no part of the toolkit. CULVERT_NCCL_DIR may be a prefix, or the folder nvidia/nccl of its
+# Python package, which has no libnccl.so.
+set(CULVERT_NCCL_DIR "" CACHE PATH "An install prefix of NCCL")
+set(nccl_places ${CULVERT_NCCL_DIR} ${CUDAToolkit_TARGET_DIR} ${CUDAToolkit_LIBRARY_ROOT})
+find_path(CULVERT_NCCL_INCLUDE nccl.h HINTS ${nccl_places} ${CUDAToolkit_INCLUDE_DIRS}
+  PATH_SUFFIXES include)
+find_library(CULVERT_NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR
+  HINTS ${nccl_places} ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib lib64)
+mark_as_advanced(CULVERT_NCCL_INCLUDE CULVERT_NCCL_LIBRARY)
+if(CULVERT_NCCL_INCLUDE AND CULVERT_NCCL_LIBRARY)
+  add_library(nccl SHARED IMPORTED GLOBAL)
+  set_target_properties(nccl PROPERTIES
+    IMPORTED_LOCATION "${CULVERT_NCCL_LIBRARY}" INTERFACE_INCLUDE_DIRECTORIES "${CULVERT_NCCL_INCLUDE}")
+endif()
+
+# Sets `result` to whether `source` is to be built: not if its `// links:` line names a library that
+# may be missing, and is. Then `target` only says so.
+function(culvert_can_build result target source)
+  set(${result} TRUE PARENT_SCOPE)
+  file(STRINGS "${source}" line REGEX "^// links:" LIMIT_COUNT 1)
+  string(REGEX MATCHALL "nccl|cufft|curand|cublasLt|nvJitLink" optional "${line}")
+  foreach(library IN LISTS optional)
+    if(NOT TARGET ${library} AND NOT TARGET CUDA::${library})
+      message(STATUS "No ${library}: leaving out ${target}")
+      add_custom_target(${target} COMMAND "${CMAKE_COMMAND}" -E echo "${target} needs ${library}")
+      set(${result} FALSE PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+endfunction()
+
 # culvert_add_program(<name> [MODE <mode>] SOURCES <file>... [LINKS <library>...])
 function(culvert_add_program name)
   add_executable(${name})
@@ -73,6 +104,10 @@ function(culvert_add_folder_of_programs prefix result)
   set(stems "")
   foreach(source IN LISTS sources)
     cmake_path(GET source STEM stem)
+    culvert_can_build(possible ${prefix}_${stem} "${source}")
+    if(NOT possible)
+      continue()
+    endif()
     culvert_add_program(${prefix}_${stem} SOURCES "${source}")
     set_target_properties(${prefix}_${stem} PROPERTIES OUTPUT_NAME ${stem})
     if("${CMAKE_CURRENT_SOURCE_DIR}/kernels/${stem}.cu" IN_LIST kernels)

@@ -1,0 +1,241 @@
+#pragma once
+
+/// @file
+/// Several GPUs, in one machine or many, through NCCL 2.18 or later. Link `nccl`.
+
+#include <culvert/interop/collective.hpp>
+#include <culvert/interop/detail/communicator_block.hpp>
+#include <culvert/stream/stream_ref.hpp>
+
+#include <chrono>
+#include <initializer_list>
+#include <span>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+/// For `Communicator::create`.
+struct CommunicatorOptions {
+  DeviceChoice device{};  ///< This rank's GPU.
+  /// How long it waits for the other ranks: to connect, and for each `run` to be done, counted from
+  /// that call. Then it is aborted. Launches of a graph are not timed.
+  Timeout timeout = std::chrono::minutes{10};
+};
+
+/// Owns one rank of an NCCL communicator. Each rank needs a thread or a process of its own.
+///
+/// Its queued work and its graphs keep it alive. Destroying it never waits: NCCL's own clean-up
+/// follows in `collect()` or `Device::synchronize`, which give that a few seconds.
+///
+/// If another rank dies or time runs out, it is aborted: its queued work ends with wrong results,
+/// the error goes to the error handler, and `status` and every later call give it.
+class Communicator {
+ public:
+  /// Empty, like a moved-from one: every call on it gives an error.
+  Communicator() = default;
+  /// Leaves `other` empty.
+  Communicator(Communicator&& other) noexcept = default;
+  /// Leaves `other` empty.
+  Communicator& operator=(Communicator&& other) noexcept = default;
+  ~Communicator() = default;
+
+  /// Makes the id of a new communicator. One rank calls it, and sends the bytes to the others.
+  static Result<ncclUniqueId> make_id(Location where = Location::current()) {
+    ncclUniqueId id{};
+    CULVERT_DETAIL_TRY(culvert::check(ncclGetUniqueId(&id), "Communicator::make_id", where));
+    return id;
+  }
+
+  /// Joins as `rank`, counted from 0, of `ranks`. Blocks until all have, and waits for running
+  /// kernels.
+  static Result<Communicator> create(const ncclUniqueId& id, int rank, int ranks,
+                                     CommunicatorOptions options = {},
+                                     Location where = Location::current()) {
+    const detail::Call call{"Communicator::create", where};
+    if (rank < 0 || rank >= ranks)
+      return call.invalid({"there is no rank ", rank, " among ", ranks});
+    return make(options, call, [&](ncclComm_t& handle) {
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.blocking = 0;  // Or nothing could end a wait for a rank that is gone.
+      return ncclCommInitRankConfig(&handle, ranks, id, rank, &config);
+    });
+  }
+
+  /// Takes `handle` over, such as one from `ncclCommSplit`, even if that fails. It is on its own
+  /// device, whatever `options` names. Unless it is non-blocking, connecting has no time limit.
+  static Result<Communicator> adopt(ncclComm_t handle, CommunicatorOptions options = {},
+                                    Location where = Location::current()) {
+    const detail::Call call{"Communicator::adopt", where};
+    if (handle == nullptr) return call.invalid({"the handle is null"});
+    int ordinal = 0;
+    CULVERT_DETAIL_TRY(culvert::check(ncclCommCuDevice(handle, &ordinal), call.operation, where));
+    options.device = Device{ordinal};
+    return make(options, call, [handle](ncclComm_t& taken) {
+      taken = handle;
+      return ncclSuccess;
+    });
+  }
+
+  /// A second owner of the same rank.
+  [[nodiscard]] Communicator share() const noexcept { return Communicator{block_}; }
+
+  /// This rank, counted from 0. Zero if this is empty.
+  [[nodiscard]] int rank() const noexcept { return block_ ? block_->rank : 0; }
+  /// How many ranks there are. Zero if this is empty.
+  [[nodiscard]] int size() const noexcept { return block_ ? block_->ranks : 0; }
+
+  /// Enqueues `collective` on a stream, in a capture or on a `Recorder`. All ranks must run the
+  /// same collectives in the same order. It blocks only while NCCL connects, the first time.
+  Result<void> run(const Target& target, const Collective& collective) const {
+    return run(target, std::span{&collective, 1});
+  }
+
+  /// Enqueues a group, whose operations make progress together. If one is wrong, none is enqueued.
+  Result<void> run(const Target& target, std::span<const Collective> group) const {
+    return detail::submit_to(target, "Communicator::run", [&](detail::Operation& operation) {
+      return submit(operation, group);
+    });
+  }
+  /// The same, from a braced list.
+  Result<void> run(const Target& target, std::initializer_list<Collective> group) const {
+    return run(target, std::span{group.begin(), group.size()});
+  }
+
+  /// Blocks until the work on `stream` is done, then gives `status()`. Wait with this, rather than
+  /// with the stream's own call, which cannot tell that work was aborted.
+  Result<void> synchronize(const StreamRef& stream, Location where = Location::current()) const {
+    return synchronize(
+        stream, block_ ? block_->supervisor->timeout : Timeout{std::chrono::seconds{0}}, where);
+  }
+
+  /// The same, but aborts the communicator once `timeout` has passed, in place of its own.
+  Result<void> synchronize(const StreamRef& stream, Timeout timeout,
+                           Location where = Location::current()) const {
+    const detail::Call call{"Communicator::synchronize", where};
+    for (const detail::Deadline deadline{timeout.length()}; true;) {
+      CULVERT_DETAIL_TRY(status(where));
+      CULVERT_DETAIL_ASSIGN(const bool done, stream.is_complete(where));
+      if (done) return status(where);
+      if (!deadline.pause()) {
+        return block_->supervisor->fail(
+            call.fail(cudaErrorTimeout, {"the work is not done after ", to_string(timeout),
+                                         ", so the communicator was aborted"}));
+      }
+    }
+  }
+
+  /// The error for which it was aborted, if any. Never blocks.
+  Result<void> status(Location where = Location::current()) const {
+    if (!block_) return detail::Call{"Communicator::status", where}.moved_from("communicator");
+    return block_->supervisor->status();
+  }
+
+  /// Makes its queued work end soon, done or not, and all later calls fail. Never blocks. Any
+  /// thread may call it, even while another waits in a call of this communicator.
+  void abort(Location where = Location::current()) const {
+    if (!block_) return;
+    block_->supervisor->fail(detail::Call{"communication between ranks", where}.fail(
+        cudaErrorIllegalState, {"the communicator was aborted"}));
+  }
+
+  /// The handle, or null once it is aborted. Admit `keeps(communicator)` to an `Enqueue` around raw
+  /// calls. They may give `ncclInProgress`, and must not overlap an abort.
+  [[nodiscard]] ncclComm_t native() const {
+    if (!status()) return nullptr;
+    const std::scoped_lock lock{block_->supervisor->calls};
+    return block_->supervisor->handle;
+  }
+
+ private:
+  friend struct detail::Internals;
+  friend std::string culvert_describe(const Communicator& communicator) {
+    if (!communicator.block_) return "Communicator(empty)";
+    return detail::text({"Communicator(rank ", communicator.rank(), " of ", communicator.size(),
+                         ", device ", communicator.block_->context->device, ")"});
+  }
+
+  explicit Communicator(detail::Ref<detail::CommunicatorBlock> block) noexcept
+      : block_(std::move(block)) {}
+  [[nodiscard]] detail::Tracked* block() const noexcept { return block_.get(); }
+
+  static Result<Communicator> make(const CommunicatorOptions& options, const detail::Call& call,
+                                   detail::FunctionRef<ncclResult_t(ncclComm_t&)> begin) {
+    CULVERT_DETAIL_ASSIGN(const detail::Context* const chosen,
+                          detail::chosen_context(options.device, call));
+    // NCCL's threads make this one current.
+    CULVERT_DETAIL_ASSIGN(detail::Context* const context,
+                          detail::primary_context(chosen->device, call));
+    detail::sweep_if_crowded(detail::Sweep::everything);
+    detail::ContextScope scope;
+    CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
+    const detail::RelaxedScope relaxed;
+    const auto supervisor = detail::Supervisor::start(*context, options.timeout);
+    if (!supervisor) return call.fail(cudaErrorOperatingSystem, {"its thread cannot be started"});
+    auto block = detail::make_block<detail::CommunicatorBlock>(*context, supervisor);
+    const std::scoped_lock lock{supervisor->calls};
+    CULVERT_DETAIL_TRY(supervisor->settle(begin(supervisor->handle), call));
+    CULVERT_DETAIL_TRY(
+        supervisor->settle(ncclCommUserRank(supervisor->handle, &block->rank), call));
+    CULVERT_DETAIL_TRY(supervisor->settle(ncclCommCount(supervisor->handle, &block->ranks), call));
+    return Communicator{std::move(block)};
+  }
+
+  Result<void> submit(detail::Operation& operation, std::span<const Collective> group) const {
+    const detail::Call& call = operation.call;
+    CULVERT_DETAIL_TRY(status(call.where));
+    if (&operation.context->base() != block_->context) {
+      return call.fail(
+          cudaErrorInvalidDevice,
+          {"the communicator is on device ", block_->context->device,
+           ", but the stream is in another context, on device ", operation.context->device});
+    }
+    if (operation.stream == CU_STREAM_PER_THREAD)
+      return call.invalid(
+          {"NCCL enqueues from a thread of its own, so it cannot use the per-thread stream"});
+    detail::List<Use> uses = detail::List<Use>::only(culvert::keeps(*this));
+    for (const Collective& collective : group) {
+      const detail::CollectiveCall mine{collective, rank(), size()};
+      CULVERT_DETAIL_TRY(mine.check(call.where));
+      if (mine.input().bytes != 0) uses.push_back(mine.input());
+      if (mine.output().bytes != 0) uses.push_back(mine.output());
+    }
+    if (group.empty()) return {};
+    CULVERT_DETAIL_TRY(
+        detail::check_reach(uses.view(), detail::Accessor::kernel, *operation.context, call));
+    // As opaque, a `Replay` keeps the collectives in order, which must be the same on all ranks.
+    CULVERT_DETAIL_TRY(
+        operation.submit_raw({.uses = uses.view(), .opaque = true},
+                             [&](CUstream stream) { return issue(group, stream, call); }));
+    if (operation.is_deferred()) return {};
+    detail::Ref<detail::Fence> done;
+    CULVERT_DETAIL_TRY(call(detail::Fence::record(*operation.context, operation.stream, done)));
+    block_->supervisor->expect(std::move(done), call);
+    return {};
+  }
+
+  Result<void> issue(std::span<const Collective> group, CUstream stream,
+                     const detail::Call& call) const {
+    detail::Supervisor& supervisor = *block_->supervisor;
+    const std::scoped_lock lock{supervisor.calls};
+    CULVERT_DETAIL_TRY(supervisor.status());
+    CULVERT_DETAIL_TRY(culvert::check(ncclGroupStart(), call.operation, call.where));
+    ncclResult_t failure = ncclSuccess;
+    for (const Collective& collective : group) {
+      const ncclResult_t result =
+          detail::CollectiveCall{collective, rank(), size()}.issue(supervisor.handle, stream);
+      if (failure == ncclSuccess && result != ncclInProgress) failure = result;
+    }
+    const ncclResult_t ended = ncclGroupEnd();
+    return supervisor.settle(failure != ncclSuccess ? failure : ended, call);
+  }
+
+  detail::Ref<detail::CommunicatorBlock> block_;
+};
+
+/// @cond
+inline std::string culvert_describe(const CommunicatorOptions& options) {
+  return detail::text({"CommunicatorOptions(on ", to_string(options.device), ", timeout ",
+                       to_string(options.timeout), ")"});
+}
+/// @endcond
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
