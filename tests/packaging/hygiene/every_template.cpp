@@ -184,6 +184,7 @@ cu::Result<void> graphs(const cu::Resources& resources, cu::Condition condition,
   CULVERT_TRY(cu::capture_while(resources, condition, Body{}));
   CULVERT_TRY(cu::Replay{resources.stream()}.run(Body{}));
   CULVERT_TRY(recorder.section(Body{}));
+  CULVERT_TRY(cu::enqueue(recorder, [](cudaStream_t, Item, const Item*) {}, Item{}, nullptr));
   CULVERT_TRY(resources.handle<user::Handle>());
   return {};
 }
