@@ -34,6 +34,12 @@
 #include <culvert/stream/stream.hpp>
 #include <culvert/stream/value_batch.hpp>
 #include <culvert/version.hpp>
+
+// One file of a header-only program is enough to bring the checks in, so the others may leave them
+// out.
+#if !defined(CULVERT_WITHOUT_DIAGNOSTICS)
+#include <culvert/diagnostics/checks.hpp>
+#endif
 #endif
 
 /// Owners, launches, memory and graphs over the CUDA runtime. Usually `namespace cu = culvert;`.

@@ -80,7 +80,10 @@ concept MemoryOrResult = Memory<std::remove_const_t<Unwrapped<T>>>;
 template <MemoryOrResult M>
 Use use_of(const M& given, Access access) noexcept {
   const auto& memory = detail::unwrap(given);
-  return {memory.data(), memory.size_bytes(), access, Internals::block(memory)};
+  Use use{memory.data(), memory.size_bytes(), access, Internals::block(memory)};
+  if constexpr (requires { memory.pitch(); }) use.pitch = memory.pitch();
+  if constexpr (requires { memory.slice_pitch(); }) use.slice_pitch = memory.slice_pitch();
+  return use;
 }
 
 template <class M>

@@ -333,7 +333,8 @@ class BasicBuffer {
     CULVERT_DETAIL_ASSIGN(auto block,
                           detail::allocate_now(Kind, bytes, std::move(resource), nullptr, call));
     CULVERT_DETAIL_TRY(initialize(*block));
-    if (auto* const watching = detail::watcher()) watching->note_buffer(*block, nullptr, call);
+    if (auto* const watching = detail::watcher())
+      watching->note_buffer(block->whole(), nullptr, call);
     return BasicBuffer{std::move(block)};
   }
 

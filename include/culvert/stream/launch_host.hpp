@@ -45,6 +45,7 @@ class Closure final : public Tracked {
   static void CUDA_CB run(void* self) noexcept {
     auto& closure = *static_cast<Closure*>(self);
     if (closure.running_.fetch_add(1) >= 0) {
+      detail::note_callback(self);
       detail::run_in_callback<Catches>(closure.call_,
                                        [&] { return detail::run_body(*closure.callable_); });
     }
@@ -84,6 +85,7 @@ struct StatusClosure final : Block {
   static void CUDA_CB run(CUstream /*stream*/, CUresult status, void* self) noexcept {
     const CallbackScope callback;
     const auto closure = Ref<StatusClosure>::adopt(static_cast<StatusClosure*>(self));
+    if (status == CUDA_SUCCESS) detail::note_callback(self);
     detail::run_in_callback<Catches>(closure->call, [&] {
       return detail::run_body(closure->callable, Call{"earlier work", closure->call.where}(status));
     });
@@ -130,7 +132,9 @@ Result<void> launch_host_with_status(const Target& target, F callable) {
         }
         const void* const captures = std::addressof(closure->callable);
         constexpr detail::Search search = detail::search_in<F>;
-        operation.keep_found({.uses = {}, .suspects = {&captures, &search, 1}});
+        const detail::Footprint footprint{.uses = {}, .suspects = {&captures, &search, 1}};
+        operation.keep_found(footprint);
+        operation.watch({detail::Deed::Kind::host, closure.get(), &footprint});
         CULVERT_DETAIL_TRY(operation.call(
             detail::driver().StreamAddCallback(operation.stream, &Closure::run, closure.get(), 0)));
         static_cast<void>(closure.detach());

@@ -21,6 +21,9 @@ constexpr bool is_lost(CUresult status) noexcept {
 /// A cause in words, where CUDA's own says too little.
 std::string explain(cudaError_t code);
 
+/// The same for a status that CUDA has just given. Without a cause of its own it adds the driver's.
+std::string explain_status(cudaError_t code);
+
 /// A user's call: what it is, and where it was made. Turns statuses into errors.
 struct Call {
   const char* operation;

@@ -29,9 +29,19 @@ CULVERT_DETAIL_BODY std::string explain(cudaError_t code) {
   }
 }
 
+CULVERT_DETAIL_BODY std::string explain_status(cudaError_t code) {
+  std::string cause = detail::explain(code);
+  const auto read_log = process().read_driver_log.load();
+  if (!cause.empty() || read_log == nullptr || this_thread().in_callback) return cause;
+  char logged[512] = "";
+  read_log(code, logged, sizeof logged);
+  if (logged[0] == '\0') return cause;
+  return text({cudaGetErrorString(code), "; the driver logged: ", logged});
+}
+
 CULVERT_DETAIL_BODY Result<void> Call::operator()(CUresult status) const {
   if (status == CUDA_SUCCESS) return {};
-  return fail(to_runtime(status));
+  return Error{to_runtime(status), operation, explain_status(to_runtime(status)), where};
 }
 
 CULVERT_DETAIL_BODY Error Call::fail(cudaError_t code) const {

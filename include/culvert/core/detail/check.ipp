@@ -4,16 +4,25 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
+namespace detail {
+
+/// Culvert's causes for other codes are about its own calls.
+inline std::string explain_raw(cudaError_t code) {
+  return detail::is_sticky(code) || explain(code).empty() ? explain_status(code) : std::string{};
+}
+
+}  // namespace detail
+
 CULVERT_DETAIL_BODY Result<void> check(cudaError_t status, const char* operation, Location where) {
   if (status == cudaSuccess) return {};
   if (cudaPeekAtLastError() == status) static_cast<void>(cudaGetLastError());
-  return Error{status, operation, detail::is_sticky(status) ? detail::explain(status) : "", where};
+  return Error{status, operation, detail::explain_raw(status), where};
 }
 
 CULVERT_DETAIL_BODY Result<void> check(CUresult status, const char* operation, Location where) {
   if (status == CUDA_SUCCESS) return {};
   const cudaError_t code = detail::to_runtime(status);
-  return Error{code, operation, detail::is_sticky(code) ? detail::explain(code) : "", where};
+  return Error{code, operation, detail::explain_raw(code), where};
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE

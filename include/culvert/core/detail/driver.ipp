@@ -12,6 +12,37 @@ inline CUresult CUDAAPI missing_function() noexcept {
   return static_cast<CUresult>(cudaErrorCallRequiresNewerDriver);
 }
 
+/// The driver logs a cause, if it has one, and then "Returning <status> ...". Each is a line that
+/// starts with fields in brackets, of which the second is the thread.
+CULVERT_DETAIL_LOCAL inline void read_driver_log(int status, char* cause,
+                                                 std::size_t size) noexcept {
+  static constinit std::atomic<unsigned> unread{0};
+  char buffer[2048];
+  std::size_t length = sizeof buffer;
+  unsigned position = unread;
+  if (driver().LogsDumpToMemory(&position, buffer, &length, 0) != CUDA_SUCCESS) return;
+  unread = position;
+  std::string_view rest{buffer, length < sizeof buffer ? length : 0};
+  std::string_view threads[2];
+  std::string_view messages[2];  // The last one first.
+  for (std::size_t i = 0; i != 2; ++i) {
+    rest = rest.substr(0, rest.find_last_not_of('\n') + 1);
+    const std::string_view line = rest.substr(rest.rfind('\n') + 1);
+    rest.remove_suffix(line.size());
+    const std::size_t end = line.find("] ");
+    if (end == std::string_view::npos) return;
+    threads[i] = line.substr(line.find(']'), end - line.find(']'));
+    threads[i] = threads[i].substr(0, threads[i].find(']', 1));
+    messages[i] = line.substr(end + 2);
+  }
+  char returning[32];
+  std::snprintf(returning, sizeof returning, "Returning %d ", status);
+  if (threads[0] == threads[1] && messages[0].starts_with(returning) &&
+      !messages[1].starts_with("Returning ")) {
+    cause[messages[1].copy(cause, size - 1)] = '\0';
+  }
+}
+
 /// Culvert needs every function of the table up to this version, and does without the later ones.
 inline constexpr unsigned oldest_driver = 12040;
 
@@ -47,6 +78,7 @@ CULVERT_DETAIL_LOCAL inline Result<void> load_driver_once(const Call& call) {
   Driver* none = nullptr;
   auto* const lasting = new Driver{table};
   if (process().driver.compare_exchange_strong(none, lasting)) {
+    process().read_driver_log = &read_driver_log;
     // Registered after the runtime's own clean-up, so it runs before it.
     static_cast<void>(std::atexit([] { process().exiting = true; }));
   } else {

@@ -104,6 +104,10 @@ struct Process {
   /// Finishes deferred releases once a device is idle. Null until one has been deferred.
   std::atomic<void (*)() noexcept> finish_releases{nullptr};
   std::atomic<Driver*> driver{nullptr};
+  /// Puts what the driver has logged about a call that gave `status` into a buffer, as a C string.
+  /// Null until the driver is loaded.
+  std::atomic<void (*)(int status, char* cause, std::size_t size) noexcept> read_driver_log{
+      nullptr};
   std::atomic<Watcher*> watcher{nullptr};       ///< Null while it is off.
   std::atomic<Watcher*> made_watcher{nullptr};  ///< The same one, for good.
   std::atomic<bool> exiting{false};

@@ -9,7 +9,8 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 class Recorder;
-}
+struct Use;
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -81,8 +82,9 @@ class Watcher {
   /// The host has read `value` from a flag, or is about to store it there.
   virtual void note_flag(const void* word, std::uint64_t value, bool stores) = 0;
 
-  /// A buffer has its memory, and its first contents are enqueued. `sink` may be null.
-  virtual void note_buffer(Allocation& block, const Sink* sink, const Call& call) = 0;
+  /// A buffer has its memory, or a new size, and its first contents are enqueued on `sink`, which
+  /// may be null. Its uses on other streams wait for those.
+  virtual void note_buffer(const Use& whole, const Sink* sink, const Call& call) = 0;
   /// Fills the guards of `block`, in the order of `stream`.
   virtual CUresult fill_guards(Allocation& block, CUstream stream, const Call& call) = 0;
   /// No work uses `block` any more, and its memory is about to go back.
@@ -114,6 +116,12 @@ CULVERT_DETAIL_HOT Watcher* watcher() noexcept {
 
 /// The watcher even if it was turned off since, for what has an attachment or guards.
 inline Watcher& former_watcher() noexcept { return *process().made_watcher.load(); }
+
+/// Tells the watcher that CUDA is calling `closure`, so that the work before it is done.
+inline void note_callback(const void* closure) {
+  const CallbackScope callback;
+  if (Watcher* const watching = watcher()) watching->note_callback(closure);
+}
 
 /// Brackets a wait or a query on the host. Only the work from before it counts as reached.
 class WatchedWait {

@@ -130,18 +130,30 @@ CULVERT_DETAIL_BODY Result<void> EventRef::record_in(detail::Operation& operatio
                      {"the event belongs to device ", block_->context->device,
                       " and the stream to device ", operation.context->device});
   }
+  if (block_ && block_->context != nullptr &&
+      &block_->context->base() != &operation.context->base()) {
+    return call.fail(cudaErrorInvalidResourceHandle,
+                     {"the event and the stream belong to different contexts of device ",
+                      operation.context->device, ": make it with Event::recorded"});
+  }
+  const auto explained = [&call](CUresult status) -> Result<void> {
+    if (status != CUDA_ERROR_INVALID_HANDLE) return call(status);
+    return call.fail(cudaErrorInvalidResourceHandle,
+                     {"the event and the stream belong to different contexts or devices, or one "
+                      "was destroyed"});
+  };
   operation.watch({.kind = detail::Deed::Kind::record,
                    .what = handle(),
                    .is_external = operation.capture && mode == InCapture::external});
   cuuint64_t place = detail::EventBlock::outside;
   if (!operation.capture) {
-    CULVERT_DETAIL_TRY(call(detail::driver().EventRecord(handle(), operation.stream)));
+    CULVERT_DETAIL_TRY(explained(detail::driver().EventRecord(handle(), operation.stream)));
     if (block_ && operation.may_follow_host_work())
       detail::pass_host_work(operation.follower(), block_->follower);
   } else {
     const bool external = mode == InCapture::external;
     if (block_) operation.capture->keep(*block_);
-    CULVERT_DETAIL_TRY(call(detail::driver().EventRecordWithFlags(
+    CULVERT_DETAIL_TRY(explained(detail::driver().EventRecordWithFlags(
         handle(), operation.stream,
         external ? CU_EVENT_RECORD_EXTERNAL : CU_EVENT_RECORD_DEFAULT)));
     place = external ? detail::EventBlock::unknown : operation.capture->id;

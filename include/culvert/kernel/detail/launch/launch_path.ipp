@@ -26,12 +26,14 @@ CULVERT_DETAIL_BODY Result<void> check_residency(const LaunchConfig& config, con
   CULVERT_DETAIL_TRY(call(driver().OccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
       &resident, kernel.function, static_cast<int>(volume(config.block())), config.shared_memory(),
       CU_OCCUPANCY_DEFAULT)));
-  const std::int64_t most = std::int64_t{resident} * limits.device.multiprocessors;
+  CULVERT_DETAIL_ASSIGN(const Context* const context, current_context(call));
+  const int multiprocessors = multiprocessors_of(*context, limits.device);
+  const std::int64_t most = std::int64_t{resident} * multiprocessors;
   if (volume(config.grid()) <= most) return {};
   return call.fail(
       cudaErrorCooperativeLaunchTooLarge,
       {"cooperative grid of ", volume(config.grid()), " blocks exceeds this kernel's limit of ",
-       most, " (", resident, " on each of ", limits.device.multiprocessors, " multiprocessors)"});
+       most, " (", resident, " on each of ", multiprocessors, " multiprocessors)"});
 }
 
 CULVERT_DETAIL_HOT KernelWork work_of(const Launch& launch, const Kernel& kernel) noexcept {
@@ -60,7 +62,7 @@ inline Result<void> submit_kernel(Operation& operation, const Launch& launch,
     CULVERT_DETAIL_TRY(
         allow_shared_memory(kernel, config.shared_memory(), *operation.context, call));
     // A graph would find out only when it is instantiated or launched.
-    if (must_be_resident && operation.is_deferred())
+    if (must_be_resident && (operation.is_deferred() || operation.context->parent != nullptr))
       CULVERT_DETAIL_TRY(check_residency(config, kernel, call));
   }
   const KernelWork work = work_of(launch, kernel);
@@ -68,7 +70,7 @@ inline Result<void> submit_kernel(Operation& operation, const Launch& launch,
   if (outcome) return outcome;
   if (must_be_resident && !outcome.error().is_sticky())
     CULVERT_DETAIL_TRY(check_residency(config, kernel, call));
-
+  CULVERT_DETAIL_TRY(explain_refusal(outcome.error().code(), config, kernel.limits, call));
   return outcome;
 }
 

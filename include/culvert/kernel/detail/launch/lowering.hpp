@@ -3,6 +3,7 @@
 // Turns accepted arguments into parameter values, and notes what they touch. Calls no CUDA.
 
 #include <culvert/core/detail/scope_exit.hpp>
+#include <culvert/kernel/concurrent.hpp>
 #include <culvert/kernel/detail/launch/argument_rules.hpp>
 #include <culvert/stream/recorder.hpp>
 
@@ -91,6 +92,11 @@ class Lowering {
         opaque_ = true;
       }};
       return lower<Param>(position, argument.value);
+    } else if constexpr (is_concurrent<A>) {
+      const ScopeExit exempt{[this, first = count_] {
+        for (std::size_t i = first; i != count_; ++i) uses_[i].is_concurrent = true;
+      }};
+      return lower<Param, Declared>(position, argument.value);
     } else if constexpr (Customized<Arg&>) {
       if constexpr (NamesUses<Arg&>) {
         for (const Use& use : Customization<Arg>::uses(argument)) add(position, use);

@@ -63,6 +63,7 @@ CULVERT_DETAIL_BODY Result<Ref<Allotment>> allocate(MemoryKind kind, std::size_t
                                                     std::shared_ptr<MemoryResource> resource,
                                                     Context* context, const StreamAccess* stream,
                                                     const Call& call) {
+  if (context != nullptr) context = &context->base();  // Memory outlasts a green context.
   CULVERT_DETAIL_TRY(choose_resource(resource, kind, context, call));
   MemoryResource& source = *resource;
   const ReleaseMode mode = source.release_mode();
@@ -119,7 +120,7 @@ inline Ref<Allotment> reuse(MemoryKind kind, std::size_t bytes,
                                : process().parts.get<Defaults>().usual_pool(kind, context.device);
   if (pool == nullptr || (resource && resource->kind() != kind) || guard_for(kind) != 0) return {};
   Ref<Allotment> block =
-      Shelf::take(lane != nullptr ? lane->cache : pool->idle_shelf, *pool, context, bytes);
+      Shelf::take(lane != nullptr ? lane->cache : pool->idle_shelf, *pool, context.base(), bytes);
   if (!block) return {};
   const std::shared_ptr<MemoryResource>& source = resource ? resource : pool->lasting;
   if (!account(*source, bytes, Flow::out)) return {};
@@ -216,7 +217,7 @@ CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_for(const Target& target, M
   Result<Ref<Allocation>> block =
       allocate_on({sink.stream, sink.lane}, kind, *bytes, std::move(resource), call, initialize);
   if (!block) return refuse(target, block.error());
-  if (Watcher* const watching = watcher()) watching->note_buffer(**block, &sink, call);
+  if (Watcher* const watching = watcher()) watching->note_buffer((*block)->whole(), &sink, call);
   if (sink.recorder == nullptr) return block;
   CULVERT_DETAIL_TRY(submit_to(target, call.operation, [&](const Operation& operation) {
     operation.note_allocation(**block);

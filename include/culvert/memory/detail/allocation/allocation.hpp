@@ -27,6 +27,8 @@ class Allocation : public Tracked {
 
   Readiness poll() noexcept;
 
+  [[nodiscard]] Use whole() noexcept { return {data, bytes, Access::write, this}; }
+
   void* data = nullptr;
   std::size_t bytes = 0;
   std::size_t guard = 0;  ///< Further bytes on each side, which the bounds check watches.

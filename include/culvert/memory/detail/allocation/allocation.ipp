@@ -6,7 +6,9 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 CULVERT_DETAIL_BODY Allocation::Allocation(Context* owner, MemoryKind kind, ReleaseMode release,
                                            std::shared_ptr<MemoryResource> from)
-    : Tracked(owner), resource(std::move(from)), mode_(release) {
+    : Tracked(owner != nullptr ? &owner->base() : nullptr),
+      resource(std::move(from)),
+      mode_(release) {
   residence = residence_of(kind);
   serial = next_serial();
 }

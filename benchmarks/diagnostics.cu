@@ -1,0 +1,124 @@
+// What the checks and the trace cost, end to end, and whether their memory grows.
+
+#include "support/gpu.hpp"
+
+#include <culvert/diagnostics/trace.hpp>
+
+#include <filesystem>
+
+#if defined(__GLIBC__)
+#include <malloc.h>
+#endif
+
+namespace {
+
+using namespace bench;
+
+__global__ void step(long long nanoseconds, const float* in, float* out) {
+  const auto now = [] {
+    long long time = 0;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+  };
+  if (nanoseconds != 0) {
+    for (const long long start = now(); now() - start < nanoseconds;) {
+    }
+  }
+  out[threadIdx.x] = in[threadIdx.x] + 1;
+}
+
+/// Turns checks and a trace on while it lives.
+class Watching {
+ public:
+  Watching(cu::Checks checks, bool traces) {
+    cu::set_checks(checks);
+    if (traces) must(cu::start_trace(path_));
+  }
+  Watching(const Watching&) = delete;
+  Watching& operator=(const Watching&) = delete;
+  ~Watching() {
+    if (const auto stopped = cu::stop_trace(); !stopped) Report::note(stopped.error().message());
+    cu::set_checks({});
+    std::error_code ignored;
+    std::filesystem::remove(path_, ignored);
+  }
+
+ private:
+  std::filesystem::path path_ = std::filesystem::temp_directory_path() / "culvert-benchmark.json";
+};
+
+/// Each round is long enough that the trace's thread does its share of the work meanwhile.
+void compare(Report& report, long long nanoseconds, int count, const double (&limits)[3]) {
+  const auto stream = must(cu::Stream::create());
+  const auto variant = [&](cu::Checks checks, bool traces) {
+    return [=, &stream] {
+      const Watching watching{checks, traces};
+      auto x = must(cu::Buffer<float>::zeros(stream, 32));
+      auto y = must(cu::Buffer<float>::zeros(stream, 32));
+      const auto launch = [&] {
+        must(cu::launch(stream, {1, 32}, step, nanoseconds, x, y));
+        std::swap(x, y);
+      };
+      const Time time = burst(count, launch, [&] { finish(stream); })();
+      require(must(cu::read_element(stream, x)) == static_cast<float>(count + lead_in),
+              "a launch is missing");
+      return time;
+    };
+  };
+  Race race;
+  const Time& off = race.add(variant({}, false));
+  const Time& again = race.add(variant({}, false));
+  const Time& faults = race.add(variant({.faults = true}, false));
+  const Time& races = race.add(variant({.races = true}, false));
+  const Time& trace = race.add(variant({}, true));
+  const Time& bounds = race.add(variant({.bounds = true}, false));
+  const Time& all = race.add(variant(cu::Checks::all(), false));
+  race.run({1s, 7, 1});
+  report.add({"faults", "all off", off.total, faults.total, at_most(limits[0])});
+  report.add({"races", "all off", off.total, races.total, at_most(limits[1])});
+  report.add({"the trace", "all off", off.total, trace.total, at_most(limits[2])});
+  report.add({"bounds", "all off", off.total, bounds.total});
+  report.add({"all three checks", "all off", off.total, all.total});
+  report.add_noise("all off", off.total, again.total);
+}
+
+#if defined(__GLIBC__)
+/// The heap after a million operations on two streams, which the host never waits for.
+void memory(Report& report) {
+  const Watching watching{cu::Checks::all(), true};
+  const cu::Stream streams[] = {must(cu::Stream::create()), must(cu::Stream::create())};
+  auto x = must(cu::Buffer<float>::zeros(streams[1], 32));
+  const auto heap_after = [&](int rounds) {
+    for (int round = 0; round < rounds; ++round) {
+      const cu::Stream& stream = streams[round % 2];
+      must(stream.wait(streams[1 - round % 2]));
+      auto y = must(cu::Buffer<float>::uninitialized(stream, 32));
+      for (int i = 0; i < 49; ++i) {
+        must(cu::launch(stream, {1, 32}, step, 0, x, y));
+        must(cu::launch(stream, {1, 32}, step, 0, y, x));
+      }
+    }
+    const auto heap = mallinfo2();
+    return static_cast<double>(heap.uordblks + heap.hblkhd);
+  };
+  const double early = heap_after(1000);
+  const double late = heap_after(9000);
+  finish(streams[1]);
+  report.add({"heap after a million operations, all on", "after 100,000", early, late,
+              adds_at_most(8 << 20, Unit::bytes), Unit::bytes});
+}
+#endif
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return run(argc, argv, [](Report& report) {
+    report.begin(open_gpu());
+    report.section("tiny kernels", [](Report& r) { compare(r, 0, 5000, {1.4, 1.3, 1.7}); });
+    report.section("100 us kernels",
+                   [](Report& r) { compare(r, 100'000, 200, {1.05, 1.02, 1.05}); });
+#if defined(__GLIBC__)
+    report.section("memory", memory);
+#endif
+  });
+}

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <culvert/diagnostics/checks.hpp>
+#include <culvert/diagnostics/detail/monitor.hpp>
+
+#include <cstdlib>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+CULVERT_DETAIL_BODY void set_checks(Checks wanted) {
+  detail::monitoring::Monitor::get().set_checks(wanted);
+}
+
+CULVERT_DETAIL_BODY Checks checks() noexcept {
+  if (detail::watcher() == nullptr) return {};
+  return detail::monitoring::Monitor::get().checks();
+}
+
+CULVERT_DETAIL_BODY Result<void> declare_wait(const Target& waiter, const Target& other) {
+  if (detail::watcher() == nullptr) return {};
+  std::uint64_t place = detail::EventBlock::outside;
+  CULVERT_DETAIL_TRY(detail::submit_to(other, "declare_wait", [&](detail::Operation& operation) {
+    operation.watch({detail::Deed::Kind::record, &place});
+    return Result<void>{};
+  }));
+  return detail::submit_to(waiter, "declare_wait", [&](detail::Operation& operation) {
+    operation.watch({detail::Deed::Kind::wait, &place, nullptr, place});
+    return Result<void>{};
+  });
+}
+
+CULVERT_DETAIL_BODY Result<void> declare_synchronized(const Target& stream) {
+  if (detail::watcher() == nullptr) return {};
+  detail::StreamAccess access{detail::Internals::sink(stream),
+                              {"declare_synchronized", stream.location()}};
+  CULVERT_DETAIL_TRY(access.open_outside_capture());
+  detail::WatchedWait{{&access}, access.call}.end(true);
+  return {};
+}
+
+CULVERT_DETAIL_BODY Result<void> declare_synchronized(Device device, Location where) {
+  if (detail::watcher() == nullptr) return {};
+  const detail::Call call{"declare_synchronized", where};
+  CULVERT_DETAIL_ASSIGN(const detail::Context* const context,
+                        detail::context_on(device.native(), call));
+  detail::WatchedWait{{.context = context}, call}.end(true);
+  return {};
+}
+
+CULVERT_DETAIL_BODY std::string culvert_describe(Checks checks) {
+  const std::string all =
+      detail::text({checks.faults ? ", faults" : "", checks.races ? ", races" : "",
+                    checks.bounds ? ", bounds" : ""});
+  return detail::text({"Checks(", all.empty() ? "none" : all.c_str() + 2, ")"});
+}
+
+namespace detail {
+
+CULVERT_DETAIL_BODY Result<void> parse_checks(std::string_view list, Checks& wanted) {
+  std::string unknown;
+  while (!list.empty()) {
+    const std::string_view word = list.substr(0, list.find_first_of(", "));
+    list.remove_prefix(word.size() + (word.size() < list.size() ? 1 : 0));
+    if (word == "faults" || word == "all") wanted.faults = true;
+    if (word == "races" || word == "all") wanted.races = true;
+    if (word == "bounds" || word == "all") wanted.bounds = true;
+    if (!word.empty() && word != "faults" && word != "races" && word != "bounds" && word != "all")
+      unknown += text({unknown.empty() ? "\"" : ", \"", word, "\""});
+  }
+  if (unknown.empty()) return {};
+  return Call{"reading CULVERT_CHECK", Location::current()}.invalid(
+      {"there is no check ", unknown, ": it takes all, or a list of faults, races and bounds"});
+}
+
+/// Once for the process, however many libraries ask.
+CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE inline bool read_environment() {
+  const char* const list = std::getenv("CULVERT_CHECK");
+  const char* const path = std::getenv("CULVERT_TRACE");
+  const bool traces = path != nullptr && *path != '\0';
+  if ((!traces && (list == nullptr || *list == '\0')) || process().made_watcher != nullptr)
+    return false;
+  monitoring::Monitor& monitor = monitoring::Monitor::get();
+  Checks wanted;
+  if (const Result<void> read = parse_checks(list != nullptr ? list : "", wanted); !read)
+    report_error(read.error());
+  monitor.set_checks(wanted);
+  if (!traces) return true;
+  const Call call{"starting CULVERT_TRACE", Location::current()};
+  if (const Result<void> started = monitor.start_trace(path, call); !started)
+    report_error(started.error());
+  return true;
+}
+
+CULVERT_DETAIL_LOCAL inline const bool has_read_environment = read_environment();
+
+}  // namespace detail
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE

@@ -1,0 +1,108 @@
+#pragma once
+
+// Tells which kernel of a graph is running. A node before each kernel sets a beacon, and one after
+// it clears that. They are in the graph only while an executable is made from it.
+
+#include <culvert/diagnostics/detail/sighting.hpp>
+#include <culvert/diagnostics/detail/station.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+
+struct GraphMarks final : Attachment {
+  explicit GraphMarks(Station& home) noexcept : station(home) {}
+  ~GraphMarks() override {
+    for (const Beacon& beacon : beacons) station.give_back(beacon);
+  }
+
+  Station& station;
+  List<Beacon> beacons;
+  List<Sighting> kernels;  ///< One for each beacon.
+};
+
+class MarkedGraph {
+ public:
+  explicit MarkedGraph(CUgraph graph) : graph_(graph) {
+    const Driver& api = driver();
+    std::size_t count = 0;
+    if (api.GraphGetNodes(graph, nullptr, &count) != CUDA_SUCCESS || count == 0) return;
+    List<CUgraphNode> nodes(count);
+    if (api.GraphGetNodes(graph, nodes.data(), &count) != CUDA_SUCCESS) return;
+    for (CUgraphNode node : nodes) {
+      CUgraphNodeType type{};
+      api.GraphNodeGetType(node, &type);
+      if (type == CU_GRAPH_NODE_TYPE_KERNEL) kernels.push_back(node);
+      // CUDA would not let the marks be removed again.
+      if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC || type == CU_GRAPH_NODE_TYPE_MEM_FREE) {
+        kernels.clear();
+        return;
+      }
+    }
+  }
+  ~MarkedGraph() { unmark(); }
+  MarkedGraph(const MarkedGraph&) = delete;
+  MarkedGraph& operator=(const MarkedGraph&) = delete;
+
+  /// Takes a beacon for each of `kernels`. After a failure, call `unmark`.
+  [[nodiscard]] bool mark(const List<Beacon>& beacons, const Context& context) {
+    const Driver& api = driver();
+    std::size_t count = 0;
+    if (api.GraphGetEdges(graph_, nullptr, nullptr, nullptr, &count) != CUDA_SUCCESS) return false;
+    List<CUgraphNode> from(count);
+    List<CUgraphNode> to(count);
+    List<std::uint64_t> kinds(count);
+    static_assert(sizeof(CUgraphEdgeData) == sizeof(std::uint64_t));
+    if (count != 0 && api.GraphGetEdges(graph_, from.data(), to.data(),
+                                        reinterpret_cast<CUgraphEdgeData*>(kinds.data()),
+                                        &count) != CUDA_SUCCESS) {
+      return false;
+    }
+    for (std::size_t i = 0; i != kernels.size(); ++i) {
+      List<CUgraphNode> earlier;
+      List<CUgraphNode> later;
+      for (std::size_t edge = 0; edge != count; ++edge) {
+        if (to[edge] == kernels[i]) earlier.push_back(from[edge]);
+        if (from[edge] == kernels[i]) later.push_back(to[edge]);
+      }
+      const auto kernel = List<CUgraphNode>::only(kernels[i]);
+      if (beacons[i].word == nullptr || !add(earlier, beacons[i], 1, kernel, context) ||
+          !add(kernel, beacons[i], 0, later, context)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  void unmark() noexcept {
+    for (; !added_.empty(); added_.pop_back()) driver().GraphDestroyNode(added_.back());
+  }
+
+  List<CUgraphNode> kernels;  ///< In the order in which they were added.
+
+ private:
+  bool add(const List<CUgraphNode>& earlier, const Beacon& beacon, std::uint32_t value,
+           const List<CUgraphNode>& later, const Context& context) {
+    CUstreamBatchMemOpParams write{};
+    write.writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+    write.writeValue.address = beacon.on_device;
+    write.writeValue.value = value;
+    CUgraphNodeParams description{};
+    description.type = CU_GRAPH_NODE_TYPE_BATCH_MEM_OP;
+    description.memOp = {context.handle, 1, &write, 0};
+    CUgraphNode node = nullptr;
+    if (driver().GraphAddNode(&node, graph_, earlier.data(), nullptr, earlier.size(),
+                              &description) != CUDA_SUCCESS) {
+      return false;
+    }
+    added_.push_back(node);
+    for (const CUgraphNode& next : later) {
+      if (driver().GraphAddDependencies(graph_, &node, &next, nullptr, 1) != CUDA_SUCCESS)
+        return false;
+    }
+    return true;
+  }
+
+  CUgraph graph_;
+  List<CUgraphNode> added_;
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

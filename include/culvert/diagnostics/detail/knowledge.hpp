@@ -1,0 +1,86 @@
+#pragma once
+
+// Vector clocks. The host has none: what it has learnt is each source's `done`. That holds for all
+// threads, since they tell each other in ways that Culvert cannot see.
+
+#include <culvert/diagnostics/detail/table.hpp>
+
+#include <atomic>
+#include <string>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+
+/// A stream, as far as others refer to it. It numbers its accesses from 1.
+struct Source final : Attachment {
+  explicit Source(std::string text) : name(std::move(text)) {}
+
+  const std::string name;
+  std::uint64_t done = 0;  ///< The host knows that the accesses up to this one are over.
+  /// How many trails hold its accesses. They go with their buffers, under no lock.
+  std::atomic<std::size_t> trails{0};
+};
+
+/// For each source, the latest access that is known to be over. Leaves out what cannot matter.
+class Knowledge {
+ public:
+  [[nodiscard]] std::uint64_t latest_of(const Source& source) const noexcept {
+    for (const Point& point : points_) {
+      if (point.source.get() == &source && point.tick > source.done) return point.tick;
+    }
+    return source.done;
+  }
+
+  void add(Source& source, std::uint64_t tick) {
+    if (!matters(source, tick)) return;
+    for (Point& point : points_) {
+      if (point.source.get() != &source) continue;
+      if (point.tick < tick) point.tick = tick;
+      return;
+    }
+    points_.push_back({Ref<Source>{&source}, tick});
+  }
+
+  void join(const Knowledge& other) {
+    if (other.points_.empty() || &other == this) return;
+    prune();
+    for (const Point& point : other.points_) add(*point.source, point.tick);
+  }
+
+  void tell_host() const noexcept {
+    for (const Point& point : points_) {
+      if (point.source->done < point.tick) point.source->done = point.tick;
+    }
+  }
+
+  /// Says whether nothing is left.
+  bool prune() {
+    points_.erase_if([](const Point& point) { return !matters(*point.source, point.tick); });
+    return points_.empty();
+  }
+
+ private:
+  struct Point {
+    Ref<Source> source;
+    std::uint64_t tick;
+  };
+
+  static bool matters(const Source& source, std::uint64_t tick) noexcept {
+    return tick > source.done && source.trails.load(std::memory_order_relaxed) != 0;
+  }
+
+  List<Point> points_;
+};
+
+struct Strand;
+
+/// What a stream knows at some point of its work.
+struct Stamp final : Note {
+  bool is_spent() override { return pending_on == nullptr && known.prune(); }
+
+  Knowledge known;
+  Strand* pending_on = nullptr;  ///< Set until that strand has come as far.
+  bool is_from_graph = false;
+  Ref<Attachment> arrow;  ///< Where the trace starts the arrow of a wait for it.
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

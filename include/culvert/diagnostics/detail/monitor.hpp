@@ -1,0 +1,124 @@
+#pragma once
+
+// The watcher that runs the checks and the trace. One for the process, never destroyed.
+//
+// Host callbacks take its lock, so no CUDA call is made under that: the driver may be waiting for
+// the callback. Nor is a block released under it.
+
+#include <culvert/diagnostics/checks.hpp>
+#include <culvert/diagnostics/detail/buffer_note.hpp>
+#include <culvert/stream/detail/operation.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+
+class Monitor final : public Watcher {
+ public:
+  /// Made on first use.
+  static Monitor& get();
+
+  void set_checks(Checks wanted);
+  [[nodiscard]] Checks checks() const noexcept { return {faults_, races_, bounds_}; }
+  Result<void> start_trace(const Path& path, const Call& call);
+  Result<void> stop_trace(const Call& call);
+  Result<void> set_timing(bool on, const Call& call);
+
+  void see(Operation& operation, const Deed& deed) override;
+  void finish(Operation& operation, bool succeeded) override;
+  void forget(const Recorder& recorder) override;
+  void note_hidden_wait() noexcept override { ++hidden_waits_; }
+  Ref<Attachment> begin_wait(const Goal& goal, const Call& call) override;
+  void end_wait(Attachment& wait, bool reached) override;
+  void note_callback(const void* closure) override;
+  void note_flag(const void* word, std::uint64_t value, bool stores) override;
+  void note_buffer(const Use& whole, const Sink* sink, const Call& call) override;
+  CUresult fill_guards(Allocation& block, CUstream stream, const Call& call) override;
+  void check_guards(Allocation& block) noexcept override;
+  CUresult with_marks(CUgraph graph, const CaptureState* contents, Context& context,
+                      Ref<Attachment>& marks, FunctionRef<CUresult()> make) override;
+  void note_scope(const std::string& name, bool begins) override;
+  std::string explain_fault() override;
+
+  Timeline timeline;
+
+ private:
+  /// Holds `mutex_`. Once that is free again, it hands what was found to the error handler, unless
+  /// it is told to leave that to a later one.
+  class Guard;
+  /// The attachment of an `Operation`.
+  struct Watched;
+  /// The attachment of a `WatchedWait`.
+  struct Awaited;
+  /// What only the driver knows about memory without an owner.
+  struct Stray {
+    std::uint64_t allocation = 0;
+    bool is_pageable = false;
+  };
+
+  Monitor() = default;
+  ~Monitor() = default;
+
+  /// Follows a change of what is on. Needs `control_`.
+  void publish();
+  Result<void> restart_timeline(const Call& call);
+  /// Reads the guards and finishes the trace, before the runtime is gone.
+  static void end_at_exit();
+
+  // These call CUDA, so they take the lock themselves.
+  Station& station_of(Context& any);
+  Ref<Track> track_of(const StreamAccess& access);
+  void ask_driver(const Deed& deed, Watched& watched) const;
+  void begin_slice(const Operation& operation, Watched& watched);
+  void close(Operation& operation, Watched& watched, bool succeeded);
+  /// Of `only`, or else of the buffers whose latest work is over.
+  void read_guards(BufferNote* only);
+
+  // These need the lock.
+  const Site& site_of(const char* name, bool is_kernel, Location where);
+  BufferNote& note_of(Tracked& block);
+  /// Null if no block holds `address`.
+  BufferNote* note_at(const void* address);
+  /// Null for pageable memory.
+  Ledger* ledger_of(const void* address, Tracked* owner, const Stray& stray);
+  Script& script_of(CaptureState& capture);
+  Script& script_of(const void* recorder);
+  /// Fills `steps_`.
+  void list_steps(const Operation& operation, const Deed& deed, const Watched& watched);
+  void list_accesses(const Operation& operation, const Deed& deed, const Watched& watched);
+  void note_deferred(Operation& operation, const Deed& deed, const Watched& watched);
+  void note_enqueued(Watched& watched, const Deed& deed);
+  void play(Track& track, const List<Step>& steps);
+
+  std::mutex control_;  ///< For turning things on and off.
+  std::atomic<bool> faults_{false};
+  std::atomic<bool> races_{false};
+  std::atomic<bool> bounds_{false};
+  std::atomic<bool> times_{false};  ///< For the table, the trace, or both.
+  bool has_table_ = false;
+  bool has_trace_ = false;
+  long process_id_ = 0;
+  std::atomic<unsigned> hidden_waits_{0};
+  std::atomic<Station*> stations_{nullptr};
+  std::mutex reading_guards_;  ///< Taken before `mutex_`.
+  Usage usage_[4] = {{timeline.file, "device"},
+                     {timeline.file, "pinned"},
+                     {timeline.file, "managed"},
+                     {timeline.file, "pageable"}};
+
+  std::mutex mutex_;
+  Findings findings_;
+  RaceModel model_{findings_};
+  Table sites_;
+  Table tracks_;     ///< By stream id.
+  Table strays_;     ///< The ledgers of memory without an owner, by the driver's id.
+  Table recorders_;  ///< Their scripts.
+  List<Step> steps_;
+  List<Ref<Ledger>> unchecked_;  ///< The buffers whose guards are to be read.
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+
+#include <culvert/diagnostics/detail/monitor.ipp>
+#include <culvert/diagnostics/detail/monitor_control.ipp>
+#include <culvert/diagnostics/detail/monitor_host.ipp>
+#include <culvert/diagnostics/detail/monitor_steps.ipp>
+#include <culvert/diagnostics/detail/monitor_work.ipp>

@@ -1,0 +1,140 @@
+#pragma once
+
+// The monitor's lock, and how it finds its notes.
+
+#include <culvert/diagnostics/detail/monitor.hpp>
+#include <culvert/kernel/detail/name/demangle.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+
+class Monitor::Guard {
+ public:
+  CULVERT_DETAIL_OUT_OF_LINE explicit Guard(Monitor& monitor, bool reports = false)
+      : monitor_(monitor), reports_(reports) {
+    monitor.mutex_.lock();
+  }
+  CULVERT_DETAIL_OUT_OF_LINE ~Guard() {
+    List<Error> found;
+    if (reports_) found.swap(monitor_.findings_.waiting);
+    monitor_.mutex_.unlock();
+    for (const Error& error : found) report_error(error);
+  }
+  Guard(const Guard&) = delete;
+  Guard& operator=(const Guard&) = delete;
+
+ private:
+  Monitor& monitor_;
+  bool reports_;
+};
+
+struct Monitor::Watched final : Attachment {
+  ~Watched() override {
+    if (holds_order) track->order.unlock();
+  }
+
+  Ref<Track> track;
+  List<Stray> strays;  ///< One for each use or value step, if any has no owner.
+  Ref<Script> round;
+  std::size_t next_in_round = 0;
+
+  // The work that is open:
+  bool is_open = false;
+  bool holds_order = false;
+  Deed::Kind kind{};
+  const Site* site = nullptr;
+  Sighting* sighting = nullptr;  ///< On the track, if it is numbered already.
+  Ref<Attachment> script;        ///< Of a graph.
+  Ref<Attachment> marks;
+  List<Ref<Ledger>> written;  ///< The guarded buffers that it may write outside of.
+  bool is_awaited = false;    ///< The call returns only once it is done.
+  Slice slice;
+};
+
+inline Station& Monitor::station_of(Context& any) {
+  Context& context = any.base();
+  Station* station = nullptr;
+  {
+    const Guard guard{*this};
+    for (station = stations_; station != nullptr; station = station->next) {
+      if (&station->context == &context) return *station;
+    }
+    stations_ = station = new Station{context, stations_};
+  }
+  static_cast<void>(std::atexit(&end_at_exit));  // Now it runs before the runtime's clean-up.
+  return *station;
+}
+
+inline Ref<Track> Monitor::track_of(const StreamAccess& access) {
+  const Lane& lane = *access.lane;
+  unsigned long long id = lane.id;
+  if (lane.is_owned() && driver().StreamGetId(access.stream, &id) != CUDA_SUCCESS) return {};
+  {
+    const Guard guard{*this};
+    if (auto* const known = tracks_.find<Track>(id)) return Ref<Track>{known};
+  }
+  unsigned flags = lane.flags;
+  if (!lane.is_owned()) driver().StreamGetFlags(access.stream, &flags);
+  Strand::Role role =
+      (flags & CU_STREAM_NON_BLOCKING) != 0 ? Strand::Role::alone : Strand::Role::blocking;
+  if (access.stream == CU_STREAM_LEGACY) role = Strand::Role::legacy;
+  const std::string name = is_default_stream(access.stream)
+                               ? text({"the ", describe_stream(access.stream), " stream ", id})
+                               : "stream " + describe_stream(access.stream);
+  Station& station = station_of(*access.context);
+  const Beacon beacon = station.take_beacon();
+  const Guard guard{*this};
+  if (auto* const known = tracks_.find<Track>(id)) {
+    station.give_back(beacon);
+    return Ref<Track>{known};
+  }
+  return Ref<Track>{&tracks_.put(id, new Track{model_, name, role, station, id, beacon})};
+}
+
+inline const Site& Monitor::site_of(const char* name, bool is_kernel, Location where) {
+  const std::uint64_t key = combine(Site::key_of(where), std::hash<std::string_view>{}(name));
+  if (const auto* const known = sites_.find<Site>(key)) return *known;
+  return sites_.put(key, new Site{is_kernel ? demangle(name) : name, is_kernel, where});
+}
+
+inline BufferNote& Monitor::note_of(Tracked& block) {
+  Ref<Attachment>& note = block.history().watched;
+  if (!note) note = Ref<Attachment>::adopt(new BufferNote);
+  return static_cast<BufferNote&>(*note);
+}
+
+inline BufferNote* Monitor::note_at(const void* address) {
+  const Setting postponing{this_thread().postponing, true};
+  Ref<Tracked> holder;
+  const auto hold = [&holder](Tracked& block) {
+    if (!holder && block.try_retain()) holder = Ref<Tracked>::adopt(&block);
+  };
+  AddressReader{hold}.find(address_of(address));
+  return holder ? &note_of(*holder) : nullptr;
+}
+
+inline Ledger* Monitor::ledger_of(const void* address, Tracked* owner, const Stray& stray) {
+  if (owner != nullptr) return &note_of(*owner);
+  if (Ledger* const found = note_at(address)) return found;
+  if (stray.is_pageable) return nullptr;
+  auto* const known = strays_.find<Ledger>(stray.allocation);
+  return known != nullptr ? known : &strays_.put(stray.allocation, new BufferNote);
+}
+
+inline Script& Monitor::script_of(CaptureState& capture) {
+  if (!capture.watched) capture.watched = Ref<Attachment>::adopt(new Script{findings_});
+  return static_cast<Script&>(*capture.watched);
+}
+
+inline Script& Monitor::script_of(const void* recorder) {
+  auto* const known = recorders_.find<Script>(address_of(recorder));
+  return known != nullptr ? *known : recorders_.put(address_of(recorder), new Script{findings_});
+}
+
+inline void Monitor::forget(const Recorder& recorder) {
+  const Guard guard{*this};
+  Script& script = script_of(&recorder);
+  script.steps.clear();
+  script.sightings.clear();
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

@@ -1,0 +1,124 @@
+#pragma once
+
+// Turning the checks, the trace and the timing on and off.
+
+#include <culvert/diagnostics/detail/monitor.hpp>
+
+#if defined(_WIN32)
+#include <process.h>
+#else
+#include <unistd.h>
+#endif
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+
+inline long process_id() noexcept {
+#if defined(_WIN32)
+  return _getpid();
+#else
+  return getpid();
+#endif
+}
+
+inline Monitor& Monitor::get() {
+  Watcher* known = process().made_watcher;
+  if (known != nullptr) return static_cast<Monitor&>(*known);
+  pin_this_library();
+  auto* const made = new Monitor;
+  made->process_id_ = process_id();
+  if (process().made_watcher.compare_exchange_strong(known, made)) {
+    static_cast<void>(std::atexit(&end_at_exit));
+    return *made;
+  }
+  delete made;
+  return static_cast<Monitor&>(*known);
+}
+
+inline void Monitor::publish() {
+  times_ = has_table_ || has_trace_;
+  guard_bytes = bounds_ ? BufferNote::guard : 0;
+  wants_plain_rounds = faults_ || times_;
+  process().watcher = faults_ || races_ || bounds_ || times_ ? this : nullptr;
+}
+
+inline void Monitor::set_checks(Checks wanted) {
+  const std::scoped_lock control{control_};
+  if (wanted.races && !races_) {
+    // The waits since the check was last on are not known, so all before them counts as over.
+    const Guard guard{*this};
+    for (Strand* strand : model_.strands()) model_.learn(*model_.stamp(*strand));
+    findings_.waiting.clear();
+  }
+  if (const Guard guard{*this}; (wanted.races && !races_) || (wanted.bounds && !bounds_))
+    findings_.seen = {};
+  faults_ = wanted.faults;
+  races_ = wanted.races;
+  bounds_ = wanted.bounds;
+  publish();
+}
+
+inline Result<void> Monitor::restart_timeline(const Call& call) {
+  const bool is_running = !(has_table_ || has_trace_) || timeline.start();
+  if (!is_running) {
+    has_table_ = has_trace_ = false;
+    timeline.file.write(true);
+  }
+  publish();
+  if (is_running) return {};
+  return call.fail(cudaErrorOperatingSystem, {"cannot start a thread"});
+}
+
+/// The timeline's thread cannot wait for itself, nor a callback for a thread that calls CUDA.
+inline Result<void> check_may_wait(const Timeline& timeline, const Call& call) {
+  if (timeline.is_own_thread())
+    return call.fail(cudaErrorNotPermitted, {"it was called from the error handler"});
+  return in_callback() ? call.fail(cudaErrorNotPermitted) : Result<void>{};
+}
+
+inline Result<void> Monitor::start_trace(const Path& path, const Call& call) {
+  CULVERT_DETAIL_TRY(check_may_wait(timeline, call));
+  const std::scoped_lock control{control_};
+  if (timeline.file.is_open())
+    return call.fail(cudaErrorIllegalState, {"a trace is being written already: call stop_trace"});
+  std::string name = path.string();
+  if (const std::size_t at = name.find("%p"); at != std::string::npos)
+    name.replace(at, 2, text({process_id()}));
+  timeline.stop(false);
+  const Result<void> opened = timeline.file.open(name, call);
+  has_trace_ = opened.has_value();
+  CULVERT_DETAIL_TRY(restart_timeline(call));
+  return opened;
+}
+
+inline Result<void> Monitor::stop_trace(const Call& call) {
+  CULVERT_DETAIL_TRY(check_may_wait(timeline, call));
+  const std::scoped_lock control{control_};
+  if (!std::exchange(has_trace_, false)) return {};
+  publish();
+  timeline.stop(true);
+  CULVERT_DETAIL_TRY(restart_timeline(call));
+  return timeline.file.take_outcome();
+}
+
+inline Result<void> Monitor::set_timing(bool on, const Call& call) {
+  CULVERT_DETAIL_TRY(check_may_wait(timeline, call));
+  const std::scoped_lock control{control_};
+  timeline.stop(false);
+  if (on) timeline.clear_totals();
+  has_table_ = on;
+  return restart_timeline(call);
+}
+
+inline void Monitor::end_at_exit() {
+  Monitor& self = get();
+  if (self.process_id_ != process_id()) return;  // A forked child has neither thread nor GPU.
+  if (self.bounds_ && !process().exiting && !in_callback()) self.read_guards(nullptr);
+  {
+    const Guard guard{self, true};
+  }
+  const Call call{"finishing the trace", Location::current()};
+  static_cast<void>(self.stop_trace(call));  // A failure has been reported.
+  static_cast<void>(self.set_timing(false, call));
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

@@ -1,0 +1,241 @@
+#pragma once
+
+// What the monitor does when the host waits, makes a buffer or a graph, or meets a fault.
+
+#include <culvert/diagnostics/detail/monitor.hpp>
+#include <culvert/memory/detail/allocation/allocation.hpp>
+#include <culvert/stream/event.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+
+struct Monitor::Awaited final : Attachment {
+  explicit Awaited(const Call& of) noexcept : call(of) {}
+
+  const Call call;
+  const std::int64_t start = host_time();
+  List<Ref<Stamp>> stamps;
+};
+
+inline Ref<Attachment> Monitor::begin_wait(const Goal& goal, const Call& call) {
+  auto wait = Ref<Awaited>::adopt(new Awaited{call});
+  if (!races_) return wait;
+  const Ref<Track> track = goal.stream != nullptr ? track_of(*goal.stream) : Ref<Track>{};
+  const Guard guard{*this};
+  if (track) {
+    model_.begin(*track);
+    wait->stamps.push_back(model_.stamp(*track));
+  }
+  bool is_unseen = false;
+  if (goal.event != nullptr && goal.recorded_in != EventBlock::never) {
+    Stamp* const stamp = model_.recorded(address_of(goal.event));
+    is_unseen =
+        goal.recorded_in == EventBlock::unknown && (stamp == nullptr || !stamp->is_from_graph);
+    if (!is_unseen && stamp != nullptr) wait->stamps.push_back(Ref<Stamp>{stamp});
+  }
+  if (!is_unseen && goal.context == nullptr && goal.block == nullptr) return wait;
+  for (Strand* strand : model_.strands()) {
+    bool counts = is_unseen ? strand->held.empty()
+                            : goal.context != nullptr && goal.context->device == strand->device;
+    for (std::size_t i = 0; goal.block != nullptr && i != note_of(*goal.block).trails.size(); ++i)
+      counts = counts || note_of(*goal.block).trails[i]->source.get() == strand->source.get();
+    if (counts) wait->stamps.push_back(model_.stamp(*strand));
+  }
+  return wait;
+}
+
+inline void Monitor::end_wait(Attachment& attachment, bool reached) {
+  constexpr std::int64_t noticeable = 10'000;  // A query that returns at once is left out.
+  const auto& wait = static_cast<const Awaited&>(attachment);
+  const std::int64_t length = host_time() - wait.start;
+  if (timeline.file.is_open() && length >= noticeable) {
+    timeline.file.add_here(
+        "X", wait.start,
+        {",\"dur\":", json_time(length), ",\"name\":", json_string(wait.call.operation),
+         R"(,"cat":"wait","args":{"line":)", json_string(to_string(wait.call.where)), "}"});
+  }
+  if (!reached) return;
+  if (bounds_) read_guards(nullptr);
+  const Guard guard{*this, true};
+  for (const Ref<Stamp>& stamp : wait.stamps) model_.learn(*stamp);
+}
+
+inline void Monitor::note_callback(const void* closure) {
+  const Guard guard{*this, true};
+  if (const Ref<Stamp> stamp{model_.recorded(address_of(closure))}) model_.learn(*stamp);
+}
+
+inline void Monitor::note_flag(const void* word, std::uint64_t value, bool stores) {
+  if (!races_) return;
+  const Guard guard{*this, true};
+  if (BufferNote* const note = note_at(word)) {
+    stores ? model_.host_stores(*note, address_of(word), value)
+           : model_.learn(*note, address_of(word), value);
+  }
+}
+
+inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call& call) {
+  Tracked& block = *whole.owner;
+  const bool is_recorded = sink != nullptr && sink->recorder != nullptr;
+  Ref<Track> track;
+  if (sink != nullptr && !is_recorded && races_ &&
+      (block.birth || block.residence == Residence::device)) {
+    StreamAccess access{*sink, call};
+    if (access.open() && !access.is_capturing()) track = track_of(access);
+  }
+  const Guard guard{*this};
+  BufferNote& note = note_of(block);
+  if (note.made == nullptr) note.made = &site_of(call.operation, false, call.where);
+  const std::uint64_t counted = note.usage != nullptr ? note.bytes : 0;
+  note.usage =
+      &usage_[block.residence == Residence::unknown ? 0 : static_cast<int>(block.residence) - 1];
+  note.usage->change(whole.bytes - counted);
+  if (note.guarded_in == nullptr) {
+    note.begin = address_of(whole.data);
+    note.bytes = whole.bytes;
+  }
+  const Step birth{Step::Kind::birth, Ref<Ledger>{&note}};
+  if (is_recorded) script_of(sink->recorder).steps.push_back(birth);
+  if (!track) return;
+  model_.begin(*track);
+  model_.add(*track, birth);
+}
+
+inline CUresult Monitor::fill_guards(Allocation& block, CUstream stream, const Call& call) {
+  Station& station = station_of(*block.context);
+  BufferNote* note = nullptr;
+  {
+    const Guard guard{*this};
+    note = &note_of(block);
+    note->made = &site_of(call.operation, false, call.where);
+    note->begin = address_of(block.data);
+    note->bytes = block.bytes;
+  }
+  const CUresult status = note->fill_guards(stream);
+  if (status == CUDA_SUCCESS) note->guarded_in = &station;
+  return status;
+}
+
+inline void Monitor::check_guards(Allocation& block) noexcept {
+  read_guards(static_cast<BufferNote*>(block.history().watched.get()));
+  const Guard guard{*this, true};
+}
+
+inline void Monitor::read_guards(BufferNote* only) {
+  const std::scoped_lock reading{reading_guards_};
+  List<Ref<Ledger>> due;
+  if (only != nullptr) due.push_back(Ref<Ledger>{only});
+  if (const Guard guard{*this}; only == nullptr || only->last_track) {
+    unchecked_.erase_if([&](const Ref<Ledger>& ledger) {
+      auto& note = static_cast<BufferNote&>(*ledger);
+      if (only != nullptr ? &note != only : !note.last_track->has_passed(note.last_number))
+        return false;
+      note.last_track.reset();
+      if (only == nullptr) due.push_back(ledger);
+      return true;
+    });
+  }
+  for (const Ref<Ledger>& ledger : due) {
+    auto& note = static_cast<BufferNote&>(*ledger);
+    const std::string damage = note.guarded_in != nullptr ? note.read_guards() : "";
+    const Guard guard{*this};
+    if (!damage.empty() &&
+        findings_.is_new(*note.made, note.suspects.empty() ? *note.made : *note.suspects.back(),
+                         1)) {
+      findings_.waiting.push_back(note.accuse(damage));
+    }
+    if (only != nullptr) note.guarded_in = nullptr;
+    if (note.last_track) continue;  // It was given to more work meanwhile.
+    note.suspects.clear();
+    note.has_more_suspects = false;
+  }
+}
+
+inline CUresult Monitor::with_marks(CUgraph graph, const CaptureState* contents, Context& context,
+                                    Ref<Attachment>& marks, FunctionRef<CUresult()> make) {
+  const bool is_new = !marks;
+  if (is_new && !faults_) return make();
+  MarkedGraph marked{graph};
+  const std::size_t count = marked.kernels.size();
+  Ref<GraphMarks> own{static_cast<GraphMarks*>(marks.get())};
+  if (is_new) own = Ref<GraphMarks>::adopt(new GraphMarks{station_of(context)});
+  while (is_new && own->beacons.size() != count) own->beacons.push_back(own->station.take_beacon());
+
+  const bool is_marked =
+      count != 0 && count == own->beacons.size() && marked.mark(own->beacons, context);
+  CUresult status = is_marked ? make() : CUDA_ERROR_NOT_SUPPORTED;
+  marked.unmark();
+  if (status != CUDA_SUCCESS) return is_marked && !is_new ? status : make();
+
+  List<Sighting> kernels;
+  std::size_t next = 0;
+  for (CUgraphNode node : marked.kernels) {
+    CUDA_KERNEL_NODE_PARAMS_v2 kernel{};
+    const char* name = "an unknown kernel";
+    if (driver().GraphKernelNodeGetParams(node, &kernel) == CUDA_SUCCESS && kernel.func != nullptr)
+      driver().FuncGetName(&name, kernel.func);
+    const Guard guard{*this};
+    // Nodes and launches come in the same order, but raw launches make nodes too.
+    const Site& raw = site_of(name, true, {"a raw launch", 0});
+    Sighting& sighting = kernels.push_back({&raw, Deed::Kind::raw});
+    const auto* const script =
+        contents != nullptr ? static_cast<const Script*>(contents->watched.get()) : nullptr;
+    // A `GraphBuilder` captures each of its nodes as a body.
+    bool is_built = true;
+    for (std::size_t i = 0; script != nullptr && is_built && i != script->sightings.size(); ++i)
+      is_built = script->sightings[i].is_in_body;
+    for (std::size_t i = next; script != nullptr && i != script->sightings.size(); ++i) {
+      const Sighting& launch = script->sightings[i];
+      if (launch.kind != Deed::Kind::kernel || launch.is_in_body != is_built) continue;
+      if (launch.site->name == raw.name) {
+        sighting = launch;
+        next = i + 1;
+      }
+      break;
+    }
+  }
+  const Guard guard{*this};
+  own->kernels.swap(kernels);
+  marks = std::move(own);
+  return status;
+}
+
+inline void Monitor::note_scope(const std::string& name, bool begins) {
+  if (!timeline.file.is_open()) return;
+  timeline.file.add_here(begins ? "B" : "E", host_time(),
+                         {",\"name\":", json_string(name), R"(,"cat":"scope")"});
+}
+
+inline std::string Monitor::explain_fault() {
+  if (!faults_) return {};
+  for (Station* station = stations_; station != nullptr && !in_callback();
+       station = station->next) {
+    const CUresult status = station->context.status();
+    if (status != CUDA_SUCCESS && !is_sticky(to_runtime(status))) station->is_gone = true;
+  }
+  const Guard guard{*this};
+  const auto lookup = [this](std::uint64_t address) -> const Ledger* {
+    return note_at(to_pointer(address));
+  };
+  std::string suspects;
+  std::size_t count = 0;
+  for (const Strand* strand : model_.strands()) {
+    const auto& track = static_cast<const Track&>(*strand);
+    const std::string suspect = track.station.is_gone ? "" : track.describe_suspect(lookup);
+    if (suspect.empty()) continue;
+    ++count;
+    suspects += text({"\n    on ", track.source->name, ": ", suspect,
+                      track.has_raw_work ? ", or raw work just before it" : ""});
+  }
+  if (count == 0) {
+    return "\n  none of the work that Culvert saw was running, so the culprit is work that it did "
+           "not see, such as a raw launch or a library call";
+  }
+  return text({"\n  ",
+               count == 1 ? "the culprit, unless it is work that Culvert did not see:"
+                          : text({count,
+                                  " streams were busy, so here is one suspect for each; it "
+                                  "may also be work that Culvert did not see:"}),
+               suspects});
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

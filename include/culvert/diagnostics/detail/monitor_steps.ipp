@@ -1,0 +1,171 @@
+#pragma once
+
+// From a deed to the steps of the race model.
+
+#include <culvert/diagnostics/detail/monitor.hpp>
+#include <culvert/stream/detail/value_step.hpp>
+#include <culvert/stream/event.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+
+/// The step for a wait for `event`, whose `EventBlock::recorded_in` is `place`.
+inline Step wait_for(const void* event, std::uint64_t place) noexcept {
+  return {.kind = Step::Kind::wait,
+          .number = place != EventBlock::never ? address_of(event) : 0,
+          .is_unsure = place == EventBlock::unknown};
+}
+
+inline void Monitor::ask_driver(const Deed& deed, Watched& watched) const {
+  const bool is_values = deed.kind == Deed::Kind::values;
+  const std::size_t count = is_values                   ? deed.number
+                            : deed.footprint != nullptr ? deed.footprint->uses.size()
+                                                        : 0;
+  watched.strays.clear();
+  for (std::size_t i = 0; races_ && i != count; ++i) {
+    const auto* const steps = static_cast<const ValueStep*>(deed.what);
+    const Tracked* const owner = is_values ? steps[i].owner : deed.footprint->uses[i].owner;
+    const void* const address = is_values ? steps[i].address : deed.footprint->uses[i].data;
+    if (owner != nullptr || address == nullptr) continue;
+    watched.strays.resize(count);
+    unsigned type = 0;
+    CUpointer_attribute questions[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                       CU_POINTER_ATTRIBUTE_BUFFER_ID};
+    void* answers[] = {&type, &watched.strays[i].allocation};
+    driver().PointerGetAttributes(2, questions, answers, address_of(address));
+    watched.strays[i].is_pageable = type == 0;
+  }
+}
+
+inline void Monitor::list_accesses(const Operation& operation, const Deed& deed,
+                                   const Watched& watched) {
+  const std::span<const Use> uses = deed.footprint->uses;
+  const bool is_scope_end = deed.kind == Deed::Kind::scope_end;
+  // All that the work waits for comes before any of its accesses.
+  for (const Use& use : uses) {
+    const bool keeps = use.access == Access::keep;
+    if (use.owner == nullptr || (keeps && use.owner->residence == Residence::unknown)) continue;
+    Step step{
+        Step::Kind::admit, Ref<Ledger>{&note_of(*use.owner)}, {}, use.access == Access::write};
+    if (!is_scope_end && step.ledger->birth) steps_.push_back(step);
+    step.kind = is_scope_end ? Step::Kind::scope_end : Step::Kind::scope_begin;
+    if (!keeps && (is_scope_end || deed.kind == Deed::Kind::scope_begin)) steps_.push_back(step);
+    if (keeps || !use.owner->is_flag || is_scope_end) continue;
+    step.kind = Step::Kind::signal;
+    step.area = Area::of(address_of(use.data), use.bytes);
+    steps_.push_back(step);
+  }
+
+  const bool may_stray = bounds_ && deed.kind != Deed::Kind::copy &&
+                         deed.kind != Deed::Kind::fill && deed.kind != Deed::Kind::host;
+  const auto blame = [&](BufferNote& note) {
+    if (note.guarded_in != nullptr)
+      steps_.push_back({Step::Kind::stray, Ref<Ledger>{&note}, {}, false, watched.site});
+  };
+  for (std::size_t i = 0; i != uses.size(); ++i) {
+    const Use& use = uses[i];
+    const bool writes = use.access == Access::write;
+    if (may_stray && writes && use.owner != nullptr) blame(note_of(*use.owner));
+    if (!races_ || use.access == Access::keep || use.bytes == 0 || use.is_concurrent ||
+        (use.owner != nullptr && use.owner->is_flag)) {
+      continue;
+    }
+    const Stray stray = i < watched.strays.size() ? watched.strays[i] : Stray{};
+    Step step{Step::Kind::access,
+              Ref<Ledger>{ledger_of(use.data, use.owner, stray)},
+              {},
+              writes,
+              watched.site};
+    step.is_brief = use.owner != nullptr && use.owner->residence == Residence::pageable &&
+                    !operation.is_deferred();
+    const std::uint64_t slice = use.slice_pitch != 0 ? use.slice_pitch : use.bytes;
+    const std::uint64_t each = (use.bytes - 1) % slice + 1;
+    const bool is_dense = each == slice && Area::of(0, each, use.pitch).pitch == 0;
+    for (std::uint64_t at = 0; step.ledger && at < use.bytes; at += is_dense ? use.bytes : slice) {
+      step.area = is_dense ? Area::of(address_of(use.data), use.bytes)
+                           : Area::of(address_of(use.data) + at, each, use.pitch);
+      steps_.push_back(step);
+    }
+  }
+  if (!may_stray || !deed.footprint->has_addresses()) return;
+  const Setting postponing{this_thread().postponing, true};
+  List<Ref<Tracked>> found;
+  find_blocks(*deed.footprint, [&found](Tracked& block) {
+    if (block.try_retain()) found.push_back(Ref<Tracked>::adopt(&block));
+  });
+  for (const Ref<Tracked>& block : found) blame(note_of(*block));
+}
+
+inline void Monitor::list_steps(const Operation& operation, const Deed& deed,
+                                const Watched& watched) {
+  steps_.clear();
+  if (deed.footprint != nullptr && (races_ || bounds_)) list_accesses(operation, deed, watched);
+  if (deed.kind == Deed::Kind::wait) steps_.push_back(wait_for(deed.what, deed.number));
+  if (deed.kind == Deed::Kind::record ||
+      (deed.kind == Deed::Kind::host && deed.footprint != nullptr)) {
+    steps_.push_back({.kind = Step::Kind::record,
+                      .number = address_of(deed.what),
+                      .is_unsure = deed.is_external});
+  }
+  for (std::size_t i = 0; deed.kind == Deed::Kind::values && races_ && i != deed.number; ++i) {
+    const ValueStep& value = static_cast<const ValueStep*>(deed.what)[i];
+    if (value.width == 0) continue;
+    const Stray stray = i < watched.strays.size() ? watched.strays[i] : Stray{};
+    const Ref<Ledger> ledger{ledger_of(value.address, value.owner, stray)};
+    if (!ledger) continue;
+    if (value.owner != nullptr && ledger->birth) steps_.push_back({Step::Kind::admit, ledger});
+    steps_.push_back({value.is_wait() ? Step::Kind::wait_value : Step::Kind::store, ledger,
+                      Area::of(address_of(value.address), value.width), !value.is_wait(), nullptr,
+                      value.value, static_cast<Comparison>(value.flags & 3)});
+  }
+}
+
+inline void Monitor::play(Track& track, const List<Step>& steps) {
+  for (const Step& step : steps) {
+    // The trace needs the records too, for its arrows.
+    if (races_ || step.kind == Step::Kind::record) model_.add(track, step);
+    if (step.kind == Step::Kind::record) {
+      model_.recorded(step.number)->arrow = track.last_end;
+    } else if (step.kind == Step::Kind::wait && times_ && !step.is_unsure) {
+      constexpr std::size_t most = 64;
+      const Stamp* const source = model_.recorded(step.number);
+      if (source != nullptr && source->arrow && track.awaited.size() < most)
+        track.awaited.push_back(Ref<Moment>{static_cast<Moment*>(source->arrow.get())});
+    }
+  }
+}
+
+inline void Monitor::note_deferred(Operation& operation, const Deed& deed, const Watched& watched) {
+  const bool is_recorded = operation.recorder != nullptr;
+  Script& script =
+      is_recorded ? script_of(operation.recorder) : script_of(operation.capture->root());
+  const bool is_in_body = !is_recorded && operation.capture->parent;
+  const bool is_event = deed.kind == Deed::Kind::record || deed.kind == Deed::Kind::wait;
+
+  const auto* inner = watched.round.get();
+  if (deed.kind == Deed::Kind::graph) inner = static_cast<const Script*>(watched.script.get());
+  if (deed.kind == Deed::Kind::graph || deed.kind == Deed::Kind::round) {
+    if (inner != nullptr) steps_ = inner->steps;
+    for (std::size_t i = 0; deed.kind == Deed::Kind::round && i != inner->sightings.size(); ++i)
+      script.sightings.push_back(inner->sightings[i]).is_in_body = is_in_body;
+  }
+  if (deed.footprint != nullptr || deed.kind == Deed::Kind::graph) {
+    Sighting& sighting = script.sightings.push_back({watched.site, deed.kind, is_in_body});
+    sighting.script = watched.script;
+    if (deed.kind == Deed::Kind::kernel)
+      sighting.note_launch(*static_cast<const KernelWork*>(deed.what), deed.footprint->uses);
+  }
+  if (is_recorded || !is_event || deed.is_external) {
+    for (const Step& step : steps_) script.steps.push_back(step);
+  }
+  if (is_recorded || !races_ || deed.is_external) return;
+
+  Script& own = script_of(*operation.capture);
+  Strand& branch = own.branch_of(operation.stream, deed.kind == Deed::Kind::wait);
+  for (const Step& step : steps_) {
+    own.branches.add(branch, step);
+    if (step.kind != Step::Kind::access) continue;
+    if (is_in_body) script_of(*operation.capture->parent).of_bodies.push_back(step);
+  }
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

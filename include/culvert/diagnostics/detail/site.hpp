@@ -1,0 +1,63 @@
+#pragma once
+
+// The places in the user's code that work comes from, and what was found about them.
+
+#include <culvert/diagnostics/detail/table.hpp>
+
+#include <string>
+#include <string_view>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+
+inline std::uint64_t combine(std::uint64_t a, std::uint64_t b) noexcept {
+  const std::uint64_t both[] = {a, b};
+  return std::hash<std::string_view>{}({reinterpret_cast<const char*>(both), sizeof both});
+}
+
+/// A kernel or another operation, at one line. Never destroyed.
+struct Site final : Note {
+  /// The same for all that is on that line.
+  static std::uint64_t key_of(Location where) noexcept {
+    const char* const file = where.file_name();
+    return combine(std::hash<std::string_view>{}(file != nullptr ? file : ""), where.line());
+  }
+
+  Site(std::string what, bool kernel, Location where)
+      : name(std::move(what)),
+        file(text({where.file_name()})),
+        line(where.line()),
+        line_key(key_of(where)),
+        is_kernel(kernel) {}
+
+  [[nodiscard]] Location location() const noexcept { return {file.c_str(), line}; }
+
+  /// Such as "the launch of `blur(float*)` at filter.cu:41".
+  [[nodiscard]] std::string describe() const {
+    return text({is_kernel ? "the launch of `" : "the ", name, is_kernel ? "` at " : " at ", file,
+                 ":", line});
+  }
+
+  const std::string name;
+  const std::string file;
+  const unsigned line;
+  const std::uint64_t line_key;
+  const bool is_kernel;
+};
+
+/// Reports that wait until no lock is held. Each pair of lines has at most one of a kind.
+struct Findings {
+  /// True the first time.
+  bool is_new(const Site& a, const Site& b, std::uint64_t kind) {
+    const std::uint64_t key = combine(
+        a.line_key < b.line_key ? combine(a.line_key, b.line_key) : combine(b.line_key, a.line_key),
+        kind);
+    if (seen.find<Note>(key) != nullptr) return false;
+    seen.put(key, new Note);
+    return true;
+  }
+
+  Table seen;
+  List<Error> waiting;
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

@@ -1,0 +1,105 @@
+#pragma once
+
+// What the checks keep for each context.
+
+#include <culvert/core/detail/context.hpp>
+#include <culvert/core/detail/list.hpp>
+
+#include <cstdint>
+#include <mutex>
+#include <new>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+
+/// A word that the GPU writes and the host reads, even after a fault.
+struct Beacon {
+  [[nodiscard]] std::uint32_t read() const noexcept { return *word; }
+
+  volatile std::uint32_t* word = nullptr;  ///< Null if none could be had.
+  CUdeviceptr on_device = 0;
+};
+
+/// Never destroyed. No CUDA call is made under its lock.
+class Station {
+ public:
+  Station(Context& home, Station* older) noexcept : context(home), next(older) {}
+
+  /// Pinned memory for good, or null. It is registered, not allocated, so that it can still be read
+  /// after a `cudaDeviceReset`.
+  void* pin_page(CUdeviceptr& on_device) const {
+    void* const page = ::operator new(page_bytes, std::align_val_t{page_bytes});
+    CUpointer_attribute question = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+    void* answer = &on_device;
+    const CUresult status = run_in(context, [&] {
+      const CUresult pinned =
+          driver().MemHostRegister(page, page_bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+      if (pinned == CUDA_SUCCESS)
+        driver().PointerGetAttributes(1, &question, &answer, address_of(page));
+      return pinned;
+    });
+    if (status == CUDA_SUCCESS) return page;
+    ::operator delete(page, std::align_val_t{page_bytes});
+    return nullptr;
+  }
+
+  /// It reads zero.
+  Beacon take_beacon() {
+    std::unique_lock lock{mutex_};
+    if (beacons_.empty()) {
+      lock.unlock();
+      CUdeviceptr on_device = 0;
+      auto* const words = static_cast<std::uint32_t*>(pin_page(on_device));
+      if (words == nullptr) return {};
+      lock.lock();
+      for (std::size_t i = page_bytes / 4; i-- != 0;)
+        beacons_.push_back({words + i, on_device + 4 * i});
+    }
+    const Beacon beacon = beacons_.back();
+    beacons_.pop_back();
+    *beacon.word = 0;
+    return beacon;
+  }
+
+  void give_back(const Beacon& beacon) {
+    const std::scoped_lock lock{mutex_};
+    if (beacon.word != nullptr) beacons_.push_back(beacon);
+  }
+
+  /// An event with timing, or null.
+  CUevent take_event() {
+    CUevent event = nullptr;
+    if (const std::scoped_lock lock{mutex_}; !events_.empty()) {
+      event = events_.back();
+      events_.pop_back();
+      return event;
+    }
+    const auto create = [&event] { return driver().EventCreate(&event, CU_EVENT_DEFAULT); };
+    return run_in(context, create) == CUDA_SUCCESS ? event : nullptr;
+  }
+
+  void give_back(CUevent event) {
+    const std::scoped_lock lock{mutex_};
+    if (event != nullptr) events_.push_back(event);
+  }
+
+  Context& context;
+  Station* const next;
+  std::atomic<bool> is_gone{false};  ///< The context was found to be destroyed.
+
+  unsigned char* guards_read = nullptr;  ///< Under the lock of `Guards`.
+
+  // For the timeline's collector. Times are in nanoseconds.
+  CUevent base = nullptr;       ///< What other events are measured from.
+  std::int64_t base_time = 0;   ///< By the GPU's clock, which starts at the first base.
+  std::int64_t host_ahead = 0;  ///< The host's clock, less the GPU's.
+  std::int64_t calibrated_at = 0;
+
+ private:
+  static constexpr std::size_t page_bytes = 65536;
+
+  std::mutex mutex_;
+  List<Beacon> beacons_;
+  List<CUevent> events_;
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

@@ -1,0 +1,282 @@
+#pragma once
+
+// Times work with events. A thread of its own reads them, adds them up and writes the trace.
+
+#include <culvert/core/detail/queue.hpp>
+#include <culvert/core/detail/start_thread.hpp>
+#include <culvert/diagnostics/detail/station.hpp>
+#include <culvert/diagnostics/detail/trace_file.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+
+/// A timing event that was recorded on a stream.
+struct Moment final : Attachment {
+  /// Null if it could not be recorded. The context is current.
+  static Ref<Moment> record(Station& station, CUstream stream, const Row& row) {
+    auto made = Ref<Moment>::adopt(new Moment{station, row});
+    if (made->event != nullptr && driver().EventRecord(made->event, stream) == CUDA_SUCCESS)
+      return made;
+    return {};
+  }
+
+  Moment(Station& home, const Row& on) : station(home), row(on), event(home.take_event()) {}
+  ~Moment() override { station.give_back(event); }
+
+  /// Sets `time`. For the collector, with the context current.
+  CUresult read() {
+    if (event == nullptr) return CUDA_SUCCESS;
+    float elapsed = 0;
+    const CUresult status = driver().EventElapsedTime(&elapsed, station.base, event);
+    if (status != CUDA_SUCCESS) return status;
+    time = station.base_time + static_cast<std::int64_t>(double{elapsed} * 1e6);
+    station.give_back(std::exchange(event, nullptr));
+    return status;
+  }
+
+  Station& station;
+  const Row row;
+  CUevent event;
+  std::int64_t time = 0;   ///< By the GPU's clock.
+  std::int64_t drawn = 0;  ///< In the trace, if a slice ends here and has been written.
+};
+
+/// One operation's time on a stream.
+struct Slice {
+  const Site* site = nullptr;
+  Ref<Moment> start{};
+  Ref<Moment> end{};
+  std::int64_t enqueued = 0;
+  bool is_chained = false;  ///< `start` is the end of the slice before, so it may be too early.
+  std::uint64_t bytes = 0;
+  List<Ref<Moment>> awaited{};  ///< The ends of the slices that its stream waited for.
+  Ref<Attachment> ribbon{};
+  Slice* next = nullptr;
+};
+
+/// The slices of one stream that have not been read yet. The collector's alone.
+struct Ribbon final : Attachment {
+  explicit Ribbon(std::string text) : name(std::move(text)) {}
+
+  const std::string name;
+  Queue<Slice> slices;
+  std::int64_t drawn_to = 0;
+  unsigned named_in = 0;
+};
+
+/// The time of one site's work.
+struct Total final : Note {
+  explicit Total(const Site& of)
+      : site(of),
+        fields(text({",\"name\":", json_string(of.name), ",\"cat\":\"",
+                     of.is_kernel ? "kernel" : "operation",
+                     "\",\"args\":{\"line\":", json_string(text({of.file, ":", of.line}))})) {}
+
+  const Site& site;
+  const std::string fields;  ///< For the trace.
+  std::uint64_t count = 0;
+  std::int64_t sum = 0;
+  std::int64_t shortest = 0;
+  std::int64_t longest = 0;
+};
+
+class Timeline {
+ public:
+  /// Takes `slice` over. Call it under no lock.
+  void add(Slice* slice) {
+    std::unique_lock lock{mutex_};
+    incoming_.push(*slice);
+    const bool is_behind = incoming_.size() >= most_incoming;
+    lock.unlock();
+    if (is_behind) collect();
+  }
+
+  /// Reads the slices that are over. With `is_last`, it gives up on the others.
+  void collect(bool is_last = false) {
+    const std::scoped_lock collecting{collecting_};
+    std::unique_lock lock{mutex_};
+    Queue<Slice> fresh = std::exchange(incoming_, {});
+    lock.unlock();
+    while (Slice* const slice = fresh.pop()) {
+      auto* const ribbon = static_cast<Ribbon*>(slice->ribbon.get());
+      if (ribbon->slices.size() == 0) busy_.push_back(slice->ribbon);
+      ribbon->slices.push(*slice);
+    }
+    // An arrow needs the slice that it starts from, which may be on a ribbon that comes later.
+    while (read_ribbons(Patience::arrows)) {
+    }
+    if (is_last) read_ribbons(Patience::none);
+  }
+
+  /// Calls `visit` for each site that has taken time since `clear_totals`.
+  void each_total(FunctionRef<void(const Total&)> visit) {
+    const std::scoped_lock collecting{collecting_};
+    for (const Table::Cell& cell : totals_.cells()) {
+      const auto* const total = static_cast<const Total*>(cell.note.get());
+      if (total != nullptr && total->count != 0) visit(*total);
+    }
+  }
+
+  void clear_totals() {
+    const std::scoped_lock collecting{collecting_};
+    totals_ = {};
+    totals_from_ = host_time();
+  }
+
+  /// False if the system has no thread to give.
+  bool start() {
+    is_stopping_ = false;
+    return try_start_thread(thread_, [this] { run(); });
+  }
+
+  /// Ends the thread, after it has written all that is over. `closes` ends the trace too.
+  void stop(bool closes) {
+    if (!thread_.joinable()) return;
+    closes_ = closes;
+    is_stopping_ = true;
+    thread_.join();
+  }
+
+  [[nodiscard]] bool is_own_thread() const noexcept { return this_thread_is_own(); }
+
+  TraceFile file;
+
+ private:
+  static constexpr std::size_t most_incoming = 16384;
+  enum class Patience : bool { none, arrows };
+
+  static bool& this_thread_is_own() noexcept {
+    static thread_local bool is_own = false;
+    return is_own;
+  }
+
+  void run() {
+    this_thread_is_own() = true;
+    LineFile::block_signals_on_this_thread();
+    for (bool is_last = false; !is_last;) {
+      is_last = is_stopping_;
+      collect(is_last && closes_);
+      file.write(is_last && closes_);
+      if (!is_last) std::this_thread::sleep_for(std::chrono::milliseconds{5});
+    }
+  }
+
+  /// Ties the GPU's clock to the host's again. An elapsed time is a float, so its base must be
+  /// recent anyway.
+  static CUresult calibrate(Station& station) {
+    constexpr std::int64_t period = 500'000'000;
+    constexpr std::int64_t close_enough = 50'000;
+    if (station.base != nullptr && host_time() - station.calibrated_at < period)
+      return CUDA_SUCCESS;
+    CUstream idle = nullptr;
+    CUresult status = get_private_stream(station.context, idle);
+    for (int tries = 4; status == CUDA_SUCCESS && tries != 0; --tries) {
+      const Ref<Moment> moment = Ref<Moment>::adopt(new Moment{station, {}});
+      const std::int64_t before = host_time();
+      status = driver().EventRecord(moment->event, idle);
+      const Deadline limit{std::chrono::milliseconds{station.base != nullptr ? 1 : 1000}};
+      if (status != CUDA_SUCCESS) break;
+      while ((status = driver().EventQuery(moment->event)) == CUDA_ERROR_NOT_READY &&
+             limit.pause()) {
+      }
+      if (status != CUDA_SUCCESS) break;
+      const bool is_close = host_time() - before < close_enough;
+      float elapsed = 0;
+      if (station.base != nullptr) driver().EventElapsedTime(&elapsed, station.base, moment->event);
+      station.base_time += static_cast<std::int64_t>(double{elapsed} * 1e6);
+      if (is_close || station.base == nullptr) station.host_ahead = before - station.base_time;
+      std::swap(station.base, moment->event);
+      if (is_close) break;
+    }
+    station.calibrated_at = host_time();
+    return station.base != nullptr ? CUDA_SUCCESS : status;
+  }
+
+  /// Says whether it read any slice.
+  bool read_ribbons(Patience patience) {
+    bool any = false;
+    for (const Ref<Attachment>& each : busy_) {
+      auto& ribbon = static_cast<Ribbon&>(*each);
+      Station& station = ribbon.slices.first()->end->station;
+      ContextScope scope;
+      const RelaxedScope relaxed;
+      CUresult usable = station.context.status();
+      if (usable == CUDA_SUCCESS) usable = scope.enter(station.context.handle);
+      if (usable == CUDA_SUCCESS) usable = calibrate(station);
+      while (Slice* const slice = ribbon.slices.first()) {
+        CUresult status = usable == CUDA_SUCCESS ? slice->end->read() : usable;
+        if (status == CUDA_SUCCESS) status = slice->start->read();
+        bool is_ready = status != CUDA_ERROR_NOT_READY;
+        for (const Ref<Moment>& source : slice->awaited) is_ready = is_ready && source->drawn != 0;
+        if (!is_ready && patience != Patience::none) break;
+        draw(*slice, ribbon, status == CUDA_SUCCESS);
+        delete ribbon.slices.pop();
+        any = true;
+      }
+    }
+    busy_.erase_if(
+        [](const Ref<Attachment>& each) { return static_cast<Ribbon&>(*each).slices.size() == 0; });
+    return any;
+  }
+
+  /// Work without times, as after a fault, is drawn as an instant where it was enqueued.
+  void draw(const Slice& slice, Ribbon& ribbon, bool is_timed) {
+    auto* total = totals_.find<Total>(address_of(slice.site));
+    if (total == nullptr) total = &totals_.put(address_of(slice.site), new Total{*slice.site});
+    const std::int64_t ahead = slice.end->station.host_ahead;
+    const std::int64_t end = is_timed ? slice.end->time + ahead : slice.enqueued;
+    std::int64_t start = is_timed ? slice.start->time + ahead : end;
+    constexpr std::int64_t shortest = 1000;  // No work takes less, whatever the clocks say.
+    if (slice.is_chained && start < slice.enqueued && start < end - shortest)
+      start = slice.enqueued < end - shortest ? slice.enqueued : end - shortest;
+    const std::int64_t length = end - start;
+    if (is_timed && slice.enqueued >= totals_from_) {
+      if (total->count++ == 0 || length < total->shortest) total->shortest = length;
+      if (length > total->longest) total->longest = length;
+      total->sum += length;
+    }
+    slice.end->drawn = -1;
+    if (!file.is_open() || file.since_start(slice.enqueued) < 0) return;
+
+    // Calibration moves the clock a little, which must not make neighbours overlap.
+    constexpr std::int64_t jitter = 100'000;
+    start = file.since_start(start);
+    if (start < 0) start = 0;
+    const Row& row = slice.end->row;
+    if (std::exchange(ribbon.named_in, file.generation()) != file.generation()) {
+      file.add(json_title(row, "process", text({"device ", row.process - 2})) +
+               json_title(row, "thread", ribbon.name));
+      ribbon.drawn_to = 0;
+    }
+    if (start < ribbon.drawn_to && (!is_timed || ribbon.drawn_to - start < jitter))
+      start = ribbon.drawn_to;
+    ribbon.drawn_to = start + length;
+    file.add(json_event(is_timed ? "X" : "i", row, start,
+                        {is_timed ? ",\"dur\":" : "", is_timed ? json_time(length) : "",
+                         total->fields, slice.bytes != 0 ? text({",\"bytes\":", slice.bytes}) : "",
+                         is_timed ? "}" : ",\"unfinished\":true}"}));
+    if (!is_timed) return;
+    slice.end->drawn = start + length - 1;
+    for (const Ref<Moment>& source : slice.awaited) {
+      if (source->drawn <= 0) continue;
+      const std::string fields = text({R"(,"name":"wait","cat":"wait","id":)", ++arrows_});
+      file.add(json_event("s", source->row, source->drawn, {fields}) +
+               json_event("f", row, start > source->drawn ? start : source->drawn + 1,
+                          {fields, R"(,"bp":"e")"}));
+    }
+  }
+
+  std::mutex mutex_;  ///< For `incoming_`.
+  Queue<Slice> incoming_;
+
+  std::mutex collecting_;
+  List<Ref<Attachment>> busy_;  ///< The ribbons that have slices.
+  Table totals_;
+  std::int64_t totals_from_ = 0;
+  std::uint64_t arrows_ = 0;
+
+  std::thread thread_;
+  std::atomic<bool> is_stopping_{false};
+  std::atomic<bool> closes_{false};
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

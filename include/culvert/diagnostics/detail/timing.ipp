@@ -1,0 +1,78 @@
+#pragma once
+
+#include <culvert/diagnostics/detail/monitor.hpp>
+#include <culvert/diagnostics/timing.hpp>
+
+#include <algorithm>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+CULVERT_DETAIL_BODY Result<void> start_timing(Location where) {
+  return detail::monitoring::Monitor::get().set_timing(true, {"start_timing", where});
+}
+
+CULVERT_DETAIL_BODY Result<void> stop_timing(Location where) {
+  return detail::monitoring::Monitor::get().set_timing(false, {"stop_timing", where});
+}
+
+CULVERT_DETAIL_BODY Result<std::vector<WorkTime>> time_table(Location where) {
+  using std::chrono::nanoseconds;
+  detail::monitoring::Timeline& timeline = detail::monitoring::Monitor::get().timeline;
+  CULVERT_DETAIL_TRY(detail::monitoring::check_may_wait(timeline, {"time_table", where}));
+  timeline.collect();
+  std::vector<WorkTime> rows;
+  timeline.each_total([&rows](const detail::monitoring::Total& total) {
+    const auto same = std::find_if(rows.begin(), rows.end(), [&total](const WorkTime& row) {
+      return row.name == total.site.name;
+    });
+    WorkTime& row = same != rows.end() ? *same : rows.emplace_back();
+    if (row.count == 0 || nanoseconds{total.shortest} < row.shortest)
+      row.shortest = nanoseconds{total.shortest};
+    if (nanoseconds{total.longest} > row.longest) row.longest = nanoseconds{total.longest};
+    row.name = total.site.name;
+    row.is_kernel = total.site.is_kernel;
+    row.count += total.count;
+    row.total += nanoseconds{total.sum};
+  });
+  std::sort(rows.begin(), rows.end(),
+            [](const WorkTime& a, const WorkTime& b) { return a.total > b.total; });
+  return rows;
+}
+
+CULVERT_DETAIL_BODY Result<Milliseconds> detail::time_of(const Target& target,
+                                                         FunctionRef<Result<void>()> body) {
+  const Call call{"time_of", target.location()};
+  if (Internals::sink(target).recorder != nullptr) {
+    return call.fail(cudaErrorNotSupported,
+                     {"what a Recorder notes runs only after the body: time the whole round"});
+  }
+  CUevent handles[2] = {};
+  Ref<EventBlock> blocks[2];
+  {
+    StreamAccess access{Internals::sink(target), call};
+    CULVERT_DETAIL_TRY(access.open_outside_capture());
+    Context& context = access.context->base();
+    for (std::size_t i = 0; i != 2; ++i) {
+      CULVERT_DETAIL_TRY(call(
+          run_in(context, [&] { return driver().EventCreate(&handles[i], CU_EVENT_DEFAULT); })));
+      blocks[i] = make_block<EventBlock>(&context, handles[i], false);
+    }
+  }
+  const auto start = Internals::make<Event>(std::move(blocks[0]));
+  const auto end = Internals::make<Event>(std::move(blocks[1]));
+  CULVERT_DETAIL_TRY(start.record(target));
+  CULVERT_DETAIL_TRY(body());
+  CULVERT_DETAIL_TRY(end.record_and_wait(target));
+  return end.elapsed_since(start, call.where);
+}
+
+CULVERT_DETAIL_BODY std::string culvert_describe(const WorkTime& time) {
+  const auto shown = [](std::chrono::nanoseconds length) {
+    return static_cast<double>(length.count() / 100) / 10;
+  };
+  return detail::text({time.name, ": ", time.count, time.count == 1 ? " time, " : " times, ",
+                       shown(time.total), " us in all, from ", shown(time.shortest), " to ",
+                       shown(time.longest), " us each"});
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE

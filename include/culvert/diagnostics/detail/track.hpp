@@ -1,0 +1,123 @@
+#pragma once
+
+// A real stream, and how far it has come. After each operation it writes that one's number to a
+// beacon, so the first operation beyond the beacon is the one that a fault has stopped.
+
+#include <culvert/diagnostics/detail/graph_marks.hpp>
+#include <culvert/diagnostics/detail/script.hpp>
+#include <culvert/diagnostics/detail/timeline.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+
+/// Under the monitor's lock, unless it says otherwise.
+struct Track final : Strand {
+  Track(RaceModel& of, const std::string& name, Role its_role, Station& home, std::uint64_t id,
+        Beacon its_beacon)
+      : Strand(of, name, its_role, home.context.device),
+        station(home),
+        row{home.context.device + 2, id},
+        ribbon(Ref<Attachment>::adopt(new Ribbon{name})),
+        beacon(its_beacon) {}
+
+  ~Track() override {
+    while (const Sighting* const sighting = unfinished.pop()) delete sighting;
+    while (const Sighting* const sighting = spare.pop()) delete sighting;
+    station.give_back(beacon);
+  }
+
+  bool is_spent() override { return has_passed(numbered) && Strand::is_spent(); }
+
+  [[nodiscard]] bool has_passed(std::uint32_t number) const noexcept {
+    return beacon.word == nullptr || static_cast<std::int32_t>(beacon.read() - number) >= 0;
+  }
+
+  /// The next operation, which is blank but for its number.
+  Sighting& add_sighting() {
+    constexpr std::size_t most = 1 << 14;  // Far more than CUDA queues.
+    // The GPU writes the beacon, so reading it misses the cache: do that in batches.
+    if (spare.size() == 0 && unfinished.size() % 32 == 0) {
+      while (unfinished.size() >= most ||
+             (unfinished.size() != 0 && has_passed(unfinished.first()->number))) {
+        spare.push(*unfinished.pop());
+      }
+    }
+    Sighting& made = spare.size() != 0 ? *spare.pop() : *new Sighting;
+    made.arguments.clear();
+    made.ranges.clear();
+    made.script.reset();
+    made.marks.reset();
+    made.number = ++numbered;
+    unfinished.push(made);
+    return made;
+  }
+
+  /// What the stream was running when it stopped. Empty if it was idle or waiting.
+  [[nodiscard]] std::string describe_suspect(Sighting::Lookup lookup) const {
+    std::string all;
+    for (const Sighting* at = unfinished.first(); at != nullptr; at = at->next) {
+      if (has_passed(at->number) || at->site == nullptr || at->enqueuing == &this_thread())
+        continue;
+      const char* const separator = all.empty() ? "" : ", or ";
+      switch (at->kind) {
+        case Deed::Kind::wait:
+        case Deed::Kind::values:
+        case Deed::Kind::host: return all;
+        case Deed::Kind::scope_begin:  // Nothing marks the end of its raw work.
+        case Deed::Kind::scope_end:
+          if (all.empty())
+            all = text({"raw work in the Enqueue at ", at->site->file, ":", at->site->line});
+          if (at->kind == Deed::Kind::scope_begin) continue;
+          return all;
+        case Deed::Kind::graph: return text({all, separator, describe_graph(*at, lookup)});
+        default: return text({all, separator, at->describe(lookup)});
+      }
+    }
+    return all;
+  }
+
+  Station& station;
+  const Row row;
+  const Ref<Attachment> ribbon;
+  const Beacon beacon;
+  bool has_raw_work = false;  ///< Others than Culvert may have enqueued on it.
+
+  /// Held from before an operation is numbered until its number has been enqueued, so that threads
+  /// which share the stream keep the numbers in order. Taken before the monitor's lock.
+  std::recursive_mutex order;
+  std::uint32_t numbered = 0;
+  Queue<Sighting> unfinished;
+  Queue<Sighting> spare;
+
+  // For the timeline:
+  Ref<Moment> last_end;
+  std::int64_t last_enqueued = 0;  ///< Zero if the stream may have waited since `last_end`.
+  unsigned hidden_waits = 0;
+  Ref<Moment> scope_start;
+  List<Ref<Moment>> awaited;
+
+ private:
+  static std::string describe_graph(const Sighting& launch, Sighting::Lookup lookup) {
+    const std::string graph =
+        text({"the graph launched at ", launch.site->file, ":", launch.site->line});
+    std::string all;
+    const auto* const marks = static_cast<const GraphMarks*>(launch.marks.get());
+    for (std::size_t i = 0; marks != nullptr && i != marks->kernels.size(); ++i) {
+      if (marks->beacons[i].read() != 0)
+        all += text({all.empty() ? "" : ", or ", marks->kernels[i].describe(lookup)});
+    }
+    if (!all.empty()) return text({all, ", in ", graph});
+
+    constexpr std::size_t most = 8;
+    std::size_t count = 0;
+    if (const auto* const script = static_cast<const Script*>(launch.script.get())) {
+      for (const Sighting& kernel : script->sightings) {
+        if (kernel.kind != Deed::Kind::kernel || (marks != nullptr && !kernel.is_in_body)) continue;
+        if (++count <= most)
+          all += text({count == 1 ? ", perhaps in " : ", or ", kernel.describe(lookup)});
+      }
+    }
+    return text({graph, all, count > most ? text({", or ", count - most, " more"}) : ""});
+  }
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <culvert/diagnostics/checks.hpp>
+#include <culvert/stream/event.hpp>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+/// The GPU's time for one kernel, or for one kind of other work, such as "copy".
+struct WorkTime {
+  std::string name;                     ///< A kernel's is its signature.
+  bool is_kernel = false;               ///< Whether it is one.
+  std::uint64_t count = 0;              ///< How often it ran.
+  std::chrono::nanoseconds total{};     ///< Of all those runs.
+  std::chrono::nanoseconds shortest{};  ///< Of one run.
+  std::chrono::nanoseconds longest{};   ///< Of one run.
+};
+
+/// Empties the table, and times all work that is enqueued from now on, in the whole process.
+Result<void> start_timing(Location where = Location::current());
+
+/// Times no further work, unless a trace is being written. The table stays.
+Result<void> stop_timing(Location where = Location::current());
+
+/// The work that was timed and is done, the largest total first. It does not wait for the GPU.
+Result<std::vector<WorkTime>> time_table(Location where = Location::current());
+
+namespace detail {
+Result<Milliseconds> time_of(const Target& target, FunctionRef<Result<void>()> body);
+}
+
+/// The GPU's time for what `body()` enqueues on `target`. It returns a `Result<void>` or nothing.
+/// Blocks until that work is done. Refused during a capture, which stays valid.
+template <std::invocable Body>
+Result<Milliseconds> time_of(const Target& target, Body&& body) {
+  return detail::time_of(target, [&] { return detail::run_body(body); });
+}
+
+/// @cond
+std::string culvert_describe(const WorkTime& time);
+/// @endcond
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/diagnostics/detail/timing.ipp>
+#endif

@@ -1,0 +1,5 @@
+if(UNIX)
+  culvert_add_program(watched MODE header_only SOURCES programs/watched.cu)
+  target_sources(diagnostics_test PRIVATE "${CMAKE_CURRENT_LIST_DIR}/programs/watched_test.cpp")
+  culvert_define_path(diagnostics_test WATCHED watched)
+endif()

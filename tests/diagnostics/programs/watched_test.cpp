@@ -1,0 +1,63 @@
+// What only a whole process shows: the environment, checked indices, and the trace after its end.
+
+#include "diagnostics/checking.hpp"
+#include "diagnostics/trace_lines.hpp"
+
+#include <cstdio>
+
+namespace testing {
+namespace {
+
+/// All that the program prints.
+std::string run(const std::string& environment, const std::string& what) {
+  const std::string command =
+      "CULVERT_CHECK= CULVERT_TRACE= " + environment + " '" WATCHED "' " + what + " 2>&1";
+  std::FILE* const pipe = popen(command.c_str(), "r");  // NOLINT(bugprone-command-processor)
+  REQUIRE(pipe != nullptr);
+  std::string output;
+  for (int letter = 0; (letter = std::fgetc(pipe)) != EOF;) output += static_cast<char>(letter);
+  pclose(pipe);
+  return output;
+}
+
+TEST_CASE("a value in the environment that cannot be used is reported", "[diagnostics]") {
+  CHECK(run("CULVERT_CHECK=all", "nothing").empty());
+  check_words(run("CULVERT_CHECK=rases", "nothing"), {"\"rases\"", "faults, races and bounds"});
+  check_words(run("CULVERT_TRACE=/no/such/folder/t.json", "nothing"),
+              {"CULVERT_TRACE", "/no/such/folder/t.json"});
+}
+
+TEST_CASE("CULVERT_TRACE gives a whole file, even without a GPU", "[diagnostics]") {
+  const TraceLines trace;
+  CHECK(run("CULVERT_TRACE=" + trace.path, "nothing").empty());
+  CHECK(trace.with({"whole run"}).size() == 2);
+  CHECK(trace.with({}).back() == "]");
+}
+
+TEST_CASE("a checked index is checked on the host too", "[diagnostics]") {
+  check_words(run("", "host-index"), {"index 10 is out of range: the Span's size is 3"});
+}
+
+TEST_CASE("the environment turns on a check and a trace, which outlives a kill",
+          "[diagnostics][gpu]") {
+  require_gpu();
+  const TraceLines trace;
+  check_words(run("CULVERT_CHECK=races CULVERT_TRACE=" + trace.path, "kill"),
+              {"the race check", "poke(", "poke_rows("});
+  CHECK(trace.with({"poke", R"("ph":"X")"}).size() == 2);
+  CHECK(trace.with({}).back().ends_with("},"));
+}
+
+TEST_CASE("a checked index prints itself and the size, and the trace outlives the fault",
+          "[diagnostics][gpu][fault]") {
+  require_gpu();
+  const TraceLines trace;
+  check_words(run("CULVERT_CHECK=faults CULVERT_TRACE=" + trace.path, "index"),
+              {"index -1 is out of range: the Span's size is 12", "poke(", "[48 bytes]}, -1)"});
+  CHECK(trace.with({"poke(", "unfinished"}).size() == 1);
+  CHECK(trace.with({}).back() == "]");
+  check_words(run("", "column"), {"column 4 is out of range: the Span2D's width is 4"});
+}
+
+}  // namespace
+}  // namespace testing

@@ -1,0 +1,288 @@
+#include "diagnostics/checking.hpp"
+
+#include <catch2/generators/catch_generators.hpp>
+
+#include <atomic>
+#include <functional>
+#include <thread>
+
+namespace testing {
+namespace {
+
+struct Races : Checking {
+  Races() : Checking({.races = true}) {}
+
+  template <class Memory>
+  static void write(const cu::Target& target, Memory&& memory) {
+    must(cu::launch(target, {1, 32}, set_all, 1, 7, memory));
+  }
+};
+
+TEST_CASE_METHOD(Races, "a race is reported once, with both kernels, the bytes and the cure",
+                 "[diagnostics][gpu]") {
+  const std::string made = here(1);
+  auto y = must(cu::Buffer<int>::zeros(a, n));
+  must(b.wait(a));
+  const std::string first = here(3);
+  const std::string second = here(4);
+  for (int i = 0; i < 3; ++i) {
+    must(cu::launch(a, {1, 32}, set_all, 30, 1, y.subspan(0, 30)));
+    std::this_thread::sleep_for(2ms);  // The work is over, but nobody has asked.
+    must(cu::launch(b, {1, 32}, scale, 10, 1, 0, y.subspan(20, 44), x));
+  }
+  check_words(reports(1), {"set_all", "scale", first + " writes", second + " reads",
+                           "40 bytes, from 80 to 119 of the 256-byte buffer made at " + made,
+                           "second.wait(first)"});
+}
+
+TEST_CASE_METHOD(Races, "reads, and writes of neighbouring bytes, do not race",
+                 "[diagnostics][gpu]") {
+  auto y = must(cu::Buffer<int>::zeros(a, n));
+  must(cu::launch(a, {1, 32}, scale, 32, 1, 0, x, y.subspan(0, 32)));
+  must(cu::launch(b, {1, 32}, scale, 32, 1, 0, x, y.subspan(32, 32)));
+  reports(0);
+}
+
+TEST_CASE_METHOD(Races, "regions of an image race only where they share a byte",
+                 "[diagnostics][gpu][2d]") {
+  auto image = must(cu::Buffer2D<int>::zeros(a, 100, 80));
+  must(cu::fill(a, image.region(0, 0, 50, 80), 1));
+  must(cu::fill(b, image.region(50, 0, 50, 80), 2));
+  reports(0);
+  must(cu::fill(b, image.region(49, 78, 10, 2), 3));
+  check_words(reports(1), {"share 8 bytes, from 40132 to 40647"});
+}
+
+TEST_CASE_METHOD(Races, "every kind of operation can race", "[diagnostics][gpu]") {
+  auto pinned = must(cu::PinnedBuffer<int>::zeros(n));
+  const auto graph = must(cu::capture(b, [&] { write(b, x); }));
+  const auto exec = must(graph.instantiate());
+  cu::Replay replay{b};
+  const auto round = [&] { must(replay.run([&](cu::Recorder& r) { write(r, x); })); };
+  for (int i = 0; i < 4; ++i) round();
+
+  const std::pair<const char*, std::function<void()>> operations[] = {
+      {"copy", [&] { must(cu::copy(b, x, pinned)); }},
+      {"copy", [&] { must(cu::copy(b, pinned, x)); }},
+      {"fill", [&] { must(cu::fill(b, x, 1)); }},
+      {"to_vector", [&] { must(cu::to_vector(b, x)); }},
+      {"read_element", [&] { must(cu::read_element(b, x)); }},
+      {"Enqueue", [&] { must(cu::Enqueue::begin(b, {cu::reads(x)})); }},
+      {"set_all", [&] { must(exec.launch(b)); }},
+      {"set_all", round},
+      {"set_all", [&] { write(b, cu::Span<int>{x.data(), 4}); }},
+  };
+  for (const auto& [name, operation] : operations) {
+    must(b.synchronize());
+    must(cu::launch(a, {1, 32}, add_to, n, 1, x));
+    operation();
+    check_words(reports(1), {"add_to", name});
+    must(a.synchronize());
+  }
+}
+
+TEST_CASE_METHOD(Races, "every order that Culvert can make is known", "[diagnostics][gpu]") {
+  const auto event = must(cu::Event::create({.timing = true}));
+  const auto third = must(cu::Stream::create());
+  std::atomic<bool> called{false};
+  const auto await_call = [&] {
+    while (!called.exchange(false)) std::this_thread::yield();
+  };
+  const std::function<void()> orders[] = {
+      [&] { must(b.wait(a)); },
+      [&] { must(third.wait(a)), must(b.wait(third)); },
+      [&] { must(event.record(a)), must(b.wait(event)); },
+      [&] { must(a.synchronize()); },
+      [&] { must(a.synchronize(10s)); },
+      [&] { must(event.record_and_wait(a)); },
+      [&] { must(event.record(a)), must(event.synchronize(10s)); },
+      [&] { must(third.wait(a)), must(third.synchronize()); },
+      [&] { must(cu::Device{0}.synchronize()); },
+      [&] { must(cu::read_element(a, x)); },
+      [&] { std::thread{[&] { a.synchronize().value(); }}.join(); },
+      [&] { must(cu::launch_host(a, [&] { called = true; })), await_call(); },
+      [&] {
+        must(cu::launch_host_with_status(a, [&](const cu::Result<void>&) { called = true; }));
+        await_call();
+      },
+      [&] {
+        while (a.progress().is_pending()) std::this_thread::yield();
+      },
+      [&] {
+        must(event.record(a));
+        while (!event.is_complete().value()) std::this_thread::yield();
+      },
+      [&] {
+        std::vector<int> host(n);
+        must(cu::copy(a, x, host));
+      },
+      [&] {
+        auto born = must(cu::Buffer<int>::zeros(a, 1));
+        write(b, born);
+      },
+      [&] {
+        auto token = must(cu::PinnedBuffer<int>::zeros(1));
+        must(cu::Enqueue::begin(a, {cu::writes(token)}));
+        must(cu::Enqueue::begin(b, {cu::reads(token)}));
+      },
+  };
+  for (const auto& order : orders) {
+    CAPTURE(&order - orders);
+    write(a, x);
+    order();
+    write(b, x);
+    reports(0);
+    must(b.synchronize());
+  }
+  write(a, x);
+  write(b, x);
+  reports(1);
+}
+
+TEST_CASE_METHOD(Races, "an event orders only what came before its record", "[diagnostics][gpu]") {
+  const auto event = must(cu::Event::create());
+  must(event.record(a));
+  write(a, x);
+  must(b.wait(event));
+  must(event.synchronize());
+  write(b, x);
+  reports(1);
+}
+
+TEST_CASE_METHOD(Races, "the legacy stream orders blocking streams, and no others",
+                 "[diagnostics][gpu]") {
+  const auto blocking = must(cu::Stream::create({.blocking = true}));
+  write(blocking, x);
+  write(cudaStreamLegacy, x);
+  write(cudaStreamPerThread, x);
+  write(cudaStreamLegacy, x);
+  must(cu::StreamRef{cudaStreamLegacy}.synchronize());
+  reports(0);
+  write(cudaStreamLegacy, x);
+  write(a, x);
+  check_words(reports(1), {"the legacy stream"});
+}
+
+TEST_CASE_METHOD(Races, "an owned stream and its borrowed handle are one stream",
+                 "[diagnostics][gpu]") {
+  write(a, x);
+  write(a.native(), x);
+  reports(0);
+  write(b.native(), x);
+  reports(2);
+}
+
+TEST_CASE_METHOD(Races, "value waits order streams, whichever is enqueued first",
+                 "[diagnostics][gpu][values]") {
+  const auto flag = must(cu::Flag::create());
+  must(cu::wait_value(b, flag, 1));
+  write(b, x);
+  write(a, x);
+  must(cu::write_value(a, flag, 1));
+  must(b.synchronize());
+
+  write(a, x);
+  must(cu::write_value(a, flag, 2));
+  must(flag.wait(2, 10s));
+  write(b, x);
+
+  must(cu::wait_value(a, flag, 3));
+  write(a, x);
+  must(b.synchronize());
+  must(flag.store(3));
+  must(a.synchronize());
+  reports(0);
+
+  must(cu::write_value(a, flag, 4));
+  write(a, x);
+  must(cu::wait_value(b, flag, 4));
+  write(b, x);
+  reports(1);
+}
+
+TEST_CASE_METHOD(Races, "branches of a capture race unless they are joined", "[diagnostics][gpu]") {
+  const bool joins = GENERATE(true, false);
+  const auto graph = must(cu::capture(a, [&] {
+    write(a, x);
+    must(b.wait(a));
+    write(b, x);
+    if (joins) must(a.wait(b));
+    write(a, x);
+    must(a.wait(b));
+  }));
+  const std::string report = reports(joins ? 0 : 1);
+  if (!joins) check_words(report, {"branches of a capture"});
+  const auto exec = must(graph.instantiate());
+  must(exec.launch(b));
+  must(exec.launch(b));
+  reports(0);
+}
+
+TEST_CASE_METHOD(Races, "order made by raw calls can be declared", "[diagnostics][gpu][raw]") {
+  const auto event = must(cu::Event::create());
+  write(a, x);
+  must(cu::check(cudaEventRecord(event.native(), a.native())));
+  must(cu::check(cudaStreamWaitEvent(b.native(), event.native())));
+  must(cu::declare_wait(b, a));
+  write(b, x);
+  must(cu::check(cudaStreamSynchronize(b.native())));
+  must(cu::declare_synchronized(b));
+  write(a, x);
+  must(cu::check(cudaDeviceSynchronize()));
+  must(cu::declare_synchronized(cu::Device{0}));
+  write(b, x);
+  // Nothing need be declared where Culvert makes the wait.
+  must(cu::check(cudaEventRecord(event.native(), b.native())));
+  must(a.wait(event));
+  write(a, x);
+  reports(0);
+}
+
+TEST_CASE_METHOD(Races, "concurrent arguments and bare pointers raise no alarm",
+                 "[diagnostics][gpu]") {
+  write(a, x);
+  write(b, cu::concurrent(x));
+  write(b, cu::concurrent(x.subspan(0, 1)));
+  write(b, x.data());
+  must(cu::Enqueue::begin(b, {cu::concurrent(cu::writes(x))}));
+  reports(0);
+  auto y = must(cu::Buffer<int>::zeros(b, n));
+  must(cu::launch(b, {1, 32}, scale, n, 1, 0, x, cu::concurrent(y)));
+  reports(1);
+}
+
+TEST_CASE_METHOD(Races, "memory that is used again starts with no past", "[diagnostics][gpu]") {
+  Gate gate{a};
+  for (int i = 0; i < 20; ++i) {
+    auto scratch = must(cu::Buffer<int>::zeros(a, n));
+    write(i % 2 == 0 ? a : b, scratch);
+  }
+  gate.open();
+  reports(0);
+}
+
+TEST_CASE_METHOD(Races, "threads are checked beside a capture", "[diagnostics][gpu]") {
+  cu::set_checks(cu::Checks::all());
+  constexpr int pieces = 4;
+  std::vector<std::thread> threads;
+  threads.reserve(pieces);
+  for (int piece = 0; piece < pieces; ++piece) {
+    threads.emplace_back([&, piece] {
+      const auto own = cu::Stream::create().value();
+      for (int i = 0; i < 500; ++i) {
+        auto scratch = cu::Buffer<int>::zeros(own, 16).value();
+        cu::launch(own, {1, 16}, add_to, 16, 1, scratch).value();
+        cu::launch(own, {1, 16}, add_to, 16, 1, x.subspan(16 * piece, 16)).value();
+      }
+      own.synchronize().value();
+    });
+  }
+  auto y = must(cu::Buffer<int>::zeros(a, n));
+  for (int i = 0; i < 100; ++i) must(cu::capture(a, [&] { write(a, y); }));
+  for (std::thread& thread : threads) thread.join();
+  CHECK(must(cu::to_vector(a, x)) == std::vector<int>(n, 500));
+  reports(0);
+}
+
+}  // namespace
+}  // namespace testing
