@@ -6,6 +6,8 @@
 #include "support/kernels.hpp"
 #include "support/testing.hpp"
 
+#include <culvert/graph/conditional.hpp>
+#include <culvert/graph/detail/captured_work.hpp>
 #include <culvert/graph/replay.hpp>
 #include <culvert/interop/cublas.hpp>
 #include <culvert/kernel/launch.hpp>
@@ -224,6 +226,33 @@ TEST_CASE_METHOD(Rig, "a cuBLAS call in an Enqueue or by enqueue runs where it i
     CHECK(must(cu::read_element(stream, x)) == 12);
   }
   CHECK(replay.counters().captures == 1);
+}
+
+TEST_CASE_METHOD(Rig, "the capture of cuBLAS calls is taken apart into its kernels",
+                 "[replay][gpu]") {
+  auto x = must(cu::Buffer<int>::zeros(stream, 3));
+  cublasHandle_t blas = must(cu::cublas_handle(resources));
+  const auto calls = [&] { return rotate(nullptr, blas, 1, x.data(), x.data() + 1, x.data() + 2); };
+  auto captured = must(cu::detail::CapturedWork::of(must(cu::capture(stream, calls)),
+                                                    {"", cu::Location::current()}));
+  captured.take_apart();
+  REQUIRE(captured.steps.size() == 2);
+  CHECK(captured.steps[0].shape.options == 0);
+}
+
+TEST_CASE_METHOD(Rig, "a section with a conditional node is captured in trials too",
+                 "[replay][conditional][gpu]") {
+  auto x = must(cu::Buffer<int>::zeros(stream, 1));
+  const auto section = [&](cudaStream_t on) -> cu::Result<void> {
+    CULVERT_ASSIGN(const auto condition, cu::Condition::create(on, {.initial = true}));
+    return cu::capture_if(on, condition, [&](const cu::Target& inner) {
+      return cu::launch(inner, {1, 1}, add_to, 1, 1, x);
+    });
+  };
+  cu::Replay replay{stream};
+  for (int round = 0; round < 14; ++round)
+    must(replay.run([&](cu::Recorder& r) { return r.section(section); }));
+  CHECK(must(cu::read_element(stream, x)) == 14);
 }
 
 TEST_CASE_METHOD(Rig, "functors wait for a long kernel that lets them start early",

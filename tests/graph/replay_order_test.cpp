@@ -151,6 +151,48 @@ TEST_CASE_METHOD(Rig, "inside an open Enqueue, noted and raw work take turns", "
   }
 }
 
+TEST_CASE_METHOD(Rig, "an Enqueue around a round keeps the order too", "[replay][gpu]") {
+  borrow_if(GENERATE(false, true));
+  cu::Replay replay{stream};
+  const auto rounds = [&] {
+    const auto scope = must(cu::Enqueue::begin(stream, {cu::writes(x)}));
+    cudaStream_t raw = scope.native();
+    for (int round = 0; round < 3; ++round) {
+      must(replay.run([&](cu::Recorder& r) {
+        must(cu::fill(r, x, 1));
+        must(multiply(raw, 10, x.data()));
+        must(cu::enqueue(r, multiply, 2, x));
+      }));
+    }
+  };
+  rounds();
+  CHECK(first() == 20);
+  must(must(must(cu::capture(stream, rounds)).instantiate()).launch(stream));
+  CHECK(first() == 20);
+}
+
+TEST_CASE_METHOD(Rig, "another stream sees the contents of a buffer that the body has just made",
+                 "[replay][gpu]") {
+  const auto other = must(cu::Stream::create());
+  cu::Replay replay{stream};
+  for (int round = 1; round <= 3; ++round) {
+    must(replay.run([&](cu::Recorder& r) {
+      const auto made = must(cu::Buffer<int>::from(r, std::vector<int>(n, round)));
+      CHECK(must(cu::read_element(other, made)) == round);
+    }));
+  }
+}
+
+TEST_CASE_METHOD(Rig, "a round that has failed signals nothing", "[replay][gpu]") {
+  auto word = must(cu::Buffer<unsigned>::zeros(stream, 1, must(cu::PlainResource::create())));
+  const auto body = [&](cu::Recorder& r) {
+    static_cast<void>(cu::launch(r, {1, 2048}, add_to, n, 1, x));
+    must_fail(cu::write_value(r, word, 7U), cudaErrorInvalidValue, {"2048"});
+  };
+  must_fail(cu::Replay{stream}.run(body), cudaErrorInvalidValue, {"2048"});
+  CHECK(must(cu::read_element(stream, word)) == 0);
+}
+
 TEST_CASE_METHOD(Rig, "events around noted work measure that work", "[replay][gpu]") {
   const auto start = must(cu::Event::create({.timing = true}));
   const auto stop = must(cu::Event::create({.timing = true}));
@@ -262,7 +304,8 @@ TEST_CASE_METHOD(Rig, "a call is captured once, and again for other arguments", 
 
 TEST_CASE_METHOD(Rig, "a call that may read host memory, or enqueues nothing, runs in each round",
                  "[replay][gpu]") {
-  const auto by_pointer = [](cudaStream_t on, const int* factor, int* values) {
+  const auto by_pointer = [](cudaStream_t on, int* factor,
+                             int* values) {  // NOLINT: not const on purpose
     return multiply(on, *factor, values);
   };
   cu::Replay replay{stream};
@@ -297,6 +340,17 @@ TEST_CASE_METHOD(Rig, "calls are ordered by their buffers and their handles", "[
   CHECK_FALSE(is_ordered(1, y));
   CHECK(is_ordered(0, y));
   CHECK(is_ordered(1, x));
+
+  cu::Replay replay{stream, {.dependencies = cu::Dependencies::from_data}};
+  for (int round = 0; round < 2; ++round) {
+    must(replay.run([&](cu::Recorder& r) {
+      must(cu::enqueue(r, call, handle(0), x));
+      return r.touching({cu::writes(y)}).section([&](cudaStream_t on) {
+        return call(on, handle(0), y.data());
+      });
+    }));
+  }
+  CHECK(contains(must(replay.to_dot()), "->"));
 }
 
 TEST_CASE_METHOD(Rig, "a call's buffers live until it is done, and no longer",

@@ -103,6 +103,7 @@ class Recorder {
 
   detail::Sink stream_;  ///< Where the notes will go, and where buffers are allocated.
   detail::Context* context_ = nullptr;
+  Result<void> outcome_;        ///< The first failure in the body.
   bool has_host_work_ = false;  ///< The round may write pageable memory.
   bool has_pageable_source_ = false;
   bool declares_ = false;  ///< `touching` came before this operation.

@@ -12,14 +12,16 @@ struct OpenRound {
   void (*split)(OpenRound&) = nullptr;  ///< Enqueues what has been noted so far.
   OpenRound* outer = nullptr;           ///< The round in whose body this one runs.
   CUstream stream = nullptr;
-  int scopes = 0;  ///< `Enqueue`s that began in the body and are open. Meanwhile nothing is held.
+  int scopes = 0;  ///< The stream's open `Enqueue`s. Meanwhile nothing is held back.
+  /// The first contents of a new buffer are held back, and work on any stream may need them.
+  bool has_newborns = false;
 };
 
 /// Splits `round` and those around it, the outermost first. A null `stream` stands for all.
 inline void split_rounds(OpenRound* round, CUstream stream) {
   if (round == nullptr) return;
   split_rounds(round->outer, stream);
-  if (stream == nullptr || stream == round->stream) round->split(*round);
+  if (stream == nullptr || stream == round->stream || round->has_newborns) round->split(*round);
 }
 
 /// Call it before work goes to `stream`, and before the host asks about its work.

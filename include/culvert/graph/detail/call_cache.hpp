@@ -43,7 +43,7 @@ class CallCache {
     for (std::size_t i = 0; i < identity.count; ++i) {
       const Role role = identity.parameters[i].role;
       if (role == Role::generator) return false;
-      if (role != Role::host_input) continue;
+      if (role != Role::pointer) continue;
       const void* pointer = nullptr;
       std::memcpy(static_cast<void*>(&pointer), identity.values[i], sizeof pointer);
       if (pointer == nullptr) continue;

@@ -28,10 +28,12 @@ struct CapturedWork {
     return CapturedWork{std::move(graph), make_block<Lease>(block.contents), whole, {}};
   }
 
-  /// Fills `steps`, if that loses nothing. The context is current.
+  /// Fills `steps`, if it is such a chain. Hints such as a cache window are dropped. The context is
+  /// current.
   void take_apart() {
     const RelaxedScope relaxed;
     if (!read_chain()) steps.clear();
+    if (!steps.empty()) lease->source = Ref<GraphBlock>{Internals::block(graph)};
   }
 
   Graph graph;
@@ -97,7 +99,9 @@ struct CapturedWork {
                   {cluster.clusterDim.x, cluster.clusterDim.y, cluster.clusterDim.z},
                   0,
                   (cooperative.cooperative != 0 ? LaunchShape::cooperative : 0U) |
-                      (cluster.clusterDim.x != 0 ? LaunchShape::clustered : 0U)};
+                      (cluster.clusterDim.x * cluster.clusterDim.y * cluster.clusterDim.z > 1
+                           ? LaunchShape::clustered
+                           : 0U)};
     for (std::size_t offset = 0, size = 0;;) {
       const std::size_t index = step.parameters.size();
       const CUresult status = api.FuncGetParamInfo(step.function, index, &offset, &size);

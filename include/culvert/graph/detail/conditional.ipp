@@ -24,6 +24,7 @@ namespace detail {
 
 CULVERT_DETAIL_BODY Result<void> add_node(Operation& operation, CUgraphNodeParams& description) {
   CULVERT_DETAIL_ASSIGN(const CaptureEdge edge, operation.capture_edge());
+  operation.capture->root().has_conditionals = true;
   CUgraphNode node = nullptr;
   CULVERT_DETAIL_TRY(operation.call(
       driver().GraphAddNode(&node, edge.graph, edge.nodes, edge.data, edge.count, &description)));

@@ -36,6 +36,8 @@ struct Lease final : Tracked {
   [[nodiscard]] bool has_host_work() const noexcept { return contents && contents->has_host_work; }
 
   const Ref<CaptureState> contents;
+  /// For work that was copied out of a graph, which may have user objects that the work needs.
+  Ref<GraphBlock> source;
 };
 
 /// An executable graph. As a `Proxy` it stands for `lease`, and for the leases in `replaced`.

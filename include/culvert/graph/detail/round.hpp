@@ -137,9 +137,12 @@ class Round {
 
   /// Orders the last operation against those that are given the same `token`.
   void share(Bits token) {
-    // No memory has such an address.
-    const Bits place = Bits{1} << 62 | (token & ((Bits{1} << 61) - 1));
+    const Bits place = tokens + token % tokens;
     if (from_data_) touches_.append(Touch{place, place + 1, 1});
+  }
+  /// Orders it against those that are given any token.
+  void share_any() {
+    if (from_data_) touches_.append(Touch{tokens, 2 * tokens, 0});
   }
 
   /// Call it after the last operation. Keeps this round's graphs apart from those of another `tag`.
@@ -241,6 +244,8 @@ class Round {
   [[nodiscard]] Bits memory_hash() const noexcept { return memory_hash_; }
 
  private:
+  static constexpr Bits tokens = Bits{1} << 62;  ///< No memory has such an address.
+
   enum class Kind : unsigned char { kernel, copy, fill, host, section };
 
   struct Note {

@@ -23,7 +23,7 @@ class RoundPlayer {
     const Watcher* const watching = watcher();
     now_ = {};
     // A default stream follows the current device, and the graphs do not.
-    now_.may_replay = !in_capture && &context == context_ && options_.max_graphs != 0 &&
+    now_.may_replay = !in_capture && &context == context_ &&
                       (watching == nullptr || !watching->wants_plain_rounds);
   }
 
@@ -114,6 +114,7 @@ class RoundPlayer {
 
  private:
   using Cache = RoundCache<RoundGraph>;
+  using Tally = std::size_t ReplayCounters::*;
   static constexpr std::size_t shortest_part = 4;
 
   struct Body {
@@ -130,7 +131,7 @@ class RoundPlayer {
     Way way = Way::graph;
     std::size_t parts = 0;
     RoundTraits traits;
-    std::size_t ReplayCounters::* tally = nullptr;  ///< Null unless a part was a graph.
+    Tally tally = nullptr;  ///< Null unless a part was a graph.
   };
 
   Body& find_body(Bits key) {

@@ -56,6 +56,9 @@ class RoundRecorder final : public Recorder, public OpenRound {
     if (in_capture_) {
       Operation captured{target, call.operation};
       has_host_work_ = captured.begin() && captured.is_behind_deferred_host_work();
+      scopes = captured.capture ? captured.capture->pins() : 0;
+    } else {
+      scopes = access.lane->open_enqueues;
     }
     player_.begin(*context_, access.stream, in_capture_, where_);
     stream = access.stream;
@@ -91,7 +94,7 @@ class RoundRecorder final : public Recorder, public OpenRound {
     context_ = nullptr;
     outcome_ = {};
     scopes = 0;
-    is_split_ = has_host_work_ = has_pageable_source_ = false;
+    has_newborns = is_split_ = has_host_work_ = has_pageable_source_ = false;
     end_declaration();
     round_.clear();
     captures_.clear();
@@ -126,13 +129,12 @@ class RoundRecorder final : public Recorder, public OpenRound {
                     Operation& operation) override {
     holdings_.hold(footprint);
     const CallIdentity* const identity = work.identity;
-    const bool must_be_direct = in_capture_ || scopes != 0 || stream == CU_STREAM_LEGACY;
-    CapturedWork* captured =
-        identity != nullptr && !must_be_direct ? calls_.find(*identity, footprint) : nullptr;
-    if (captured == nullptr || captured->steps.empty()) {
-      if (must_be_direct || player_.way() == Way::plain)
-        return run_directly(work, footprint, operation.call);
-    }
+    if (in_capture_ || scopes != 0 || stream == CU_STREAM_LEGACY || is_collective(identity))
+      return run_directly(work, footprint, operation.call);
+    const bool is_plain = player_.way() == Way::plain && !needs_graphs_;
+    CapturedWork* captured = identity != nullptr ? calls_.find(*identity, footprint) : nullptr;
+    if (is_plain && (captured == nullptr || captured->steps.empty()))
+      return run_directly(work, footprint, operation.call);
     if (captured == nullptr) {
       CULVERT_DETAIL_ASSIGN(captured, capture_now(work, operation.call));
       if (captured == nullptr) return {};
@@ -143,15 +145,27 @@ class RoundRecorder final : public Recorder, public OpenRound {
           "a section would read pageable memory before the callback ahead of it has run: give the "
           "copy to the Recorder");
     }
+    needs_graphs_ = needs_graphs_ || contents.has_conditionals;
     has_pageable_source_ = has_pageable_source_ || contents.has_pageable_source;
     has_host_work_ = has_host_work_ || contents.has_host_work;
     operation.watch(work.caller == RawCaller::section ? Deed{Deed::Kind::graph, &contents}
                                                       : Deed{Deed::Kind::raw, nullptr, &footprint});
     add_captured(*captured, footprint, identity);
+    if (work.caller == RawCaller::section) round_.share_any();  // It may use any handle.
     return {};
   }
 
-  void note_allocation(Tracked& block) override { holdings_.hold_newborn(block); }
+  static bool is_collective(const CallIdentity* identity) noexcept {
+    for (std::size_t i = 0; identity != nullptr && i < identity->count; ++i) {
+      if (identity->parameters[i].role == Role::collective) return true;
+    }
+    return false;
+  }
+
+  void note_allocation(Tracked& block) override {
+    holdings_.hold_newborn(block);
+    has_newborns = true;
+  }
 
   void note_failure(const Error& error) override {
     if (context_ != nullptr && outcome_) outcome_ = error;
@@ -278,6 +292,7 @@ class RoundRecorder final : public Recorder, public OpenRound {
       has_host_work_ = has_host_work_ && in_capture_;
       has_pageable_source_ = false;
     }
+    has_newborns = false;
     return holdings_.end_part(operation);
   }
 
@@ -294,10 +309,10 @@ class RoundRecorder final : public Recorder, public OpenRound {
   List<CapturedWork> captures_;  ///< Those that serve this round alone.
   List<Use> declared_;
   Location where_ = Location::current();
-  Result<void> outcome_;  ///< The first failure in the body.
   bool is_open_ = false;  ///< The body is running.
   bool in_capture_ = false;
-  bool is_split_ = false;  ///< Part of the round is enqueued already.
+  bool needs_graphs_ = false;  ///< Some raw work was such as only a capture can take.
+  bool is_split_ = false;      ///< Part of the round is enqueued already.
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -72,6 +72,7 @@ class CaptureState final : public Block {
   /// Stops the capture from ending. False if it is ending already.
   [[nodiscard]] bool pin() noexcept;
   void unpin() noexcept { --pins_; }
+  [[nodiscard]] int pins() const noexcept { return pins_; }
   /// Refuses all later pins. False while the capture is pinned.
   [[nodiscard]] bool begin_ending() noexcept;
 
@@ -86,6 +87,7 @@ class CaptureState final : public Block {
   std::atomic<bool> prioritized{false};          ///< A launch asked for a priority of its own.
   std::atomic<bool> has_host_work{false};        ///< A launch may write pageable memory.
   std::atomic<bool> has_pageable_source{false};  ///< A launch reads pageable memory in the call.
+  std::atomic<bool> has_conditionals{false};     ///< Its work cannot run outside a graph.
   std::atomic<bool> abandoned{false};            ///< Its `Capture` is gone.
   /// A conditional body was invalidated, after which destroying the graph crashes the driver.
   std::atomic<bool> damaged{false};

@@ -166,6 +166,9 @@ class Operation : public StreamAccess {
   /// Names a buffer out of the stream's reach, where the driver says only "invalid argument".
   CULVERT_DETAIL_COLD Error explain(const Error& error, const Footprint& footprint) const;
 
+  /// The first failure in the recorder's round.
+  [[nodiscard]] const Result<void>& round_outcome() const noexcept { return recorder->outcome_; }
+
   Result<CaptureEdge> capture_edge();
 
   /// Call it whatever `begin` returned.

@@ -291,6 +291,8 @@ CULVERT_DETAIL_BODY Result<void> enqueue_on(const Target& target, const char* na
                                             OperationBody body) {
   return submit_to(target, name, [&](Operation& operation) -> Result<void> {
     if (operation.recorder == nullptr) return body(operation);
+    catch_up(operation.stream);
+    CULVERT_DETAIL_TRY(operation.round_outcome());
     const Sink direct{operation.stream, operation.lane};
     return submit_to(Internals::make<Target>(direct, target.location()), name, body);
   });

@@ -14,7 +14,8 @@ enum class Role : unsigned char {
   value,
   handle,      ///< Calls that have the same one share a workspace.
   generator,   ///< A handle whose state on the host moves on with each call.
-  host_input,  ///< A pointer to const, through which the host may read.
+  collective,  ///< A communicator. Its ranks must agree on what is captured, so nothing is.
+  pointer,     ///< Begins with an address through which the host may read.
 };
 
 struct CallParameter {

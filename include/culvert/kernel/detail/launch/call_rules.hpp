@@ -21,11 +21,17 @@ template <class Param, class Arg>
 constexpr Role role_of(bool is_first) {
   if constexpr (std::is_same_v<Param, curandGenerator_st*>) {
     return Role::generator;
+  } else if constexpr (std::is_same_v<Param, ncclComm*>) {
+    return Role::collective;
   } else if constexpr (OneOf<Param, cublasContext*, cublasLtContext*, cudnnContext*,
-                             cusolverDnContext*, cusolverSpContext*, cusparseContext*, ncclComm*>) {
+                             cusolverDnContext*, cusolverSpContext*, cusparseContext*>) {
     return Role::handle;
-  } else if constexpr (std::is_pointer_v<Param> && std::is_const_v<std::remove_pointer_t<Param>>) {
-    return Role::host_input;
+  } else if constexpr (std::is_pointer_v<Param> || is_span<Param>) {
+    using Pointed = typename Pointee<Param>::type;
+    constexpr bool is_output = MemoryOrResult<std::remove_cv_t<Arg>> && !std::is_const_v<Pointed>;
+    return is_output || std::is_function_v<Pointed> || is_untracked<std::remove_cv_t<Arg>>
+               ? Role::value
+               : Role::pointer;
   } else {
     // A cuFFT plan is an int. Ordering calls whose first count is equal does no harm.
     return is_first && std::is_same_v<Param, int> && std::is_same_v<std::remove_cv_t<Arg>, int>
