@@ -49,8 +49,8 @@ Result<void> lower_and_enqueue(Types<Params...>, std::index_sequence<Index...>,
 /// stream's context current. The arguments are converted and kept alive as those of `launch`.
 ///
 /// A `Replay` captures the call once, and runs the callable again only for other arguments. So its
-/// work must depend on nothing else: not on globals, nor on later changes to a handle. A cuRAND
-/// generator, or a pointer to const host memory, makes it run in each round.
+/// work must not depend on globals, nor on later changes to a handle. A cuRAND generator makes it
+/// run in each round. So does a pointer to host memory, such as a descriptor, unless `untracked`.
 template <class F, class... Args>
 detail::EnqueueResult<F, Args...> enqueue(const Target& target, F callable, Args&&... args) {
   if constexpr (std::is_same_v<detail::EnqueueResult<F, Args...>, Result<void>>) {
