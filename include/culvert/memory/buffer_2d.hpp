@@ -54,6 +54,25 @@ class Buffer2D {
                           Bytes::zeros(target, shape.height * shape.pitch, std::move(resource)));
     return Buffer2D{std::move(bytes), shape};
   }
+  static Result<Buffer2D> filled(const Target& target, Count width, Count height, const T& value,
+                                 std::shared_ptr<MemoryResource> resource = {}) {
+    const detail::Call call{"Buffer2D::filled", target.location()};
+    CULVERT_DETAIL_ASSIGN(const Shape shape, lay_out(target, call.operation, width, height));
+    const auto fill_rows = [&](detail::Allocation& block) {
+      return detail::submit_to(target, call.operation, [&](detail::Operation& operation) {
+        const Use whole{block.data, block.bytes, Access::write, &block};
+        const detail::FillArea area{static_cast<std::byte*>(block.data), shape.width * sizeof(T),
+                                    shape.height, shape.pitch};
+        const auto step = [&](const auto& work) { return operation.submit(work, {{&whole, 1}}); };
+        if (block.bytes == 0) return Result<void>{};
+        return detail::plan_fill_rows(area, std::as_bytes(std::span{&value, 1}), true, step);
+      });
+    };
+    CULVERT_DETAIL_ASSIGN(
+        auto block, detail::allocate_for(target, MemoryKind::device, shape.height * shape.pitch, 1,
+                                         std::move(resource), call, fill_rows));
+    return Buffer2D{detail::Internals::make<Bytes>(std::move(block)), shape};
+  }
   /// @}
 
   /// A second owner of the same memory.

@@ -1,0 +1,95 @@
+#pragma once
+
+// Copies and fills of boxes: slices of rows, in linear memory or in a CUDA array.
+
+#include <culvert/memory/buffer.hpp>
+#include <culvert/memory/copy_2d.hpp>
+#include <culvert/memory/fill_2d.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+struct Box {
+  /// In an array this is a made-up address, as if each of its levels were dense, so that uses and
+  /// overlaps are worked out alike for all boxes.
+  const void* data = nullptr;
+  Tracked* owner = nullptr;
+  std::size_t element_size = 1;
+  std::size_t width = 0;  ///< In elements.
+  std::size_t height = 1;
+  std::size_t depth = 1;
+  std::size_t pitch = 0;
+  std::size_t slice_pitch = 0;
+  bool is_flat = false;  ///< A range of `width` elements, which takes the shape of the other side.
+  CUarray array = nullptr;
+  std::size_t corner[3]{};  ///< Its place in `array`.
+
+  [[nodiscard]] bool empty() const noexcept { return width == 0 || height == 0 || depth == 0; }
+  [[nodiscard]] std::size_t row_bytes() const noexcept { return width * element_size; }
+
+  /// Not checked.
+  [[nodiscard]] Box part(std::size_t x, std::size_t y, std::size_t z, std::size_t part_width,
+                         std::size_t part_height, std::size_t part_depth) const noexcept;
+  /// The part at `at` of `size`, or an error if that is not all inside.
+  Result<Box> region(const Count (&at)[3], const Count (&size)[3], const Call& call) const;
+
+  [[nodiscard]] Use use(Access access) const noexcept;
+};
+
+template <class T>
+struct BoxOf : Box {
+  using element_type = T;
+};
+
+/// The friend of the types that have a private `box()`.
+struct Boxes {
+  template <class T>
+  static auto of(T& object) noexcept -> decltype(object.box()) {
+    return object.box();
+  }
+};
+
+/// A `Buffer3D`, a `Span3D`, an array or a region of one.
+template <class T>
+concept Solid = requires(Unwrapped<T>& object) { Boxes::of(object); };
+
+template <class T>
+concept FitsBox = Solid<T> || PitchedReference<T> || Contiguous<T>;
+
+template <class Side>
+auto box_of(Side& given) noexcept {
+  auto&& side = detail::unwrap(given);
+  if constexpr (Solid<Side>) {
+    return Boxes::of(side);
+  } else if constexpr (PitchedReference<Side>) {
+    using T = std::remove_pointer_t<decltype(side.data())>;
+    return BoxOf<T>{{side.data(), Internals::block(side), sizeof(T), side.width(), side.height(), 1,
+                     side.pitch()}};
+  } else {
+    const auto span = detail::span_of(side);
+    BoxOf<ElementOf<Side>> box{
+        {span.data(), Internals::block(span), sizeof(ElementOf<Side>), span.size()}};
+    box.is_flat = true;
+    return box;
+  }
+}
+
+template <class Side>
+using BoxElement = typename decltype(detail::box_of(std::declval<Side&>()))::element_type;
+
+/// A range of exactly as many elements, without gaps.
+Result<Box> reshape(const Box& flat, Count width, Count height, Count depth, const Call& call);
+
+/// Whether two boxes of one shape share a byte.
+bool boxes_overlap(const Box& a, const Box& b) noexcept;
+
+Result<void> copy_box(const Target& target, const char* name, const Box& source,
+                      const Box& destination, Pageable pageable);
+
+Result<void> fill_box(const Target& target, const char* name, const Box& destination,
+                      std::span<const std::byte> value);
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/memory/detail/transfer/box.ipp>
+#endif

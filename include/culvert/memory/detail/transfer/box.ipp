@@ -1,0 +1,314 @@
+#pragma once
+
+#include <culvert/memory/detail/transfer/box.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+CULVERT_DETAIL_BODY Box Box::part(std::size_t x, std::size_t y, std::size_t z,
+                                  std::size_t part_width, std::size_t part_height,
+                                  std::size_t part_depth) const noexcept {
+  Box inner = *this;
+  inner.width = part_width;
+  inner.height = part_height;
+  inner.depth = part_depth;
+  if (inner.empty()) return inner;
+  inner.data = to_pointer(address_of(data) + x * element_size + y * pitch + z * slice_pitch);
+  inner.corner[0] += x;
+  inner.corner[1] += y;
+  inner.corner[2] += z;
+  return inner;
+}
+
+inline std::string describe_shape(const Box& box) {
+  return text({box.width, " x ", box.height, " x ", box.depth});
+}
+
+CULVERT_DETAIL_BODY Result<Box> Box::region(const Count (&at)[3], const Count (&size)[3],
+                                            const Call& call) const {
+  if (is_lacking(owner)) return explain_lack(owner, call);
+  const std::size_t whole[] = {width, height, depth};
+  for (int axis = 0; axis < 3; ++axis) {
+    if (at[axis].value() <= whole[axis] && size[axis].value() <= whole[axis] - at[axis].value())
+      continue;
+    return call.invalid({to_string(size[0]), " x ", to_string(size[1]), " x ", to_string(size[2]),
+                         " elements at (", to_string(at[0]), ", ", to_string(at[1]), ", ",
+                         to_string(at[2]), ") do not fit in ", describe_shape(*this)});
+  }
+  return part(at[0].value(), at[1].value(), at[2].value(), size[0].value(), size[1].value(),
+              size[2].value());
+}
+
+CULVERT_DETAIL_BODY Use Box::use(Access access) const noexcept {
+  Use use{data, 0, access, owner};
+  if (empty()) return use;
+  use.bytes = (depth - 1) * slice_pitch + (height - 1) * pitch + row_bytes();
+  use.pitch = pitch;
+  use.slice_pitch = slice_pitch;
+  return use;
+}
+
+CULVERT_DETAIL_BODY Result<Box> reshape(const Box& flat, Count width, Count height, Count depth,
+                                        const Call& call) {
+  if (is_lacking(flat.owner)) return explain_lack(flat.owner, call);
+  std::size_t strides[4] = {flat.element_size};
+  const Count sizes[] = {width, height, depth};
+  for (int axis = 0; axis < 3; ++axis) {
+    CULVERT_DETAIL_TRY(byte_size(sizes[axis], strides[axis] != 0 ? strides[axis] : 1, call));
+    strides[axis + 1] = strides[axis] * sizes[axis].value();
+  }
+  const Box box{flat.data,      flat.owner,    flat.element_size, width.value(),
+                height.value(), depth.value(), strides[1],        strides[2]};
+  if (flat.row_bytes() == strides[3]) return box;
+  return call.invalid(
+      {"a range of ", flat.width, " elements does not match ", describe_shape(box)});
+}
+
+/// Checks a box that is not empty, and gives an axis of one element the pitch of a dense one.
+inline Result<void> normalize(Box& box, const Call& call) {
+  if (box.data == nullptr) return call.invalid({"a span is null but not empty"});
+  CULVERT_DETAIL_ASSIGN(const std::size_t row, byte_size(box.width, box.element_size, call));
+  if (box.height == 1) box.pitch = row;
+  CULVERT_DETAIL_TRY(check_pitch(box.pitch, row, box.height, call));
+  if (box.depth == 1) box.slice_pitch = box.pitch * box.height;
+  if (box.slice_pitch < box.pitch * box.height) {
+    return call.invalid({"a slice pitch of ", box.slice_pitch, " bytes is less than the ",
+                         box.pitch * box.height, " of ", box.height, " rows"});
+  }
+  CULVERT_DETAIL_TRY(byte_size(box.depth, box.slice_pitch, call));
+  return {};
+}
+
+CULVERT_DETAIL_BODY bool boxes_overlap(const Box& a, const Box& b) noexcept {
+  const auto row = [](const Box& box, std::size_t i) {
+    return address_of(box.data) + i / box.height * box.slice_pitch + i % box.height * box.pitch;
+  };
+  const std::size_t rows = a.height * a.depth;
+  const std::size_t bytes = a.row_bytes();
+  if (row(a, rows - 1) + bytes <= row(b, 0) || row(b, rows - 1) + bytes <= row(a, 0)) return false;
+  if (a.pitch == b.pitch && a.slice_pitch == b.slice_pitch) {
+    // Two regions of one grid, as in an exchange of halos. A row of the later one can meet only
+    // the two rows around it, in the two slices around it.
+    const std::size_t apart = row(a, 0) < row(b, 0) ? row(b, 0) - row(a, 0) : row(a, 0) - row(b, 0);
+    const std::size_t slice_bytes = (a.height - 1) * a.pitch + bytes;
+    const auto slices_meet = [&](std::size_t offset) {
+      const std::size_t within = offset % a.pitch;
+      return offset < slice_bytes &&
+             (within < bytes || (a.pitch - within < bytes && offset / a.pitch + 1 < a.height));
+    };
+    const std::size_t rest = apart % a.slice_pitch;
+    return slices_meet(rest) ||
+           (apart / a.slice_pitch + 1 < a.depth && slices_meet(a.slice_pitch - rest));
+  }
+  for (std::size_t i = 0, j = 0; i < rows && j < rows;) {
+    const CUdeviceptr first = row(a, i);
+    const CUdeviceptr second = row(b, j);
+    if (first < second + bytes && second < first + bytes) return true;
+    ++(first < second ? i : j);
+  }
+  return false;
+}
+
+/// Writes to `work` the rows that two linear boxes come down to. False if there are none such.
+inline bool as_rows(const Box& from, const Box& to, CopyWork& work) noexcept {
+  const std::size_t row = to.row_bytes();
+  work = {from.data, const_cast<void*>(to.data), row, to.height * to.depth, from.pitch, to.pitch};
+  if (from.slice_pitch == from.pitch * to.height && to.slice_pitch == to.pitch * to.height)
+    return true;
+  work = {work.source, work.destination, row * to.height,
+          to.depth,    from.slice_pitch, to.slice_pitch};
+  return from.pitch == row && to.pitch == row && from.slice_pitch <= INT32_MAX &&
+         to.slice_pitch <= INT32_MAX;
+}
+
+/// CUDA counts the distance between slices in rows.
+inline bool has_whole_rows(const Box& box) noexcept {
+  return box.array != nullptr || (box.slice_pitch % box.pitch == 0 && box.pitch <= INT32_MAX);
+}
+
+inline Result<void> submit_3d(Operation& operation, const Box& from, const Box& to) {
+  CUDA_MEMCPY3D work{};
+  work.srcMemoryType = work.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+  if (from.array != nullptr) {
+    work.srcMemoryType = CU_MEMORYTYPE_ARRAY;
+    work.srcArray = from.array;
+    work.srcXInBytes = from.corner[0] * from.element_size;
+    work.srcY = from.corner[1];
+    work.srcZ = from.corner[2];
+  } else {
+    work.srcDevice = address_of(from.data);
+    work.srcPitch = from.pitch;
+    work.srcHeight = from.depth == 1 ? from.height : from.slice_pitch / from.pitch;
+  }
+  if (to.array != nullptr) {
+    work.dstMemoryType = CU_MEMORYTYPE_ARRAY;
+    work.dstArray = to.array;
+    work.dstXInBytes = to.corner[0] * to.element_size;
+    work.dstY = to.corner[1];
+    work.dstZ = to.corner[2];
+  } else {
+    work.dstDevice = address_of(to.data);
+    work.dstPitch = to.pitch;
+    work.dstHeight = to.depth == 1 ? to.height : to.slice_pitch / to.pitch;
+  }
+  work.WidthInBytes = to.row_bytes();
+  work.Height = to.height;
+  work.Depth = to.depth;
+  const Use uses[] = {from.use(Access::read), to.use(Access::write)};
+  const auto issue_3d = [&](CUstream stream) {
+    return operation.call(with_reclaim([&] { return driver().Memcpy3DAsync(&work, stream); }));
+  };
+  return operation.submit_raw({uses}, issue_3d, RawCaller::culvert);
+}
+
+inline Result<void> submit_rows(Operation& operation, const Box& from, const Box& to,
+                                const CopyWork& rows, Pageable pageable) {
+  CULVERT_DETAIL_ASSIGN(const CopyWork work, plan_rows(rows, operation.call));
+  return submit_copy(operation, work, {from.use(Access::read), to.use(Access::write)}, pageable);
+}
+
+/// The boxes are checked, and of one shape.
+inline Result<void> submit_boxes(Operation& operation, const Box& from, const Box& to,
+                                 Pageable pageable) {
+  const Call& call = operation.call;
+  const bool has_array = from.array != nullptr || to.array != nullptr;
+  CopyWork rows{};
+  if (!has_array && as_rows(from, to, rows))
+    return submit_rows(operation, from, to, rows, pageable);
+
+  CULVERT_DETAIL_ASSIGN(const Residence source, residence_of(from.use(Access::read), call));
+  CULVERT_DETAIL_ASSIGN(const Residence destination, residence_of(to.use(Access::write), call));
+  // Pageable memory in a graph, and other GPUs' memory, have rules that copies of rows keep.
+  const bool is_late = operation.is_deferred() &&
+                       (source == Residence::pageable || destination == Residence::pageable);
+  const auto may_be_remote = [&](const Box& box) {
+    return box.array == nullptr && operation.context->has_peers &&
+           (box.owner == nullptr || box.owner->context != operation.context);
+  };
+  const bool needs_rows = is_late || may_be_remote(from) || may_be_remote(to);
+  if (has_array && is_late) {
+    const std::size_t slice = to.row_bytes() * to.height;
+    const Setting capturing{this_thread().in_capture, true};
+    CULVERT_DETAIL_ASSIGN(
+        const Ref<Allocation> memory,
+        allocate_now(MemoryKind::device, slice * to.depth, nullptr, operation.context, call));
+    const Box relay{memory->data, memory.get(), to.element_size, to.width,
+                    to.height,    to.depth,     to.row_bytes(),  slice};
+    CULVERT_DETAIL_TRY(submit_boxes(operation, from, relay, pageable));
+    return submit_boxes(operation, relay, to, pageable);
+  }
+  if (source == Residence::pageable) CULVERT_DETAIL_TRY(operation.await_host_work());
+  if ((has_array || !needs_rows) && has_whole_rows(from) && has_whole_rows(to))
+    return submit_3d(operation, from, to);
+
+  for (std::size_t z = 0; z < to.depth; ++z) {
+    const Box read = from.part(0, 0, z, to.width, to.height, 1);
+    const Box written = to.part(0, 0, z, to.width, to.height, 1);
+    rows = {read.data, const_cast<void*>(written.data), to.row_bytes(), to.height, from.pitch,
+            to.pitch};
+    CULVERT_DETAIL_TRY(has_array ? submit_3d(operation, read, written)
+                                 : submit_rows(operation, read, written, rows, pageable));
+  }
+  return {};
+}
+
+CULVERT_DETAIL_BODY Result<void> copy_box(const Target& target, const char* name, const Box& source,
+                                          const Box& destination, Pageable pageable) {
+  return submit_to(target, name, [&](Operation& operation) -> Result<void> {
+    const Call& call = operation.call;
+    Box from = source;
+    Box to = destination;
+    for (const Box* box : {&from, &to}) {
+      if (is_lacking(box->owner)) return explain_lack(box->owner, call, "buffer or array");
+      if (box->array == nullptr || !box->owner->is_remote(*operation.context)) continue;
+      return call.fail(cudaErrorInvalidDevice,
+                       {"the array is on device ", box->owner->context->device,
+                        " and the stream on device ", operation.context->device});
+    }
+    if (from.is_flat) {
+      CULVERT_DETAIL_ASSIGN(from, reshape(source, to.width, to.height, to.depth, call));
+    } else if (to.is_flat) {
+      CULVERT_DETAIL_ASSIGN(to, reshape(destination, from.width, from.height, from.depth, call));
+    }
+    if (from.width != to.width || from.height != to.height || from.depth != to.depth) {
+      return call.invalid({"the source has ", describe_shape(from),
+                           " elements and the destination has ", describe_shape(to)});
+    }
+    if (to.empty()) return {};
+    CULVERT_DETAIL_TRY(normalize(from, call));
+    CULVERT_DETAIL_TRY(normalize(to, call));
+    if (!boxes_overlap(from, to)) return submit_boxes(operation, from, to, pageable);
+    if (to.array == nullptr)
+      return call.invalid(
+          {"the source at ", from.data, " and the destination at ", to.data, " overlap"});
+    return call.invalid({"the regions at (", from.corner[0], ", ", from.corner[1], ", ",
+                         from.corner[2], ") and (", to.corner[0], ", ", to.corner[1], ", ",
+                         to.corner[2], ") overlap; each has ", describe_shape(to), " elements"});
+  });
+}
+
+/// CUDA cannot set an array, so this fills a buffer of limited size and copies that over and over.
+inline Result<void> fill_array(const Target& target, const char* name, const Box& box,
+                               std::span<const std::byte> value) {
+  const auto within = [](std::size_t count, std::size_t bytes_each) {
+    const std::size_t most = (std::size_t{16} << 20) / bytes_each;
+    return most == 0 ? 1 : count < most ? count : most;
+  };
+  const std::size_t row = box.row_bytes();
+  const std::size_t rows = within(box.height, row);
+  const std::size_t slices = rows == box.height ? within(box.depth, row * rows) : 1;
+  CULVERT_DETAIL_ASSIGN(auto values, Buffer<std::byte>::uninitialized(target, row * rows * slices));
+  CULVERT_DETAIL_TRY(fill_bytes(target, name, culvert::writes(values), value));
+  const Box source{
+      values.data(), Internals::block(values), box.element_size, box.width, rows, slices, row,
+      row * rows};
+  for (std::size_t z = 0; z < box.depth; z += slices) {
+    for (std::size_t y = 0; y < box.height; y += rows) {
+      const std::size_t height = box.height - y < rows ? box.height - y : rows;
+      const std::size_t depth = box.depth - z < slices ? box.depth - z : slices;
+      CULVERT_DETAIL_TRY(copy_box(target, name, source.part(0, 0, 0, box.width, height, depth),
+                                  box.part(0, y, z, box.width, height, depth), Pageable::refuse));
+    }
+  }
+  return {};
+}
+
+CULVERT_DETAIL_BODY Result<void> fill_box(const Target& target, const char* name,
+                                          const Box& destination,
+                                          std::span<const std::byte> value) {
+  if (destination.array != nullptr && !destination.empty() && !is_lacking(destination.owner))
+    return fill_array(target, name, destination, value);
+  return submit_to(target, name, [&](Operation& operation) -> Result<void> {
+    Box box = destination;
+    if (is_lacking(box.owner)) return explain_lack(box.owner, operation.call, "buffer or array");
+    if (box.empty()) return {};
+    CULVERT_DETAIL_TRY(normalize(box, operation.call));
+    auto* const start = static_cast<std::byte*>(const_cast<void*>(box.data));
+    const auto plan = [&](bool may_copy, const auto& step) -> Result<void> {
+      if (CopyWork rows{}; as_rows(box, box, rows)) {
+        return detail::plan_fill_rows({start, rows.width, rows.rows, rows.destination_pitch}, value,
+                                      may_copy, step);
+      }
+      const bool doubles = may_copy && box.depth > 8 && has_whole_rows(box);
+      std::size_t done = 0;
+      for (; done < (doubles ? 1 : box.depth); ++done) {
+        const FillArea slice{start + done * box.slice_pitch, box.row_bytes(), box.height,
+                             box.pitch};
+        CULVERT_DETAIL_TRY(detail::plan_fill_rows(slice, value, may_copy, step));
+      }
+      for (; done < box.depth; done *= 2) {
+        const std::size_t count = done < box.depth - done ? done : box.depth - done;
+        CULVERT_DETAIL_TRY(submit_3d(operation, box.part(0, 0, 0, box.width, box.height, count),
+                                     box.part(0, 0, done, box.width, box.height, count)));
+      }
+      return {};
+    };
+    return detail::submit_fill(operation, box.use(Access::write), plan, [&] {
+      for (std::size_t z = 0; z < box.depth; ++z) {
+        for (std::size_t y = 0; y < box.height; ++y)
+          fill_on_host(start + z * box.slice_pitch + y * box.pitch, box.row_bytes(), value);
+      }
+    });
+  });
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,0 +1,163 @@
+#include "proof/scene.hpp"
+#include "support/beside_capture.hpp"
+#include "support/boxes.hpp"
+
+#include <culvert/graph/replay.hpp>
+#include <culvert/memory/buffer_3d.hpp>
+
+#include <set>
+
+using namespace testing;
+
+namespace {
+
+using Volume = cu::Buffer3D<int>;
+constexpr auto invalid = cudaErrorInvalidValue;
+
+struct Colour {
+  unsigned char red, green, blue;
+  bool operator==(const Colour&) const = default;
+};
+Colour colour(int n) { return {static_cast<unsigned char>(n), 200, 100}; }
+int number(int n) { return n * 0x01020304; }
+
+}  // namespace
+
+TEST_CASE("two boxes overlap exactly if they share a byte", "[box]") {
+  std::mt19937 random{3};
+  int overlapping = 0;
+  for (int round = 0; round < 4000; ++round) {
+    const Triple size{1 + random() % 3, 1 + random() % 3, 1 + random() % 3};
+    const auto any_box = [&] {
+      cu::detail::Box box{
+          cu::detail::to_pointer(1 + random() % 60), nullptr, 1, size[0], size[1], size[2]};
+      box.pitch = size[0] + random() % 5;
+      box.slice_pitch = box.pitch * size[1] + random() % 9;
+      return box;
+    };
+    const cu::detail::Box a = any_box();
+    cu::detail::Box b = a;
+    b.data = any_box().data;
+    if (round % 2 == 0) b = any_box();
+    std::set<const void*> bytes;
+    each_place(size, [&](auto... at) {
+      bytes.insert({a.part(at..., 1, 1, 1).data, b.part(at..., 1, 1, 1).data});
+    });
+    const bool share = bytes.size() != 2 * size[0] * size[1] * size[2];
+    CAPTURE(round);
+    REQUIRE(cu::detail::boxes_overlap(a, b) == share);
+    overlapping += share ? 1 : 0;
+  }
+  CHECK(overlapping > 400);
+}
+
+TEST_CASE("a Span3D finds its elements, regions and slices", "[box]") {
+  std::vector<int> values(24);
+  const auto whole = must(cu::as_3d(values, 4, 3, 2));
+  must(whole.region(1, 1, 1, 2, 2, 1))(1, 1, 0) = 5;
+  CHECK(values[22] == 5);
+  CHECK(must(whole.slice(1))(2, 2) == 5);
+  must_fail(whole.region(0, 2, 0, 4, 2, 1), invalid, {"4 x 2 x 1", "(0, 2, 0)", "4 x 3 x 2"});
+  must_fail(whole.slice(-1), invalid, {"(0, 0, -1)"});
+  must_fail(cu::as_3d(values, 4, 3, 3), invalid, {"24 elements", "4 x 3 x 3"});
+  must_fail(cu::as_3d(values, 1LL << 32, 1LL << 32, 1), invalid, {"overflow"});
+  CHECK(cu::to_string(Volume{}) == "Buffer3D(empty)");
+}
+
+TEST_CASE_METHOD(Stage, "boxes are filled and copied between all kinds of memory", "[box][gpu]") {
+  auto a = must(Volume::zeros(stream, 9, 6, 20));
+  auto b = must(Volume::zeros(stream, 150, 7, 13));
+  check_boxes(stream, a, b, number);
+
+  auto device = must(cu::Buffer3D<Colour>::zeros(raw.get(), 7, 5, 12));
+  auto pinned = must(cu::PinnedBuffer<Colour>::zeros(7 * 5 * 11));
+  auto dense = must(cu::as_3d(pinned, 7, 5, 11));
+  check_boxes(raw.get(), device, dense, colour);
+
+  // Slices that are no whole number of rows apart, against pageable memory.
+  auto flat = must(Ints::zeros(stream, 1000));
+  cu::Span3D<int> odd{flat.data(), 5, 4, 10, 24, 100};
+  std::vector<int> host(6 * 4 * 10);
+  auto pageable = must(cu::as_3d(host, 6, 4, 10));
+  check_boxes(stream, odd, pageable, number);
+
+  beside_a_capture([&] {
+    a = must(Volume::zeros(stream, 200, 100, 90));
+    b = must(Volume::zeros(stream, 90, 200, 100));
+    check_boxes(stream, a, b, number, 4);
+  });
+}
+
+TEST_CASE_METHOD(Stage, "a wrong box is refused with its numbers", "[box][gpu]") {
+  auto a = must(Volume::filled(stream, 4, 4, 4, 1));
+  must_fail(cu::copy(stream, a, a.region(0, 0, 0, 4, 4, 3)), invalid, {"4 x 4 x 4", "4 x 4 x 3"});
+  must_fail(cu::copy(stream, a, out.subspan(1)), invalid, {"63 elements", "4 x 4 x 4"});
+  must_fail(cu::copy(stream, a.region(0, 0, 0, 2, 2, 2), a.region(1, 1, 1, 2, 2, 2)), invalid,
+            {"overlap"});
+  must_fail(cu::fill(stream, a.region(0, 0, 3, 1, 1, 2), 0), invalid, {"do not fit"});
+  must_fail(cu::fill(stream, cu::Span3D<int>{out.data(), 2, 2, 2, 8, 12}, 0), invalid,
+            {"12 bytes", "16"});
+  must_fail(Volume::zeros(stream, 1, -2, 1), invalid, {"negative"});
+  must_fail(Volume::zeros(stream, 1, 1LL << 40, 1LL << 40), invalid, {"overflow"});
+  CHECK(must(cu::to_vector(stream, must(Volume::zeros(stream, 3, 0, 3)))).empty());
+  must(cu::copy(stream, a, out));
+  CHECK(result(stream) == all(1));
+  const auto stale = a.span();
+  a = {};
+  must_fail(cu::fill(stream, stale, 0), cudaErrorInvalidResourceHandle, {"stale"});
+  must_fail(cu::copy(stream, a, out), cudaErrorInvalidResourceHandle, {"moved from"});
+}
+
+TEST_CASE_METHOD(Stage, "a box copy keeps its buffers behind a gate, in a graph and in a Replay",
+                 "[box][gate][gpu]") {
+  auto a = must(Volume::filled(stream, 8, 8, 8, 3, memory));
+  const auto corner = [&](const cu::Target& on, int z) {
+    return cu::copy(on, a.region(1, 1, z, 4, 4, 4), out);
+  };
+  cu::Replay replay{stream};
+  for (int round = 0; round < 5; ++round) {
+    must(replay.run([&](cu::Recorder& recorder) -> cu::Result<void> {
+      CULVERT_TRY(cu::fill(recorder, a.region(0, 1, round, 6, 6, 4), round));
+      CULVERT_TRY(corner(recorder, round));
+      return add(recorder, 10, out);
+    }));
+    CHECK(result(stream) == all(round + 10));
+  }
+  auto exec = executable(stream, [&] { return corner(stream, 4); });
+  Gate gate{raw.get()};
+  must(corner(raw.get(), 4));
+  a = {};
+  const bool by_graph = GENERATE(false, true);
+  if (!by_graph) exec = {};
+  CHECK(held() == 1);
+  gate.open();
+  CHECK(result(raw.get()) == all(4));
+  if (by_graph) {
+    must(cu::fill(stream, out, 0));
+    must(exec.launch(stream));
+    CHECK(result(stream) == all(4));
+    exec = {};
+  }
+  CHECK(drains(*memory));
+}
+
+TEST_CASE_METHOD(Stage, "a buffer of any kind is made from a count and a value",
+                 "[buffer][box][gate][gpu]") {
+  const std::vector expected(100'001, colour(9));
+  CHECK(must(cu::to_vector(other, must(cu::Buffer<Colour>::filled(stream, 100'001, colour(9))))) ==
+        expected);
+  CHECK(must(cu::PinnedBuffer<Colour>::filled(stream, 5, colour(9)))[4] == colour(9));
+  CHECK(must(cu::ManagedBuffer<Colour>::filled(5, colour(9)))[4] == colour(9));
+  CHECK(must(cu::HostBuffer<Colour>::filled(5, colour(9)))[4] == colour(9));
+  CHECK(must(cu::ManagedBuffer<int>::filled(0, 1)).empty());
+  CHECK(must(cu::to_vector(stream, must(cu::Buffer3D<Colour>::filled(stream, 11, 9091, 1,
+                                                                     colour(9))))) == expected);
+  must_fail(Ints::filled(stream, -1, 0), invalid, {"negative"});
+
+  Gate gate{stream};
+  const auto rows = must(cu::Buffer2D<int>::filled(stream, 8, 8, 6));
+  must(cu::copy(other, rows, out));
+  CHECK(is_held_up(other));
+  gate.open();
+  CHECK(result(other) == all(6));
+}
