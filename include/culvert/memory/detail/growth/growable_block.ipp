@@ -141,12 +141,16 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::resize(const Target& target, Cou
                            " and the stream on device ", stream.context->device});
     }
     const RelaxedScope relaxed;
+    const std::size_t before = bytes_;
     Result<void> outcome;
-    if (bytes > bytes_) {
+    if (bytes > before) {
       outcome = grow(target, stream, bytes);
     } else {
       set_bytes(bytes);
     }
+    if (Watcher* const watching = watcher(); watching != nullptr && bytes_ != before)
+      watching->note_buffer({data(), bytes, Access::write, this}, bytes > before ? &sink : nullptr,
+                            call);
     retire_extent();
     return outcome;
   };

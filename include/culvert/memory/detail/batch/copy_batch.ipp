@@ -1,0 +1,258 @@
+#pragma once
+
+#include <culvert/memory/copy_batch.hpp>
+#include <culvert/memory/detail/batch/gather.hpp>
+
+#include <vector>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+namespace detail {
+
+CULVERT_DETAIL_COLD inline Error in_copy(std::size_t number, const Error& error, const Call& call) {
+  return call.fail(error.code(), {"copy ", number, " of the batch: ", error.cause()});
+}
+
+inline Use source_of(const BatchCopy& entry) noexcept {
+  return {to_pointer(entry.from), entry.bytes, Access::read,
+          owner_of(entry.from_key, entry.from + entry.bytes)};
+}
+inline Use destination_of(const BatchCopy& entry) noexcept {
+  return {to_pointer(entry.to), entry.bytes, Access::write,
+          owner_of(entry.to_key, entry.to + entry.bytes)};
+}
+
+/// Checks the copies of a batch, chooses a way for each, and enqueues them.
+class BatchPlan {
+ public:
+  BatchPlan(Operation& operation, const List<BatchCopy>& copies, Pageable pageable) noexcept
+      : operation_(operation), call_(operation.call), copies_(copies), pageable_(pageable) {}
+
+  Result<void> run() {
+    small_.reserve(copies_.size());
+    for (std::size_t i = 0; i < copies_.size(); ++i) {
+      if (const Result<void> sorted = sort_in(copies_[i]); !sorted)
+        return in_copy(i, sorted.error(), call_);
+    }
+    CULVERT_DETAIL_TRY(check_overlaps(copies_, call_));
+    auto& gather = operation_.context->parts.get<Gather>();
+    if (small_.size() >= least_gathered && gather.is_ready(operation_)) {
+      CULVERT_DETAIL_TRY(submit_gathered(gather));
+    } else {
+      large_.insert(large_.end(), small_.begin(), small_.end());
+    }
+    CULVERT_DETAIL_TRY(submit_together(large_));
+    return submit_each(others_);
+  }
+
+ private:
+  using Copies = std::vector<const BatchCopy*>;
+
+  /// `elsewhere` is pageable or managed, or beyond the stream's kernels.
+  enum class Place : unsigned char { device, pinned, elsewhere };
+
+  /// The latest memory on one side of the copies. Most batches have only a few.
+  struct Known {
+    [[nodiscard]] bool holds(const Use& use) const noexcept {
+      return address_of(use.data) >= begin && address_of(use.data) + use.bytes <= end;
+    }
+
+    const Tracked* owner = nullptr;
+    std::uint64_t begin = 0;  ///< With `end`, an allocation that Culvert does not own.
+    std::uint64_t end = 0;
+    Place place = Place::elsewhere;
+  };
+
+  // Up to these the kernel is faster than the copy engines.
+  static constexpr std::size_t least_gathered = 2;
+  static constexpr std::size_t most_on_device = std::size_t{4} << 20;
+  static constexpr std::size_t most_over_the_bus = std::size_t{128} << 10;
+
+  Result<void> sort_in(const BatchCopy& entry) {
+    const Use uses[] = {source_of(entry), destination_of(entry)};
+    for (const int side : {0, 1}) {
+      const Use& use = uses[side];
+      Known& known = known_[side];
+      const bool is_known = use.owner != nullptr ? use.owner == known.owner : known.holds(use);
+      if (!is_known) CULVERT_DETAIL_TRY(learn(use, known));
+    }
+    if (entry.bytes == 0) return {};
+    const Place from = known_[0].place;
+    const Place to = known_[1].place;
+    if (from == Place::elsewhere || to == Place::elsewhere) {
+      others_.push_back(&entry);
+    } else {
+      const bool on_device = from == Place::device && to == Place::device;
+      const std::size_t most = on_device ? most_on_device : most_over_the_bus;
+      (entry.bytes <= most ? small_ : large_).push_back(&entry);
+    }
+    return {};
+  }
+
+  CULVERT_DETAIL_OUT_OF_LINE Result<void> learn(const Use& use, Known& known) const {
+    if (is_lacking(use.owner)) return explain_lack(use.owner, call_);
+    if (use.bytes == 0) return {};
+    if (use.data == nullptr) return call_.invalid({"a span is null but not empty"});
+    const Context& here = *operation_.context;
+    known = {use.owner};
+    CULVERT_DETAIL_ASSIGN(const Residence residence, residence_of(use, call_));
+    if (operation_.is_deferred()) {
+      if (pageable_ == Pageable::refuse) CULVERT_DETAIL_TRY(check_deferrable(use, call_));
+      CULVERT_DETAIL_TRY(check_reach({&use, 1}, Accessor::transfer, here, call_));
+    }
+    if (residence != Residence::device && residence != Residence::pinned) return {};
+    bool is_reached = use.owner != nullptr && !use.owner->is_remote(here);
+    if (use.owner == nullptr || use.owner->residence == Residence::unknown) {
+      CULVERT_DETAIL_ASSIGN(is_reached, can_reach(use.data, here, call_));
+    }
+    if (use.owner == nullptr) {
+      std::size_t size = 0;
+      CUpointer_attribute questions[] = {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                         CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+      void* answers[] = {&known.begin, &size};
+      CULVERT_DETAIL_TRY(
+          call_(driver().PointerGetAttributes(2, questions, answers, address_of(use.data))));
+      known.end = known.begin + size;
+      if (!known.holds(use)) {  // The driver will judge it. A kernel might fault.
+        known = {};
+        return {};
+      }
+    }
+    if (is_reached) known.place = residence == Residence::device ? Place::device : Place::pinned;
+    return {};
+  }
+
+  /// Each copy's own bytes where something looks at those, and else only what must be kept alive.
+  void list_uses(const BatchCopy* const* first, std::size_t count, std::vector<Use>& uses) const {
+    const bool exact = operation_.recorder != nullptr || watcher() != nullptr;
+    const Tracked* latest[2]{};
+    uses.clear();
+    for (const BatchCopy* entry : std::span{first, count}) {
+      const Use sides[] = {source_of(*entry), destination_of(*entry)};
+      for (const int side : {0, 1}) {
+        const Tracked* const owner = sides[side].owner;
+        if (exact || owner == nullptr || owner != latest[side]) uses.push_back(sides[side]);
+        latest[side] = owner;
+      }
+    }
+  }
+
+  Result<void> submit_gathered(const Gather& gather) {
+    std::vector<GatherRow> table(Gather::room_for(small_.size()));
+    std::vector<Use> uses;
+    for (std::size_t done = 0; done < small_.size(); done += Gather::most_rows) {
+      const std::size_t left = small_.size() - done;
+      const std::size_t count = left < Gather::most_rows ? left : Gather::most_rows;
+      for (std::size_t i = 0; i < count; ++i) {
+        const BatchCopy& entry = *small_[done + i];
+        table[i] = {entry.from, entry.to, entry.bytes};
+      }
+      list_uses(&small_[done], count, uses);
+      CULVERT_DETAIL_TRY(gather.submit(operation_, table.data(), count, uses));
+    }
+    return {};
+  }
+
+  /// Hands the copies to the driver in one call, which a capture and the legacy stream refuse.
+  Result<void> submit_together(const Copies& copies) {
+    if (copies.size() < 2 || operation_.is_deferred() || is_default_stream(operation_.stream))
+      return submit_each(copies);
+    std::vector<CUdeviceptr> from;
+    std::vector<CUdeviceptr> to;
+    std::vector<std::size_t> sizes;
+    for (const BatchCopy* entry : copies) {
+      from.push_back(entry->from);
+      to.push_back(entry->to);
+      sizes.push_back(entry->bytes);
+    }
+    std::vector<Use> uses;
+    list_uses(copies.data(), copies.size(), uses);
+    bool is_missing = false;  // Drivers before CUDA 13 lack it.
+    const auto issue_all = [&](CUstream stream) {
+      BatchAttributes attributes;
+      std::size_t first = 0;
+      const CUresult status = with_reclaim([&] {
+        return driver().MemcpyBatchAsync(to.data(), from.data(), sizes.data(), sizes.size(),
+                                         &attributes, &first, 1, stream);
+      });
+      is_missing = to_runtime(status) == cudaErrorCallRequiresNewerDriver;
+      return call_(is_missing ? CUDA_SUCCESS : status);
+    };
+    CULVERT_DETAIL_TRY(operation_.submit_raw({uses}, issue_all, RawCaller::culvert));
+    return is_missing ? submit_each(copies) : Result<void>{};
+  }
+
+  Result<void> submit_each(const Copies& copies) {
+    for (const BatchCopy* entry : copies) {
+      const Use uses[] = {source_of(*entry), destination_of(*entry)};
+      const CopyWork work{.source = uses[0].data,
+                          .destination = to_pointer(entry->to),
+                          .width = entry->bytes,
+                          .direction = direction_of(uses[0], uses[1])};
+      if (const Result<void> done = submit_copy(operation_, work, uses, pageable_); !done)
+        return in_copy(static_cast<std::size_t>(entry - copies_.data()), done.error(), call_);
+    }
+    return {};
+  }
+
+  Operation& operation_;
+  const Call& call_;
+  const List<BatchCopy>& copies_;
+  const Pageable pageable_;
+  Known known_[2];
+  Copies small_;
+  Copies large_;
+  Copies others_;
+};
+
+}  // namespace detail
+
+CULVERT_DETAIL_BODY void CopyBatch::note_mistake(const detail::BatchCopy& entry,
+                                                 std::size_t source_size,
+                                                 std::size_t destination_size) {
+  if (!mistake_) return;
+  const detail::Call call{"copy", Location::current()};
+  Error error = call.invalid(
+      {"the source has ", source_size, " elements and the destination has ", destination_size});
+  for (const detail::ViewKey key : {entry.to_key, entry.from_key}) {
+    const detail::Tracked* const owner = detail::owner_of(key);
+    if (detail::is_lacking(owner)) error = detail::explain_lack(owner, call);
+  }
+  mistake_ = detail::in_copy(copies_.size(), error, call);
+}
+
+CULVERT_DETAIL_BODY Result<void> CopyBatch::preload(const Target& target) {
+  const detail::Sink& sink = detail::Internals::sink(target);
+  detail::StreamAccess stream{{sink.stream, sink.lane}, {"CopyBatch::preload", target.location()}};
+  CULVERT_DETAIL_TRY(stream.open());
+  if (stream.context == nullptr) return stream.call.fail(cudaErrorStreamCaptureInvalidated);
+  const detail::Setting capturing{detail::this_thread().in_capture, stream.is_capturing()};
+  auto& gather = stream.context->parts.get<detail::Gather>();
+  return stream.call(detail::with_reclaim([&] { return gather.load(*stream.context); }));
+}
+
+CULVERT_DETAIL_BODY Result<void> copy(const Target& target, const CopyBatch& batch,
+                                      Pageable pageable) {
+  const detail::Call call{"copy", target.location()};
+  if (!batch.mistake_) {
+    const Error& error = batch.mistake_.error();
+    return detail::refuse(target, call.fail(error.code(), {error.cause()}));
+  }
+  if (batch.size() == 1) {
+    const detail::BatchCopy& only = batch.copies_[0];
+    const Result<void> done = detail::copy_bytes(target, call.operation, detail::source_of(only),
+                                                 detail::destination_of(only), 1, pageable);
+    return done ? done : detail::in_copy(0, done.error(), call);
+  }
+  return detail::submit_to(target, call.operation, [&](detail::Operation& operation) {
+    return detail::BatchPlan{operation, batch.copies_, pageable}.run();
+  });
+}
+
+CULVERT_DETAIL_BODY std::string culvert_describe(const CopyBatch& batch) {
+  std::size_t bytes = 0;
+  for (const detail::BatchCopy& entry : batch.copies_) bytes += entry.bytes;
+  return detail::text({"CopyBatch(", batch.size(), " copies, ", bytes, " bytes)"});
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE

@@ -1,0 +1,107 @@
+#pragma once
+
+// The kernel that makes many copies at once. It is PTX, so that files without nvcc can use it.
+
+#include <culvert/core/detail/config.hpp>
+
+#include <cstdint>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+/// A row of the kernel's only parameter, which is a table.
+struct GatherRow {
+  std::uint64_t from;
+  std::uint64_t to;
+  std::uint64_t bytes;  ///< Less than 2 GiB.
+};
+
+/// What follows `.entry name(.param .align 8 .b8 table[n])`. The blocks of column x share row x.
+/// Bytes up to an aligned destination and at the end go singly. Those between go 16 at a time if
+/// the source is then aligned too, and else as words that are shifted together from two aligned
+/// ones. No byte outside the source is read.
+inline constexpr char gather_body[] = R"(
+{
+  .reg .pred %p, %wide;
+  .reg .b32 %t, %step, %size, %head, %tail, %body, %skew, %i, %a, %b, %c, %d;
+  .reg .b64 %row, %from, %to, %x, %y;
+  mov.u64 %row, table;
+  mov.u32 %a, %ctaid.x;
+  mad.wide.u32 %row, %a, 24, %row;
+  ld.param.u64 %from, [%row];
+  ld.param.u64 %to, [%row+8];
+  ld.param.u32 %size, [%row+16];
+  mov.u32 %a, %ctaid.y;
+  mov.u32 %b, %ntid.x;
+  mov.u32 %c, %tid.x;
+  mad.lo.u32 %t, %a, %b, %c;
+  mov.u32 %a, %nctaid.y;
+  mul.lo.u32 %step, %a, %b;
+
+  cvt.u32.u64 %a, %from;
+  cvt.u32.u64 %b, %to;
+  sub.u32 %skew, %a, %b;
+  and.b32 %skew, %skew, 15;
+  setp.eq.u32 %wide, %skew, 0;
+  and.b32 %skew, %skew, 3;
+  setp.ne.u32 %p, %skew, 0;
+  selp.u32 %d, 4, 0, %p;         // The margin at each end that shifting reads into.
+  sub.u32 %head, 0, %b;
+  and.b32 %head, %head, 15;
+  add.u32 %head, %head, %d;
+  min.u32 %head, %head, %size;
+  sub.u32 %body, %size, %head;
+  min.u32 %d, %d, %body;
+  sub.u32 %body, %body, %d;
+  and.b32 %body, %body, 0xFFFFFFF0;
+  sub.u32 %tail, %size, %body;   // With the head, at most 38 bytes.
+
+  setp.ge.u32 %p, %t, %tail;
+  @%p bra BODY;
+  setp.ge.u32 %p, %t, %head;
+  selp.u32 %i, %body, 0, %p;
+  add.u32 %i, %i, %t;
+  cvt.u64.u32 %y, %i;
+  add.u64 %x, %from, %y;
+  add.u64 %y, %to, %y;
+  ld.global.u8 %a, [%x];
+  st.global.u8 [%y], %a;
+
+BODY:
+  cvt.u64.u32 %x, %head;
+  add.u64 %from, %from, %x;
+  add.u64 %to, %to, %x;
+  @%wide bra WIDE;
+  and.b64 %from, %from, 0xFFFFFFFFFFFFFFFC;
+  shl.b32 %skew, %skew, 3;
+  shl.b32 %i, %t, 2;
+  mov.u32 %b, 0;
+WORD:
+  setp.ge.u32 %p, %i, %body;
+  @%p ret;
+  cvt.u64.u32 %y, %i;
+  add.u64 %x, %from, %y;
+  add.u64 %y, %to, %y;
+  ld.global.u32 %a, [%x];
+  setp.ne.u32 %p, %skew, 0;
+  @%p ld.global.u32 %b, [%x+4];
+  shf.r.clamp.b32 %a, %a, %b, %skew;
+  st.global.u32 [%y], %a;
+  mad.lo.u32 %i, %step, 4, %i;
+  bra WORD;
+
+WIDE:
+  shl.b32 %i, %t, 4;
+VECTOR:
+  setp.ge.u32 %p, %i, %body;
+  @%p ret;
+  cvt.u64.u32 %y, %i;
+  add.u64 %x, %from, %y;
+  add.u64 %y, %to, %y;
+  ld.global.v4.u32 {%a, %b, %c, %d}, [%x];
+  st.global.v4.u32 [%y], {%a, %b, %c, %d};
+  mad.lo.u32 %i, %step, 16, %i;
+  bra VECTOR;
+}
+)";
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+// Finds the copies of a batch that depend on each other. Calls no CUDA.
+
+#include <culvert/core/detail/list.hpp>
+#include <culvert/lifetime/use.hpp>
+
+#include <cstdint>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+struct BatchCopy {
+  std::uint64_t from;
+  std::uint64_t to;
+  std::size_t bytes;
+  ViewKey from_key;
+  ViewKey to_key;
+};
+
+/// An argument whose elements outlast it, or that outlasts the call.
+template <class Range>
+concept Lasting = std::is_lvalue_reference_v<Range> || ViewResult<Range> ||
+                  requires { typename Range::element_type; };
+
+/// Refuses a batch in which a copy writes a byte that any copy reads, or that another writes.
+/// Takes linear time.
+Result<void> check_overlaps(const List<BatchCopy>& copies, const Call& call);
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/memory/detail/batch/overlap.ipp>
+#endif

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <culvert/memory/detail/batch/overlap.hpp>
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+/// One side of a copy.
+struct BatchSide {
+  std::uint64_t begin;
+  std::size_t number;
+};
+
+/// Sorts by address. Comparing would take longer than the GPU needs for a batch of small copies, so
+/// long lists go by radix, over only the bits in which their addresses differ.
+inline void sort_sides(std::vector<BatchSide>& sides) {
+  const auto before = [](const BatchSide& a, const BatchSide& b) { return a.begin < b.begin; };
+  if (std::is_sorted(sides.begin(), sides.end(), before)) return;
+  if (sides.size() < 64) return std::sort(sides.begin(), sides.end(), before);
+  std::uint64_t differing = 0;
+  for (const BatchSide& side : sides) differing |= side.begin ^ sides[0].begin;
+  std::vector<BatchSide> sorted(sides.size());
+  while (differing != 0) {
+    const int shift = std::countr_zero(differing);
+    differing &= ~(std::uint64_t{0xFF} << shift);
+    std::size_t places[256]{};
+    for (const BatchSide& side : sides) ++places[side.begin >> shift & 0xFF];
+    std::size_t sum = 0;
+    for (std::size_t& place : places) sum += std::exchange(place, sum);
+    for (const BatchSide& side : sides) sorted[places[side.begin >> shift & 0xFF]++] = side;
+    sides.swap(sorted);
+  }
+}
+
+CULVERT_DETAIL_COLD inline Error explain_overlap(const List<BatchCopy>& copies, BatchSide written,
+                                                 BatchSide other, const char* role,
+                                                 const Call& call) {
+  const std::uint64_t first = (std::max)(written.begin, other.begin);
+  const std::uint64_t end = (std::min)(written.begin + copies[written.number].bytes,
+                                       other.begin + copies[other.number].bytes);
+  return call.invalid({"the destination of copy ", written.number, " and the ", role, " of copy ",
+                       other.number, " overlap in ", end - first, " bytes at ",
+                       static_cast<const void*>(to_pointer(first))});
+}
+
+CULVERT_DETAIL_BODY Result<void> check_overlaps(const List<BatchCopy>& copies, const Call& call) {
+  const auto end_of = [&](BatchSide side) { return side.begin + copies[side.number].bytes; };
+  std::vector<BatchSide> written;
+  written.reserve(copies.size());
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    if (copies[i].bytes != 0) written.push_back({copies[i].to, i});
+  }
+  if (written.empty()) return {};
+  sort_sides(written);
+  for (std::size_t i = 1; i < written.size(); ++i) {
+    if (end_of(written[i - 1]) > written[i].begin)
+      return explain_overlap(copies, written[i - 1], written[i], "destination", call);
+  }
+
+  const std::uint64_t low = written.front().begin;
+  const std::uint64_t high = end_of(written.back());
+  std::vector<BatchSide> read;
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    const BatchCopy& entry = copies[i];
+    if (entry.bytes != 0 && entry.from < high && entry.from + entry.bytes > low)
+      read.push_back({entry.from, i});
+  }
+  sort_sides(read);
+  std::size_t next = 0;
+  for (const BatchSide& source : read) {
+    while (end_of(written[next]) <= source.begin) ++next;
+    if (written[next].begin < end_of(source))
+      return explain_overlap(copies, written[next], source, "source", call);
+  }
+  return {};
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,0 +1,208 @@
+#include "proof/scene.hpp"
+#include "support/beside_capture.hpp"
+
+#include <culvert/graph/replay.hpp>
+#include <culvert/memory/copy_batch.hpp>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+using namespace testing;
+
+namespace {
+
+using Bytes = std::vector<unsigned char>;
+constexpr auto invalid = cudaErrorInvalidValue;
+
+Bytes noise(std::size_t size, std::mt19937& random) {
+  Bytes bytes(size);
+  for (auto& byte : bytes) byte = static_cast<unsigned char>(random());
+  return bytes;
+}
+
+/// Copies `count` pieces of up to `longest` bytes, at any alignment and in any order.
+template <cu::MemoryKind From, cu::MemoryKind To>
+void check_scattered(const cu::StreamRef& stream, std::size_t count, std::size_t longest,
+                     bool by_pointer = false) {
+  CAPTURE(From, To, count, longest, by_pointer);
+  std::mt19937 random{static_cast<unsigned>(count + longest)};
+  const std::size_t slot = longest + 16;
+  const Bytes values = noise(count * slot, random);
+  Bytes expected(count * slot);
+  const auto from = must(cu::BasicBuffer<unsigned char, From>::from(stream, values));
+  auto to = must(cu::BasicBuffer<unsigned char, To>::zeros(stream, expected.size()));
+  std::vector<std::size_t> slots(count);
+  std::iota(slots.begin(), slots.end(), 0);
+  std::shuffle(slots.begin(), slots.end(), random);
+  cu::CopyBatch batch;
+  for (const std::size_t index : slots) {
+    const std::size_t size = random() % (longest + 1);
+    const std::size_t source = random() % (values.size() - size + 1);
+    const std::size_t destination = index * slot + random() % 16;
+    std::copy_n(values.data() + source, size, expected.data() + destination);
+    if (by_pointer) {
+      batch.add(cu::Span{from.data() + source, size}, cu::Span{to.data() + destination, size});
+    } else {
+      batch.add(from.subspan(source, size), to.subspan(destination, size));
+    }
+  }
+  must(cu::copy(stream, batch));
+  const Bytes got = must(cu::to_vector(stream, to));
+  CHECK(std::mismatch(got.begin(), got.end(), expected.begin()).first - got.begin() ==
+        got.end() - got.begin());
+}
+
+/// Copies `from` to `to` element by element, turned by `turn` places.
+template <class From, class To>
+cu::CopyBatch rotation(From& from, To& to, int turn) {
+  cu::CopyBatch batch;
+  for (int i = 0; i < length; ++i)
+    batch.add(from.subspan(i, 1), to.subspan((i + turn) % length, 1));
+  return batch;
+}
+
+std::vector<int> turned(int turn = 0) {
+  std::vector<int> values(length);
+  for (int i = 0; i < length; ++i) values[static_cast<std::size_t>((i + turn) % length)] = i;
+  return values;
+}
+
+}  // namespace
+
+TEST_CASE("a batch's overlaps are those that comparing all pairs finds", "[batch]") {
+  std::mt19937 random{1};
+  int refused = 0;
+  for (int round = 0; round < 400; ++round) {
+    const std::size_t count = 1 + random() % (round % 2 == 0 ? 8 : 150);
+    const std::uint64_t step = std::uint64_t{1} << random() % 28;
+    cu::detail::List<cu::detail::BatchCopy> copies;
+    const auto place = [&] { return (1 + random() % (count * count * 8)) * step; };
+    while (copies.size() < count) copies.push_back({place(), place(), random() % 4 * step, 0, 0});
+    bool overlaps = false;
+    for (const auto& a : copies) {
+      for (const auto& b : copies) {
+        const auto meets = [&](std::uint64_t at) {
+          return a.to < at + b.bytes && at < a.to + a.bytes;
+        };
+        if (a.bytes != 0 && b.bytes != 0) overlaps |= meets(b.from) || (&a != &b && meets(b.to));
+      }
+    }
+    CAPTURE(round);
+    REQUIRE(cu::detail::check_overlaps(copies, {"copy", cu::Location::current()}).has_value() !=
+            overlaps);
+    refused += overlaps ? 1 : 0;
+  }
+  CHECK((refused > 50 && refused < 350));
+}
+
+TEST_CASE_METHOD(Stage, "a batch copies pieces of any size and alignment", "[batch][gpu]") {
+  using enum cu::MemoryKind;
+  must(cu::CopyBatch::preload(stream));
+  for (const std::size_t count : {0U, 1U, 2U, 17U, 600U, 10'000U})
+    check_scattered<device, device>(stream, count, 100);
+  check_scattered<device, device>(raw.get(), 200, 50'000);
+  check_scattered<device, device>(cu::StreamRef::legacy(), 5, 8'000'000);
+  check_scattered<device, device>(stream, 200, 5000, true);
+  check_scattered<pinned, device>(stream, 60, 300'000);
+  check_scattered<device, pinned>(cu::StreamRef::per_thread(), 60, 300'000);
+  check_scattered<pinned, pinned>(stream, 20, 1000, true);
+  check_scattered<host, device>(stream, 20, 1000);
+  check_scattered<device, managed>(stream, 20, 1000);
+}
+
+TEST_CASE_METHOD(Stage, "a batch with a mistake names the copy, and enqueues nothing",
+                 "[batch][gpu]") {
+  auto x = filled(1);
+  cu::CopyBatch batch;
+  const auto refused = [&](auto&& from, auto&& to, cudaError_t code,
+                           std::initializer_list<std::string_view> words) {
+    batch.clear();
+    batch.add(x.subspan(0, 8), out.subspan(8, 8));
+    batch.add(from, to);
+    batch.add(x.subspan(0, 8), out.subspan(32, 8));
+    must_fail(cu::copy(stream, batch), code, words);
+  };
+  refused(x.subspan(0, 3), out.subspan(0, 4), invalid, {"copy 1 of", "3 elements", "has 4"});
+  refused(x.subspan(60, 5), out.subspan(0, 5), invalid, {"copy 1 of", "5 elements at offset 60"});
+  refused(x.subspan(0, 4), out.subspan(14, 4), invalid,
+          {"destination of copy 0", "destination of copy 1", "8 bytes"});
+  refused(out.subspan(39, 4), out.subspan(0, 4), invalid,
+          {"destination of copy 2", "source of copy 1", "4 bytes"});
+  refused(cu::Span<int>{nullptr, 2}, out.subspan(0, 2), invalid, {"copy 1 of", "null"});
+  Ints none;
+  refused(none, none, cudaErrorInvalidResourceHandle, {"copy 1 of", "moved from"});
+
+  batch = rotation(x, out, 0);
+  const std::vector<int> pageable(4);
+  auto spare = filled(0);
+  batch.add(pageable, spare.subspan(0, 4));
+  must_fail(cu::capture(stream, [&] { static_cast<void>(cu::copy(stream, batch)); }),
+            cudaErrorStreamCaptureUnsupported, {"copy 64 of", "pageable"});
+  spare = {};
+  must_fail(cu::copy(stream, batch), cudaErrorInvalidResourceHandle, {"copy 64 of", "stale"});
+  CHECK(result(stream) == all(0));
+}
+
+TEST_CASE_METHOD(Stage, "a batch keeps its buffers, and waits for no running kernel",
+                 "[batch][gate][gpu]") {
+  // In a process of its own, the first run meets the gate with the kernel not yet loaded.
+  const cu::StreamRef on = each_other_stream();
+  auto x = must(Ints::from(stream, turned(), memory));
+  must(cu::copy(stream, x, out));
+  must(stream.synchronize());
+  Gate gate{on};
+  must(cu::copy(on, rotation(x, out, 5)));
+  x = {};
+  CHECK(held() == 1);
+  gate.open();
+  CHECK(result(on) == turned(5));
+  CHECK(drains(*memory));
+  must(cu::CopyBatch::preload(on));
+}
+
+TEST_CASE("a batch loads its kernel only while the GPU is idle", "[batch][.isolated][gate][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  const auto busy = must(cu::Stream::create());
+  auto x = must(Ints::from(stream, turned()));
+  auto y = must(Ints::from(stream, x));
+  const cu::CopyBatch batch = rotation(x, y, 1);
+  const auto nodes = [&] {
+    return must(must(cu::capture(stream, [&] { return cu::copy(stream, batch); })).nodes()).size();
+  };
+  must(stream.synchronize());
+  Gate gate{busy};
+  must(cu::copy(stream, batch));
+  CHECK(must(cu::to_vector(stream, y)) == turned(1));
+  CHECK(nodes() == length);
+  gate.open();
+  must(busy.synchronize());
+  must(stream.synchronize());
+  must(cu::copy(stream, batch));
+  CHECK(nodes() == 1);
+}
+
+TEST_CASE_METHOD(Stage, "a batch works in a graph, in a Replay and beside a capture",
+                 "[batch][threads][gpu]") {
+  must(cu::CopyBatch::preload(stream));
+  auto x = must(Ints::from(stream, turned(), memory));
+  auto y = filled(0);
+  cu::Replay replay{stream};
+  for (int round = 0; round < 6; ++round) {
+    must(replay.run([&](cu::Recorder& recorder) -> cu::Result<void> {
+      CULVERT_TRY(cu::copy(recorder, rotation(x, y, round)));
+      return cu::copy(recorder, rotation(y, out, 1));
+    }));
+    CHECK(result(stream) == turned(round + 1));
+  }
+  beside_a_capture([&] {
+    check_scattered<cu::MemoryKind::pinned, cu::MemoryKind::device>(stream, 20, 400'000);
+  });
+  auto exec = executable(stream, [&] { return cu::copy(stream, rotation(x, out, 9)); });
+  x = {};
+  y = {};
+  CHECK(held() == 1);
+  must(exec.launch(other));
+  CHECK(result(other) == turned(9));
+}
