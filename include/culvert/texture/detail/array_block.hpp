@@ -1,0 +1,60 @@
+#pragma once
+
+#include <culvert/memory/detail/tracking/tally.hpp>
+#include <culvert/memory/detail/transfer/box.hpp>
+#include <culvert/texture/array_shape.hpp>
+#include <culvert/texture/detail/format.hpp>
+#include <culvert/texture/geometry.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+/// Elements along x and y, and slices: those of a volume, or layers, or faces.
+struct Sides {
+  std::size_t along[3];
+};
+
+/// The sides of level 0, or what is wrong with `shape`. Calls no CUDA.
+Result<Sides> check_shape(const ArrayShape& shape, Geometry geometry, const Call& call);
+
+/// Refuses sides beyond the device attributes `limits`, of which 0 stands for none. `what` says
+/// whose limits they are.
+Result<void> check_sides(const Sides& sides, const cudaDeviceAttr (&limits)[3], Pieces what,
+                         int device, const Call& call);
+
+/// What is under an `Array`. Nothing changes once it is shared.
+struct ArrayBlock final : Tracked {
+  /// Makes an array on the device of `target`, and gives each level to `initialize`, which
+  /// enqueues there. A failure fails the target's capture or round.
+  static Result<Ref<ArrayBlock>> create(const Target& target, const char* name, Format format,
+                                        Geometry geometry, const ArrayShape& shape,
+                                        FunctionRef<Result<void>(const Box&, bool)> initialize);
+
+  /// Regions go stale when its last reference goes.
+  ArrayBlock(Context& owner, Format of, Geometry form);
+  ~ArrayBlock();
+
+  /// Freeing an array waits for every running kernel.
+  Readiness poll() noexcept;
+
+  Result<void> check_fit_for_surface(const Call& call) const;
+  Result<Box> level(Count index, const Call& call) const;
+
+  const Format format;
+  const Geometry geometry;
+  CUarray single = nullptr;  ///< Null if there is a `mipmap`.
+  CUmipmappedArray mipmap = nullptr;
+  List<Box> levels;
+  Use whole;  ///< Of all levels.
+
+ private:
+  Result<void> allocate(const Sides& sides, std::size_t count, const Call& call);
+  void lay_out(const Sides& sides, std::size_t count);
+
+  Tally tally_;
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/texture/detail/array_block.ipp>
+#endif

@@ -1,0 +1,215 @@
+#pragma once
+
+#include <culvert/texture/detail/descriptor.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+CULVERT_DETAIL_BODY Descriptor::Descriptor(Context& owner, const Use& of)
+    : Tracked(&owner), use(of) {
+  serial = next_serial();
+  open_views(*this);
+  recycle = [](Block& self) noexcept {
+    close_views(static_cast<Descriptor&>(self));
+    return false;
+  };
+  if (use.owner != nullptr) memory_.push_back(Ref<Block>{use.owner});
+  find_blocks({{&use, 1}}, [this](Tracked& block) {
+    if (block.try_retain()) memory_.push_back(Ref<Block>::adopt(&block));
+  });
+  entry_.add(*this, token(), 1);
+}
+
+CULVERT_DETAIL_BODY Descriptor::~Descriptor() {
+  entry_.remove();
+  if (anchor != nullptr) give_back_anchor(*this);
+  if (texture != 0) report_release(driver().TexObjectDestroy(texture), "destroying a texture");
+  if (surface != 0) report_release(driver().SurfObjectDestroy(surface), "destroying a surface");
+}
+
+CULVERT_DETAIL_BODY Result<Ref<Descriptor>> Descriptor::over(const Use& of, const Call& call) {
+  if (is_lacking(of.owner)) return explain_lack(of.owner, call);
+  if (of.bytes == 0 || of.data == nullptr) return call.invalid({"the memory is null or empty"});
+  CULVERT_DETAIL_TRY(load_driver(call));
+  CULVERT_DETAIL_ASSIGN(const Residence where, residence_of(of, call));
+  if (where == Residence::pageable) {
+    return call.invalid(
+        {"the memory at ", of.data, " is pageable host memory, which a kernel cannot reach"});
+  }
+  Context* home = of.owner != nullptr ? of.owner->context : nullptr;
+  if (home == nullptr) {
+    CULVERT_DETAIL_ASSIGN(const PointerFacts facts, inspect(of.data, call));
+    CULVERT_DETAIL_ASSIGN(home, context_holding(of.data, facts.device, call));
+  }
+  sweep(Sweep::quick);
+  return make_block<Descriptor>(*home, of);
+}
+
+CULVERT_DETAIL_BODY Result<void> check_options(const TextureOptions& options,
+                                               const Sampling& sampling, const Call& call) {
+  const auto& [stored, fetched, geometry, levels] = sampling;
+  const bool has_integers = stored.number != Format::Number::real;
+  const int bits = stored.channel_bytes * 8;
+  if (options.normalized_values && (!has_integers || bits == 32)) {
+    return call.invalid({"normalized_values needs integers of 8 or 16 bits, but the elements are ",
+                         has_integers ? "integers" : "floats", " of ", bits, " bits"});
+  }
+  if (has_integers && options.normalized_values != fetched.is_float()) {
+    return call.invalid({"integers of ", bits,
+                         " bits are fetched as floats if, and only if, normalized_values is set"});
+  }
+  if (!fetched.is_float() &&
+      (options.filter == Filter::linear || options.level_filter == Filter::linear)) {
+    return call.invalid(
+        {"linear filtering cannot give integers: ",
+         bits == 32 ? "store floats" : "make a texture of floats, with normalized_values"});
+  }
+  if (options.srgb &&
+      !(options.normalized_values && bits == 8 && stored.number == Format::Number::natural)) {
+    return call.invalid({"srgb needs unsigned integers of 8 bits, with normalized_values"});
+  }
+  const float4 border = options.border;
+  if (!fetched.is_float() && (border.x != 0 || border.y != 0 || border.z != 0 || border.w != 0))
+    return call.invalid({"a texture of integers has a border of 0"});
+  if (options.anisotropy < 1 || options.anisotropy > 16)
+    return call.invalid({"the anisotropy is ", options.anisotropy, ", but must be from 1 to 16"});
+
+  const bool is_cube = geometry == Geometry::cube || geometry == Geometry::layered_cube;
+  if (options.seamless && !is_cube)
+    return call.invalid({"seamless is for cubes, not for a ", to_string(geometry)});
+  bool is_addressed = false;
+  for (const Addressing mode : {options.addressing.x, options.addressing.y, options.addressing.z}) {
+    is_addressed = is_addressed || mode != Addressing::clamp;
+    if (mode < Addressing::wrap || options.normalized_coordinates || geometry == Geometry::buffer)
+      continue;
+    return call.invalid({"Addressing::", to_string(mode),
+                         " needs normalized_coordinates: without them CUDA would clamp"});
+  }
+  if (geometry == Geometry::buffer &&
+      (is_addressed || options.filter == Filter::linear || options.normalized_coordinates)) {
+    return call.invalid(
+        {"a texture over a flat buffer is fetched by index, without addressing, filtering or "
+         "normalized coordinates: use an Array, or view the buffer with as_2d"});
+  }
+  if (levels > 1 && !options.normalized_coordinates && !is_cube)
+    return call.invalid({"a mipmap of ", levels, " levels needs normalized_coordinates"});
+  return {};
+}
+
+inline Result<void> create_texture(Descriptor& block, const CUDA_RESOURCE_DESC& resource,
+                                   const Sampling& sampling, const TextureOptions& options,
+                                   const Call& call) {
+  constexpr CUaddress_mode modes[] = {CU_TR_ADDRESS_MODE_CLAMP, CU_TR_ADDRESS_MODE_BORDER,
+                                      CU_TR_ADDRESS_MODE_WRAP, CU_TR_ADDRESS_MODE_MIRROR};
+  constexpr CUfilter_mode filters[] = {CU_TR_FILTER_MODE_POINT, CU_TR_FILTER_MODE_LINEAR};
+  CUDA_TEXTURE_DESC wanted{};
+  wanted.addressMode[0] = modes[static_cast<int>(options.addressing.x)];
+  wanted.addressMode[1] = modes[static_cast<int>(options.addressing.y)];
+  wanted.addressMode[2] = modes[static_cast<int>(options.addressing.z)];
+  wanted.filterMode = filters[static_cast<int>(options.filter)];
+  wanted.flags = CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION;
+  if (!sampling.fetched.is_float()) wanted.flags |= CU_TRSF_READ_AS_INTEGER;
+  if (options.normalized_coordinates || sampling.levels > 1)
+    wanted.flags |= CU_TRSF_NORMALIZED_COORDINATES;
+  if (options.srgb) wanted.flags |= CU_TRSF_SRGB;
+  if (options.seamless) wanted.flags |= CU_TRSF_SEAMLESS_CUBEMAP;
+  wanted.maxAnisotropy = static_cast<unsigned>(options.anisotropy);
+  wanted.mipmapFilterMode = filters[static_cast<int>(options.level_filter)];
+  wanted.mipmapLevelBias = options.level_bias;
+  wanted.maxMipmapLevelClamp = static_cast<float>(sampling.levels - 1);
+  std::memcpy(wanted.borderColor, &options.border, sizeof wanted.borderColor);
+  CUtexObject texture = 0;
+  CULVERT_DETAIL_TRY(call(run_in(*block.context, [&] {
+    return with_reclaim(
+        [&] { return driver().TexObjectCreate(&texture, &resource, &wanted, nullptr); });
+  })));
+  block.texture = texture;
+  return {};
+}
+
+CULVERT_DETAIL_BODY Result<Ref<Descriptor>> make_texture(const ArrayBlock* array, Format fetched,
+                                                         const TextureOptions& options,
+                                                         const Call& call) {
+  if (array == nullptr) return call.moved_from("array");
+  const Sampling sampling{array->format, fetched, array->geometry, array->levels.size()};
+  CULVERT_DETAIL_TRY(check_options(options, sampling, call));
+  CULVERT_DETAIL_ASSIGN(Ref<Descriptor> block, Descriptor::over(array->whole, call));
+  CUDA_RESOURCE_DESC resource{};
+  if (array->mipmap != nullptr) {
+    resource.resType = CU_RESOURCE_TYPE_MIPMAPPED_ARRAY;
+    resource.res.mipmap.hMipmappedArray = array->mipmap;
+  } else {
+    resource.resType = CU_RESOURCE_TYPE_ARRAY;
+    resource.res.array.hArray = array->single;
+  }
+  CULVERT_DETAIL_TRY(create_texture(*block, resource, sampling, options, call));
+  return block;
+}
+
+inline Result<void> check_texture_memory(const Box& memory, int ordinal, const Call& call) {
+  const Device device{ordinal};
+  CULVERT_DETAIL_ASSIGN(const int alignment,
+                        device.attribute(cudaDevAttrTextureAlignment, call.where));
+  if (const std::size_t off = address_of(memory.data) % static_cast<unsigned>(alignment)) {
+    return call.invalid({"a texture must start at a multiple of ", alignment, " bytes, but ",
+                         memory.data, " is ", off, " past one"});
+  }
+  const Sides sides{{memory.width, memory.height, 1}};
+  if (memory.is_flat) {
+    return check_sides(sides, {cudaDevAttrMaxTexture1DLinearWidth}, {"a texture over a buffer"},
+                       ordinal, call);
+  }
+  CULVERT_DETAIL_TRY(check_pitch(memory.pitch, memory.row_bytes(), memory.height, call));
+  CULVERT_DETAIL_ASSIGN(const int step,
+                        device.attribute(cudaDevAttrTexturePitchAlignment, call.where));
+  CULVERT_DETAIL_ASSIGN(const int most,
+                        device.attribute(cudaDevAttrMaxTexture2DLinearPitch, call.where));
+  if (memory.pitch % static_cast<unsigned>(step) != 0 ||
+      memory.pitch > static_cast<unsigned>(most)) {
+    return call.invalid({"a texture's pitch must be a multiple of ", step, " bytes up to ", most,
+                         ", but is ", memory.pitch});
+  }
+  return check_sides(sides,
+                     {cudaDevAttrMaxTexture2DLinearWidth, cudaDevAttrMaxTexture2DLinearHeight},
+                     {"a texture over rows"}, ordinal, call);
+}
+
+CULVERT_DETAIL_BODY Result<Ref<Descriptor>> make_texture(const Box& memory,
+                                                         const Sampling& sampling,
+                                                         const TextureOptions& options,
+                                                         const Call& call) {
+  CULVERT_DETAIL_TRY(check_options(options, sampling, call));
+  CULVERT_DETAIL_ASSIGN(Ref<Descriptor> block, Descriptor::over(memory.use(Access::read), call));
+  CULVERT_DETAIL_TRY(check_texture_memory(memory, block->context->device, call));
+  const Format& format = sampling.stored;
+  CUDA_RESOURCE_DESC resource{};
+  if (memory.is_flat) {
+    resource.resType = CU_RESOURCE_TYPE_LINEAR;
+    resource.res.linear = {address_of(memory.data), format.native(), format.channels,
+                           memory.row_bytes()};
+  } else {
+    resource.resType = CU_RESOURCE_TYPE_PITCH2D;
+    resource.res.pitch2D = {address_of(memory.data), format.native(), format.channels, memory.width,
+                            memory.height,           memory.pitch};
+  }
+  CULVERT_DETAIL_TRY(create_texture(*block, resource, sampling, options, call));
+  return block;
+}
+
+CULVERT_DETAIL_BODY Result<Ref<Descriptor>> make_surface(const ArrayBlock* array, Count level,
+                                                         const Call& call) {
+  if (array == nullptr) return call.moved_from("array");
+  CULVERT_DETAIL_ASSIGN(const Box box, array->level(level, call));
+  CULVERT_DETAIL_ASSIGN(Ref<Descriptor> block, Descriptor::over(box.use(Access::write), call));
+  CULVERT_DETAIL_TRY(array->check_fit_for_surface(call));
+  CUDA_RESOURCE_DESC resource{};
+  resource.resType = CU_RESOURCE_TYPE_ARRAY;
+  resource.res.array.hArray = box.array;
+  CUsurfObject surface = 0;
+  CULVERT_DETAIL_TRY(call(run_in(*block->context, [&] {
+    return with_reclaim([&] { return driver().SurfObjectCreate(&surface, &resource); });
+  })));
+  block->surface = surface;
+  return block;
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
