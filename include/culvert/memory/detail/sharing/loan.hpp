@@ -1,0 +1,37 @@
+#pragma once
+
+// Memory that another library uses on a stream, for a time that only that library knows.
+
+#include <culvert/memory/buffer.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+class Loan {
+ public:
+  /// Makes `borrower` wait for the work on `lender`, and for the allocation.
+  static Result<Loan> begin(const Target& lender, const Target& borrower, const Use& use,
+                            const Call& call);
+
+  /// Keeps the memory for the work that the borrower's stream has now, and lets go of it.
+  void end() noexcept;
+
+  /// The GPU of the memory, or of the borrower's stream.
+  [[nodiscard]] int device() const noexcept { return device_; }
+
+ private:
+  explicit Loan(StreamRef stream) noexcept : stream_(std::move(stream)) {}
+
+  StreamRef stream_;
+  Context* context_ = nullptr;
+  int device_ = 0;
+  List<Ref<Block>> blocks_;
+};
+
+/// A fence behind the work on `target`, to be the birth of memory that another library made.
+Result<Ref<Fence>> await_producer(const Target& target, const Call& call);
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/memory/detail/sharing/loan.ipp>
+#endif

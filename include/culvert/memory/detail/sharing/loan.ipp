@@ -1,0 +1,70 @@
+#pragma once
+
+#include <culvert/memory/detail/sharing/loan.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+/// Holds memory whose users could not be tracked, until a caller blocks for the whole device.
+struct UntrackedLoan final : Block {
+  UntrackedLoan(Context* owner, List<Ref<Block>> held) : Block(owner), blocks(std::move(held)) {}
+  ~UntrackedLoan() { report_release(driver().CtxSynchronize(), "ending a loan of memory"); }
+  static Readiness poll() noexcept { return Readiness::synchronizing; }
+
+  List<Ref<Block>> blocks;
+};
+
+CULVERT_DETAIL_BODY Result<Loan> Loan::begin(const Target& lender, const Target& borrower,
+                                             const Use& use, const Call& call) {
+  if (is_lacking(use.owner)) return explain_lack(use.owner, call);
+  const Sink& from = Internals::sink(lender);
+  const Sink& to = Internals::sink(borrower);
+  if (from.recorder != nullptr || to.recorder != nullptr)
+    return call.fail(cudaErrorNotSupported, {"another library cannot wait for a Recorder"});
+  if (to.stream == CU_STREAM_PER_THREAD) {
+    return call.invalid(
+        {"the consumer's stream cannot be the per-thread one: any thread may end the tensor"});
+  }
+  Loan loan{Internals::make<StreamRef>(to)};
+  if (use.owner != nullptr) loan.blocks_.push_back(Ref<Block>{use.owner});
+  find_blocks({{&use, 1}}, [&](Tracked& block) {
+    if (block.try_retain()) loan.blocks_.push_back(Ref<Block>::adopt(&block));
+  });
+  if (loan.blocks_.empty() && use.bytes != 0)
+    return call.invalid(
+        {"no buffer owns the memory at ", use.data, ", so it cannot be kept alive"});
+  if (from.stream != to.stream)
+    CULVERT_DETAIL_TRY(loan.stream_.wait(Internals::make<StreamRef>(from), call.where));
+  CULVERT_DETAIL_TRY(enqueue_on(borrower, call.operation, [&](Operation& operation) {
+    loan.context_ = operation.context;
+    return operation.admit(use.owner);
+  }));
+  const Context* const home = loan.blocks_.empty() ? nullptr : loan.blocks_[0]->context;
+  loan.device_ = (home != nullptr ? home : loan.context_)->device;
+  return loan;
+}
+
+CULVERT_DETAIL_BODY void Loan::end() noexcept {
+  if (process().exiting || !context_->is_alive()) return blocks_.clear();
+  ContextScope scope;  // A default stream is that of the current context.
+  const bool is_tracked =
+      scope.enter(context_->handle) == CUDA_SUCCESS &&
+      enqueue_on(stream_, "ending a loan of memory", [&](Operation& operation) -> Result<void> {
+        for (const Ref<Block>& block : blocks_)
+          CULVERT_DETAIL_TRY(operation.admit(static_cast<Tracked*>(block.get())));
+        return {};
+      });
+  if (!is_tracked) make_block<UntrackedLoan>(context_, std::move(blocks_));
+  blocks_.clear();
+}
+
+CULVERT_DETAIL_BODY Result<Ref<Fence>> await_producer(const Target& target, const Call& call) {
+  Ref<Fence> fence;
+  CULVERT_DETAIL_TRY(enqueue_on(target, call.operation, [&](const Operation& operation) {
+    // In a capture the producer's work is part of the graph, whose edges order it.
+    if (operation.capture) return Result<void>{};
+    return call(Fence::record(*operation.context, operation.stream, fence));
+  }));
+  return fence;
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,0 +1,125 @@
+#include "interop/dlpack_abi.hpp"
+#include "proof/scene.hpp"
+#include "support/beside_capture.hpp"
+
+#include <culvert/interop/dlpack.hpp>
+#include <culvert/memory/buffer_3d.hpp>
+
+using namespace testing;
+using dlpack::Versioned;
+
+namespace {
+
+constexpr auto invalid = cudaErrorInvalidValue;
+
+/// A producer's tensor of 8 x 8 ints, which counts the calls of its deleter.
+struct Offer {
+  explicit Offer(void* data) {
+    managed.dl_tensor = {data, {dlpack::cuda, 0}, 2, {0, 32, 1}, shape, strides, 0};
+  }
+  Offer(const Offer&) = delete;
+  Offer& operator=(const Offer&) = delete;
+  ~Offer() = default;
+
+  std::int64_t shape[2]{8, 8};
+  std::int64_t strides[2]{8, 1};
+  std::atomic<int> ends{0};
+  Versioned managed{
+      {1, 1}, this, [](Versioned* self) { ++static_cast<Offer*>(self->manager_ctx)->ends; }, 0, {}};
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Stage, "a lent tensor describes its memory", "[dlpack][gpu]") {
+  const auto volume = must(cu::Buffer3D<double>::zeros(stream, 5, 4, 3));
+  Versioned* const lent =
+      must(cu::to_dlpack<Versioned>(stream, volume.region(1, 0, 0, 4, 4, 2), other));
+  const dlpack::Tensor& tensor = lent->dl_tensor;
+  CHECK(tensor.data == volume.data() + 1);
+  CHECK(std::vector(tensor.shape, tensor.shape + tensor.ndim) ==
+        std::vector<std::int64_t>{2, 4, 4});
+  CHECK(std::vector(tensor.strides, tensor.strides + 3) == std::vector<std::int64_t>{256, 64, 1});
+  CHECK((tensor.device.device_type == dlpack::cuda && tensor.dtype.code == 2 &&
+         tensor.dtype.bits == 64));
+  CHECK((lent->version.major == 1 && lent->flags == 1));
+  lent->deleter(lent);
+
+  must_fail(cu::to_dlpack<Versioned>(stream, Ints{}, other), cudaErrorInvalidResourceHandle);
+  must_fail(cu::to_dlpack<Versioned>(stream, out, cu::StreamRef::per_thread()), invalid,
+            {"per-thread"});
+  must_fail(cu::to_dlpack<Versioned>(stream, cu::Span2D<int>{out.data(), 1, 2, 6}, other), invalid,
+            {"6", "4"});
+  int unowned = 0;
+  must_fail(cu::to_dlpack<Versioned>(stream, cu::Span{&unowned, 1}, other), invalid,
+            {"no buffer owns"});
+}
+
+TEST_CASE_METHOD(Stage, "a consumer waits for the producer, and its work outlasts the deleter",
+                 "[dlpack][gate][gpu]") {
+  auto x = filled(1);
+  Gate producer{stream};
+  must(add(stream, 4, x));
+  auto* const lent = must(cu::to_dlpack<dlpack::Legacy>(stream, x, raw.get()));
+  x = {};
+  CHECK(is_held_up(raw.get()));
+  producer.open();
+  must(cu::StreamRef{raw.get()}.synchronize());
+  Gate consumer{raw.get()};
+  must(cu::check(cudaMemcpyAsync(out.data(), lent->dl_tensor.data, out.size_bytes(),
+                                 cudaMemcpyDeviceToDevice, raw.get())));
+  if (GENERATE(false, true)) {
+    must(cu::launch_host(other, [lent] { lent->deleter(lent); }));
+    must(other.synchronize());
+  } else {
+    beside_a_capture([lent] { lent->deleter(lent); });
+  }
+  CHECK(held() == 1);
+  consumer.open();
+  CHECK(result(raw.get()) == all(5));
+  must(cu::collect());
+  CHECK(memory->live == 0);
+}
+
+TEST_CASE_METHOD(Stage, "a taken tensor is ordered after its producer, and ends after its uses",
+                 "[dlpack][gate][gpu]") {
+  auto storage = filled(0);
+  Offer offer{storage.data() - 1};
+  offer.managed.dl_tensor.byte_offset = sizeof(int);
+  Gate gate{raw.get()};
+  must(add(raw.get(), 3, storage));
+  auto taken = must(cu::from_dlpack<int>(raw.get(), &offer.managed));
+  CHECK(taken.size() == length);
+  must(assign(other, taken, out));
+  taken = {};
+  try_to_release();
+  CHECK(offer.ends == 0);
+  gate.open();
+  CHECK(result(other) == all(3));
+  CHECK(eventually([&] { return offer.ends == 1; }));
+
+  offer.shape[0] = 0;
+  CHECK(must(cu::from_dlpack<int>(stream, &offer.managed)).empty());
+  CHECK(eventually([&] { return offer.ends == 2; }));
+}
+
+TEST_CASE_METHOD(Stage, "an unfit tensor is explained, and stays the caller's", "[dlpack][gpu]") {
+  const auto refused = [&](auto spoil, std::initializer_list<std::string_view> words) {
+    Offer offer{out.data()};
+    spoil(offer, offer.managed.dl_tensor);
+    must_fail(cu::from_dlpack<int>(stream, &offer.managed), invalid, words);
+    try_to_release();
+    CHECK(offer.ends == 0);
+  };
+  using dlpack::Tensor;
+  int pageable = 0;
+  refused([](Offer& offer, Tensor&) { offer.managed.version.major = 2; }, {"2.1"});
+  refused([](Offer& offer, Tensor&) { offer.managed.flags = 1; }, {"read-only"});
+  refused([](Offer& offer, Tensor&) { offer.strides[0] = 16; }, {"axis 0", "16", "instead of 8"});
+  refused([](Offer& offer, Tensor&) { offer.shape[1] = -1; }, {"negative"});
+  refused([](Offer&, Tensor& tensor) { tensor.dtype = {2, 16, 1}; }, {"float16", "int32"});
+  refused([](Offer&, Tensor& tensor) { tensor.device.device_type = dlpack::cpu; },
+          {"is 1", "is 2"});
+  refused([](Offer&, Tensor& tensor) { tensor.byte_offset = 2; }, {"aligned"});
+  refused([&](Offer&, Tensor& tensor) { tensor.data = &pageable; }, {"not device memory"});
+  must_fail(cu::from_dlpack<int>(stream, static_cast<Versioned*>(nullptr)), invalid, {"null"});
+}

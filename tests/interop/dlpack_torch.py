@@ -1,0 +1,90 @@
+#!/usr/bin/env python3
+"""Passes tensors between Culvert and PyTorch, both ways, while either side's stream lags.
+
+usage: dlpack_torch.py BRIDGE_LIBRARY
+Exits with 77 if there is no GPU, or no torch 2.9 or later.
+"""
+
+import ctypes
+import sys
+from ctypes import c_char_p, c_float, c_int, c_size_t, c_void_p, py_object
+
+try:
+    import torch
+except ImportError as error:
+    print(f"This test needs torch: {error}")
+    sys.exit(77)
+if torch.__version__ < (2, 9) or not torch.cuda.is_available():
+    print("This test needs torch 2.9 or later, and a GPU")
+    sys.exit(77)
+
+
+def declare(function, result, *parameters):
+    function.restype, function.argtypes = result, parameters
+    return function
+
+
+bridge = ctypes.CDLL(sys.argv[1])
+lend = declare(bridge.bridge_lend, c_void_p, c_int, c_int, c_int, c_float, c_void_p)
+take = declare(bridge.bridge_take, None, c_int, c_void_p, c_void_p, c_void_p)
+finish = declare(bridge.bridge_finish, c_size_t)
+wrap = declare(ctypes.pythonapi.PyCapsule_New, py_object, c_void_p, c_char_p, c_void_p)
+unwrap = declare(ctypes.pythonapi.PyCapsule_GetPointer, c_void_p, py_object, c_char_p)
+rename = declare(ctypes.pythonapi.PyCapsule_SetName, c_int, py_object, c_char_p)
+NAMES = (b"dltensor", b"dltensor_versioned")
+USED = (b"used_dltensor", b"used_dltensor_versioned")
+
+
+def expect(what, holds):
+    print(f"{what}: {'right' if holds else 'WRONG'}", flush=True)
+    if not holds:
+        sys.exit(1)
+
+
+def lag():
+    torch.cuda._sleep(400_000_000)
+
+
+def check_lending(versioned):
+    stream = torch.cuda.current_stream().cuda_stream
+    rows = torch.from_dlpack(wrap(lend(versioned, 100, 30, 7, stream), NAMES[versioned], None))
+    expect("shape and strides", rows.shape == (30, 100) and rows.stride() == (128, 1))
+    expect("torch waits for Culvert's fill", bool((rows == 7).all()))
+    expect("the tensor keeps the buffer", finish() > 0)
+
+    lag()
+    late = rows.clone()
+    del rows
+    # This would take the same memory, and write it before torch's copy has started.
+    other = torch.from_dlpack(wrap(lend(versioned, 100, 30, 9, stream), NAMES[versioned], None))
+    expect("torch's work outlasts the deleter", bool((late == 7).all()))
+    del other
+    expect("the buffers are freed", finish() == 0)
+
+
+def check_taking(versioned):
+    stream = torch.cuda.current_stream().cuda_stream
+    copy = torch.zeros(50, 60, device="cuda")
+    before = torch.cuda.memory_allocated()
+    source = torch.zeros(50, 60, device="cuda")
+    lag()
+    source += 3
+    # DLPack calls the legacy stream 1.
+    capsule = source.__dlpack__(stream=stream or 1, max_version=(1, 0) if versioned else None)
+    take(versioned, unwrap(capsule, NAMES[versioned]), stream, copy.data_ptr())
+    rename(capsule, USED[versioned])
+    del source, capsule
+    expect("the buffer keeps the tensor", torch.cuda.memory_allocated() > before)
+    finish()
+    expect("Culvert waits for torch's kernel", bool((copy == 3).all()))
+    expect("the tensor is freed", torch.cuda.memory_allocated() == before)
+
+
+for versioned, stream in ((0, torch.cuda.default_stream()), (1, torch.cuda.Stream())):
+    with torch.cuda.stream(stream):
+        # Loading a kernel waits for the GPU, which would hide a missing order.
+        warm = torch.zeros(30, 128, device="cuda")[:, :100].clone()
+        warm += 1
+        torch.cuda._sleep(1)
+        check_lending(versioned)
+        check_taking(versioned)
