@@ -2,7 +2,10 @@
 #include "support/lifetimes.hpp"
 #include "support/opener.hpp"
 
+#include <culvert/memory/shared_pool.hpp>
 #include <culvert/stream/value.hpp>
+
+#include <catch2/generators/catch_generators.hpp>
 
 #include <cstdio>
 #include <filesystem>
@@ -13,6 +16,8 @@
 using namespace testing;
 
 #if !defined(_WIN32)
+#include <unistd.h>
+
 namespace {
 
 /// A running ipc_importer. It ends itself in time, so reading from it is bounded.
@@ -53,14 +58,24 @@ TEST_CASE("another process waits for an event, and then reads and writes a span"
   require_gpu();
   const HandlerLog log;
   const auto stream = must(cu::Stream::create());
-  const auto plain = must(cu::PlainResource::create());
-  const auto neighbour = must(Ints::zeros(stream, 4, plain));  // May share a page with the next.
-  auto numbers = must(Ints::zeros(stream, 5, plain));
+  std::shared_ptr<cu::MemoryResource> source = must(cu::PlainResource::create());
+  int descriptor = -1;
+  if (GENERATE(false, true)) {
+    const auto pool = must(cu::PoolResource::create({.shareable = true}));
+    const int exported = must(cu::export_pool(*pool));
+    descriptor = dup(exported);  // Which, unlike the original, is sure to be inherited.
+    close(exported);
+    source = pool;
+  }
+  CAPTURE(descriptor);
+  const auto neighbour = must(Ints::zeros(stream, 4, source));  // May share a page with the next.
+  auto numbers = must(Ints::zeros(stream, 5, source));
   const auto fresh = must(Ints::from(stream, {1, 2, 3, 4, 5}));
   const auto filled = must(cu::Event::create({.interprocess = true}));
   const auto answered = must(cu::Event::create({.interprocess = true}));
   const IpcMessage message{must(cu::export_memory(must(numbers.subspan(1, 3)))),
-                           must(cu::export_event(filled)), must(cu::export_event(answered))};
+                           must(cu::export_event(filled)), must(cu::export_event(answered)),
+                           descriptor};
 
   // CUDA may load code for a first copy, which must not happen behind the wait.
   must(cu::copy(stream, fresh, numbers));
@@ -71,9 +86,12 @@ TEST_CASE("another process waits for an event, and then reads and writes a span"
   must(cu::copy(stream, fresh, numbers));
   must(filled.record(stream));
   Importer importer{message};
+  if (descriptor >= 0) close(descriptor);
   CHECK(importer.line() == "pending\n");
   opener.open();
-  CHECK(importer.line().empty());
+  const std::string complaint = importer.line();
+  CAPTURE(complaint);
+  CHECK(complaint.empty());
   REQUIRE(importer.finish() == 0);
 
   must(stream.wait(answered));
@@ -89,6 +107,9 @@ TEST_CASE("another process waits for an event, and then reads and writes a span"
 TEST_CASE("bytes that are no handle are refused", "[ipc]") {
   STATIC_REQUIRE(std::is_trivially_copyable_v<IpcMessage>);
   must_fail(cu::import_memory<int>({}), cudaErrorInvalidValue, {"not a handle"});
+  must_fail(cu::import_memory<int>(cu::ImportedPool{}, cu::IpcMemoryHandle{}),
+            cudaErrorInvalidResourceHandle, {"pool"});
+  must_fail(cu::import_pool(-1), cudaErrorInvalidValue, {"-1 is not a file descriptor"});
   must_fail(cu::import_event({}), cudaErrorInvalidValue, {"not a handle"});
   must_fail(cu::export_memory(Ints{}), cudaErrorInvalidResourceHandle, {"buffer"});
   must_fail(cu::export_event(cu::Event{}), cudaErrorInvalidResourceHandle, {"event"});
@@ -102,6 +123,11 @@ TEST_CASE("what cannot be shared says how to make it so", "[ipc][gpu]") {
             {"pool", "PlainResource"});
   must_fail(cu::export_memory(must(cu::PinnedBuffer<int>::zeros(4))), invalid, {"device memory"});
   must_fail(cu::export_event(must(cu::Event::create())), invalid, {"interprocess"});
+
+  must_fail(cu::export_pool(*must(cu::builtin_pool())), invalid, {"shareable"});
+  const auto pooled =
+      must(Ints::zeros(stream, 4, must(cu::PoolResource::create({.shareable = true}))));
+  must_fail(cu::import_memory<int>(must(cu::export_memory(pooled))), invalid, {"that pool"});
 
   const auto numbers = must(Ints::zeros(stream, 4, must(cu::PlainResource::create())));
   const auto handle = must(cu::export_memory(numbers));

@@ -1,11 +1,15 @@
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
 
-#include <culvert/memory/pin.hpp>
+#include <culvert/memory/pin_read_only.hpp>
 
 #include <stdexcept>
 #include <thread>
 #include <vector>
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
 
 using namespace testing;
 
@@ -136,3 +140,61 @@ TEST_CASE("a pinned container outlives its buffer until the work is done", "[pin
   CHECK(witness.use_count() == 1);
   CHECK_FALSE(is_pinned(address));
 }
+
+#if defined(__linux__)
+namespace {
+
+/// A page of sevens that nobody may write.
+class ProtectedPage {
+ public:
+  explicit ProtectedPage(std::shared_ptr<void> token = {}) : token_(std::move(token)) {
+    void* const page =
+        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(page != MAP_FAILED);
+    page_ = {static_cast<int*>(page), [](int* start) { munmap(start, bytes); }};
+    std::fill_n(page_.get(), size(), 7);
+    REQUIRE(mprotect(page, bytes, PROT_READ) == 0);
+  }
+  [[nodiscard]] const int* data() const { return page_.get(); }
+  [[nodiscard]] std::size_t size() const { return bytes / sizeof(int); }
+
+ private:
+  static constexpr std::size_t bytes = 4096;
+  std::shared_ptr<void> token_;
+  std::shared_ptr<int> page_;
+};
+
+}  // namespace
+
+TEST_CASE("read-only memory is pinned for a call, or for as long as a graph needs it",
+          "[pin][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  auto out = must(Ints::zeros(stream, length));
+  const ProtectedPage borrowed;
+  const auto read = [&](cu::Span<const int> pinned) { return assign(stream, pinned, out); };
+  const auto outcome = cu::with_pinned(borrowed, read);
+  if (must(cu::Device{0}.attribute(cudaDevAttrHostRegisterReadOnlySupported)) == 0) {
+    WARN("this system cannot pin read-only memory");
+    return must_fail(outcome, cudaErrorNotSupported, {"read-only"});
+  }
+  must(outcome);
+  CHECK(must(cu::to_vector(stream, out)) == all(7));
+  const std::span writable{const_cast<int*>(borrowed.data()), borrowed.size()};
+  const auto refused = cu::with_pinned(writable, [](cu::Span<int>) {});
+  REQUIRE_FALSE(refused.has_value());
+  CHECK(contains(refused.error().message(), "const elements"));
+
+  const auto token = std::make_shared<int>();
+  auto page = must(cu::pin_read_only(ProtectedPage{token}));
+  auto exec = executable(stream, [&] { return cu::copy(stream, page.subspan(1, length), out); });
+  page = {};
+  must(cu::collect());
+  must(cu::fill(stream, out, 0));
+  must(exec.launch(stream));
+  CHECK(must(cu::to_vector(stream, out)) == all(7));
+  exec = {};
+  must(cu::collect());
+  CHECK(token.use_count() == 1);
+}
+#endif

@@ -63,6 +63,19 @@ TEST_CASE("the plain resources conform", "[resource][gpu]") {
   }
 }
 
+TEST_CASE("shareable and managed pools conform", "[resource][pool][gpu]") {
+  require_gpu();
+  check_resource(must(cu::PoolResource::create({.shareable = true})));
+  const auto managed = cu::PoolResource::create({.kind = MemoryKind::managed});
+  int driver = 0;
+  must(cu::check(cudaDriverGetVersion(&driver)));
+  if (driver < 13000) return must_fail(managed, cudaErrorNotSupported, {"managed"});
+  check_resource(must(managed));
+  const auto numbers = must(cu::ManagedBuffer<int>::filled(1000, 7, must(managed)));
+  CHECK(numbers[999] == 7);
+  CHECK(must(must(managed)->usage()).used >= numbers.size_bytes());
+}
+
 TEST_CASE("the pools conform", "[resource][gpu]") {
   require_gpu();
   for (const MemoryKind kind : {MemoryKind::pinned, MemoryKind::device}) {
@@ -110,8 +123,10 @@ TEST_CASE("misaligned memory is given back and refused", "[resource]") {
 
 TEST_CASE("impossible resources and settings are named", "[resource]") {
   must_fail(cu::set_default_resource(nullptr), cudaErrorInvalidValue, {"null"});
-  must_fail(cu::PoolResource::create({.kind = MemoryKind::managed}), cudaErrorInvalidValue,
-            {"not managed"});
+  must_fail(cu::PoolResource::create({.kind = MemoryKind::host}), cudaErrorInvalidValue,
+            {"not host"});
+  must_fail(cu::PoolResource::create({.kind = MemoryKind::pinned, .shareable = true}),
+            cudaErrorInvalidValue, {"shareable", "not pinned"});
   const cu::detail::Call call{"test", cu::Location::current()};
   CHECK(must(cu::detail::wants_pool(nullptr, call)));
   CHECK(must(cu::detail::wants_pool("pool", call)));

@@ -12,6 +12,8 @@ namespace detail {
 /// What a handle holds. The tag, which names the layout too, tells it from other bytes.
 struct ExportedMemory {
   static constexpr std::uint64_t valid = 0x43'4c'56'54'4d'45'4d'01;
+  /// The same layout, where `handle` holds a `CUmemPoolPtrExportData`.
+  static constexpr std::uint64_t pooled = 0x43'4c'56'54'50'4f'4c'01;
   std::uint64_t tag;
   std::uint64_t offset;
   std::uint64_t size;
@@ -40,12 +42,23 @@ namespace detail {
 
 Result<IpcMemoryHandle> export_memory(const Use& use, std::size_t element_size, const Call& call);
 
+/// The bytes that `exported` names, if it has `tag` and elements of that size.
+Result<std::size_t> check_handle(const ExportedMemory& exported, std::uint64_t tag,
+                                 std::size_t element_size, const Call& call);
+
+/// Points `block` at the `bytes` that `exported` names in the allocation at `start`.
+Result<void> place_import(Allocation& block, CUdeviceptr start, const ExportedMemory& exported,
+                          std::size_t bytes, const Call& call);
+
+/// The outcome of opening a handle.
+Result<void> check_import(CUresult status, const Call& call);
+
 Result<Ref<Allocation>> import_memory(const ExportedMemory& exported, std::size_t element_size,
                                       DeviceChoice device, const Call& call);
 
 }  // namespace detail
 
-/// A handle to a device buffer or a span, which must not be pool memory: see `PlainResource`.
+/// A handle to a device buffer or a span, from a `PlainResource` or a shareable pool.
 /// It orders nothing and keeps nothing alive: keep the buffer until every importer has let go.
 template <detail::FlatMemory M>
 Result<IpcMemoryHandle> export_memory(const M& memory, Location where = Location::current()) {

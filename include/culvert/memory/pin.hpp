@@ -15,9 +15,10 @@ namespace detail {
 /// Memory that is registered with CUDA until the block goes.
 class Registration final : public Allocation {
  public:
-  /// `keeper`, if not null, holds the memory.
+  /// `keeper`, if not null, holds the memory. With `Access::read` its pages may be read-only.
   static Result<Ref<Registration>> create(const void* memory, std::size_t size,
-                                          std::shared_ptr<void> keeper, const Call& call);
+                                          std::shared_ptr<void> keeper, Access access,
+                                          const Call& call);
 
   Registration(Context* owner, std::shared_ptr<void> keeper)
       : Allocation(owner, MemoryKind::pinned, ReleaseMode::blocking, nullptr),
@@ -46,6 +47,7 @@ struct Unpinner {
 
 /// Pins a contiguous host range while `body(Span)` runs, so that copies of it are asynchronous and
 /// kernels can reach it. `body` returns a `Result<void>` or nothing, and should use that span.
+/// Const elements may lie in read-only memory.
 ///
 /// Then, also after an error or an exception, it blocks until the work given the span is done, and
 /// unpins, which may wait for all running kernels. The memory may be freed on return. A graph that
@@ -58,8 +60,9 @@ Result<void> with_pinned(Range&& range, Body&& body, Location where = Location::
   if (detail::is_lacking(detail::Internals::block(memory))) {
     return detail::explain_lack(detail::Internals::block(memory), call);
   }
-  CULVERT_DETAIL_ASSIGN(
-      auto block, detail::Registration::create(memory.data(), memory.size_bytes(), nullptr, call));
+  CULVERT_DETAIL_ASSIGN(auto block, detail::Registration::create(
+                                        memory.data(), memory.size_bytes(), nullptr,
+                                        std::is_const_v<T> ? Access::read : Access::write, call));
   detail::open_views(*block);
   const detail::ViewKey key = detail::key_of(block.get());
   detail::Unpinner unpinner{std::move(block), call};
@@ -87,8 +90,8 @@ Result<PinnedBuffer<detail::ElementOf<Container>>> pin(Container&& container,
   }
   if constexpr (owned) {  // Or a dozen errors would follow the assertion.
     const auto kept = std::make_shared<Container>(std::forward<Container>(container));
-    auto block =
-        detail::Registration::create(std::data(*kept), std::size(*kept) * sizeof(T), kept, call);
+    auto block = detail::Registration::create(std::data(*kept), std::size(*kept) * sizeof(T), kept,
+                                              Access::write, call);
     if (!block) {
       container = std::move(*kept);
       return block.error();

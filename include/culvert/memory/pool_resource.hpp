@@ -13,10 +13,12 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 /// For `PoolResource::create`.
 struct PoolOptions {
   DeviceChoice device{};  ///< Where the memory is or, if pinned, which GPU it is near.
-  MemoryKind kind = MemoryKind::device;  ///< `device` or `pinned`.
+  MemoryKind kind = MemoryKind::device;  ///< `device`, `pinned` or, from CUDA 13 on, `managed`.
   /// Freed memory beyond this many bytes goes back to the system at the next synchronization. The
   /// streams' caches count against it.
   std::size_t keep_limit = (std::numeric_limits<std::size_t>::max)();
+  /// Lets other processes import its buffers: see `export_pool`. For device memory, on Linux.
+  bool shareable = false;
 };
 
 /// What a pool holds, in bytes.

@@ -4,6 +4,7 @@
 
 #include <culvert/lifetime/collect.hpp>
 #include <culvert/memory/read_back.hpp>
+#include <culvert/memory/shared_pool.hpp>
 
 #include <chrono>
 #include <cstdio>
@@ -16,9 +17,17 @@ using namespace std::chrono_literals;
 
 namespace {
 
+cu::Result<cu::Buffer<int>> open_numbers(const IpcMessage& message) {
+  if (message.pool < 0) return cu::import_memory<int>(message.numbers);
+  CULVERT_ASSIGN(const auto pool, cu::import_pool(message.pool));
+  // The second import outlives both the first and the pool's owner.
+  CULVERT_ASSIGN(const auto first, cu::import_memory<int>(pool, message.numbers));
+  return cu::import_memory<int>(pool, message.numbers);
+}
+
 cu::Result<void> answer(const IpcMessage& message) {
   CULVERT_ASSIGN(const auto stream, cu::Stream::create());
-  CULVERT_ASSIGN(auto numbers, cu::import_memory<int>(message.numbers));
+  CULVERT_ASSIGN(auto numbers, open_numbers(message));
   CULVERT_ASSIGN(const auto filled, cu::import_event(message.filled));
   CULVERT_ASSIGN(const auto answered, cu::import_event(message.answered));
   CULVERT_ASSIGN(const bool early, filled.is_complete());

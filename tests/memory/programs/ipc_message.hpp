@@ -7,4 +7,5 @@ struct IpcMessage {
   culvert::IpcMemoryHandle numbers;
   culvert::IpcEventHandle filled;    ///< Recorded by the exporter.
   culvert::IpcEventHandle answered;  ///< Recorded by the importer.
+  int pool = -1;                     ///< An inherited descriptor, if `numbers` are a pool's.
 };

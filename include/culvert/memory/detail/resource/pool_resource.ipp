@@ -29,6 +29,28 @@ inline Result<PoolSupport> pool_support(const Context& context, bool pinned, con
   return has_address_limit() ? PoolSupport::doubtful : PoolSupport::sure;
 }
 
+/// Sets what makes a pool managed or shareable, if `options` ask for that and the device has it.
+inline Result<void> add_pool_features(CUmemPoolProps& properties, const PoolOptions& options,
+                                      Device device, const Call& call) {
+  if (options.kind == MemoryKind::managed) {
+    CULVERT_DETAIL_ASSIGN(const int concurrent,
+                          device.attribute(cudaDevAttrConcurrentManagedAccess, call.where));
+    if (concurrent == 0)
+      return call.fail(cudaErrorNotSupported, {"this device has no pools of managed memory"});
+    // CU_MEM_ALLOCATION_TYPE_MANAGED, which older toolkits lack. With no location, as
+    // `cudaMallocManaged` has none, pages go to whoever touches them.
+    properties.allocType = static_cast<CUmemAllocationType>(2);
+    properties.location = {};
+  }
+  if (!options.shareable) return {};
+  CULVERT_DETAIL_ASSIGN(const int handles,
+                        device.attribute(cudaDevAttrMemoryPoolSupportedHandleTypes, call.where));
+  properties.handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  if ((handles & static_cast<int>(properties.handleTypes)) != 0) return {};
+  return call.fail(cudaErrorNotSupported,
+                   {"this system cannot share a pool by a file descriptor: use a PlainResource"});
+}
+
 /// Fails if `pool` cannot allocate, unless the GPU is simply full.
 inline CUresult try_out(CUmemoryPool pool, bool pinned, Context& context) noexcept {
   CUstream idle = nullptr;
@@ -60,9 +82,10 @@ CULVERT_DETAIL_COLD inline Error unusable_pool(CUresult status, Pieces why, cons
 CULVERT_DETAIL_BODY Result<std::shared_ptr<PoolResource>> PoolResource::create(PoolOptions options,
                                                                                Location where) {
   const detail::Call call{"PoolResource::create", where};
-  if (options.kind != MemoryKind::device && options.kind != MemoryKind::pinned) {
-    return call.invalid({"a pool holds device or pinned memory, not ", to_string(options.kind)});
-  }
+  if (options.kind == MemoryKind::host)
+    return call.invalid({"a pool holds device, pinned or managed memory, not host"});
+  if (options.shareable && options.kind != MemoryKind::device)
+    return call.invalid({"a shareable pool holds device memory, not ", to_string(options.kind)});
   // NOLINTNEXTLINE(concurrency-mt-unsafe): only a concurrent setenv makes it unsafe
   const char* const setting = std::getenv("CULVERT_STREAM_CACHE");
   CULVERT_DETAIL_ASSIGN(const bool shelves, detail::wants_shelves(setting, call));
@@ -84,6 +107,7 @@ CULVERT_DETAIL_BODY Result<std::shared_ptr<PoolResource>> PoolResource::create(P
     CULVERT_DETAIL_ASSIGN(const int node, device.attribute(cudaDevAttrHostNumaId, where));
     properties.location = {CU_MEM_LOCATION_TYPE_HOST_NUMA, node < 0 ? 0 : node};
   }
+  CULVERT_DETAIL_TRY(detail::add_pool_features(properties, options, device, call));
 
   const detail::RelaxedScope relaxed;
   detail::ContextScope scope;
@@ -91,8 +115,9 @@ CULVERT_DETAIL_BODY Result<std::shared_ptr<PoolResource>> PoolResource::create(P
   CUmemoryPool handle = nullptr;
   const CUresult status =
       detail::with_reclaim([&] { return detail::driver().MemPoolCreate(&handle, &properties); });
-  if (pinned && status == CUDA_ERROR_INVALID_VALUE) {
-    return call.fail(cudaErrorNotSupported, {"this system has no pools of pinned memory"});
+  if (options.kind != MemoryKind::device && status == CUDA_ERROR_INVALID_VALUE) {
+    return call.fail(cudaErrorNotSupported,
+                     {"this system has no pools of ", to_string(options.kind), " memory"});
   }
   if (doubtful && status != CUDA_SUCCESS) return detail::unusable_pool(status, {unusable}, call);
   CULVERT_DETAIL_TRY(call(status));
@@ -186,7 +211,8 @@ CULVERT_DETAIL_BODY Result<PoolUsage> PoolResource::usage(Location where) const 
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const PoolOptions& options) {
   return detail::text({"PoolOptions(", to_string(options.kind), " memory, keeping up to ",
-                       options.keep_limit, " bytes, on ", to_string(options.device), ")"});
+                       options.keep_limit, " bytes, on ", to_string(options.device),
+                       options.shareable ? ", shareable)" : ")"});
 }
 
 CULVERT_DETAIL_BODY std::string culvert_describe(PoolUsage usage) {

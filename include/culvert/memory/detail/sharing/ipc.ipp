@@ -6,7 +6,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
-inline Result<void> check_import(CUresult status, const Call& call) {
+CULVERT_DETAIL_BODY Result<void> check_import(CUresult status, const Call& call) {
   if (status == CUDA_SUCCESS || is_lost(status)) return call(status);
   return call.fail(to_runtime(status),
                    {cudaGetErrorString(to_runtime(status)),
@@ -24,20 +24,64 @@ CULVERT_DETAIL_BODY Result<IpcMemoryHandle> export_memory(const Use& use, std::s
   if (facts.residence != Residence::device) {
     return call.invalid({"only device memory can be shared, and that at ", use.data, " is not"});
   }
-  if (facts.pool != nullptr) {
-    return call.invalid(
-        {"pool memory cannot be shared: make the buffer from a PlainResource, or "
-         "set CULVERT_DEVICE_MEMORY=plain"});
-  }
   CULVERT_DETAIL_ASSIGN(const Context* context, context_holding(use.data, facts.device, call));
-  CULVERT_DETAIL_TRY(call(run_in(*context, [&] {
+  const CUresult status = run_in(*context, [&] {
     CUdeviceptr start = 0;
     std::size_t whole = 0;
-    const CUresult status = driver().MemGetAddressRange(&start, &whole, address_of(use.data));
+    if (const CUresult found = driver().MemGetAddressRange(&start, &whole, address_of(use.data)))
+      return found;
     exported.offset = address_of(use.data) - start;
-    return status == CUDA_SUCCESS ? driver().IpcGetMemHandle(&exported.handle, start) : status;
-  })));
+    if (facts.pool == nullptr) return driver().IpcGetMemHandle(&exported.handle, start);
+    CUmemPoolPtrExportData pooled{};
+    static_assert(sizeof pooled == sizeof exported.handle);
+    const CUresult named = driver().MemPoolExportPointer(&pooled, start);
+    std::memcpy(&exported.handle, &pooled, sizeof pooled);
+    exported.tag = ExportedMemory::pooled;
+    return named;
+  });
+  if (status == CUDA_ERROR_INVALID_VALUE || status == CUDA_ERROR_NOT_SUPPORTED) {
+    return call.invalid(
+        {facts.pool != nullptr ? "this pool's memory" : "mapped memory, as of a GrowableBuffer,",
+         " cannot be shared: make the buffer from a shareable pool or a PlainResource, or set "
+         "CULVERT_DEVICE_MEMORY=plain"});
+  }
+  CULVERT_DETAIL_TRY(call(status));
   return IpcMemoryHandle{exported};
+}
+
+CULVERT_DETAIL_BODY Result<std::size_t> check_handle(const ExportedMemory& exported,
+                                                     std::uint64_t tag, std::size_t element_size,
+                                                     const Call& call) {
+  if (exported.tag != ExportedMemory::valid && exported.tag != ExportedMemory::pooled) {
+    return call.invalid({"these bytes are not a handle from export_memory"});
+  }
+  if (exported.tag != tag && exported.size != 0) {
+    return call.invalid({tag == ExportedMemory::pooled
+                             ? "the handle names no pool's memory: import it without a pool"
+                             : "the handle names a pool's memory: give import_memory that pool"});
+  }
+  if (exported.element_size != element_size) {
+    return call.invalid({"elements of ", exported.element_size,
+                         " bytes were exported, but the type asked for has ", element_size});
+  }
+  return byte_size(exported.size, element_size, call);
+}
+
+CULVERT_DETAIL_BODY Result<void> place_import(Allocation& block, CUdeviceptr start,
+                                              const ExportedMemory& exported, std::size_t bytes,
+                                              const Call& call) {
+  CUdeviceptr first = 0;
+  std::size_t whole = 0;
+  CULVERT_DETAIL_TRY(call(
+      run_in(*block.context, [&] { return driver().MemGetAddressRange(&first, &whole, start); })));
+  const std::size_t room = whole - (start - first);
+  if (exported.offset > room || bytes > room - exported.offset) {
+    return call.invalid({"the handle names ", bytes, " bytes at offset ", exported.offset,
+                         " of an allocation of ", room});
+  }
+  block.data = to_pointer(start + exported.offset);
+  block.bytes = bytes;
+  return {};
 }
 
 /// Another process's memory, mapped into this one.
@@ -53,14 +97,8 @@ struct Import final : Allocation {
 CULVERT_DETAIL_BODY Result<Ref<Allocation>> import_memory(const ExportedMemory& exported,
                                                           std::size_t element_size,
                                                           DeviceChoice device, const Call& call) {
-  if (exported.tag != ExportedMemory::valid) {
-    return call.invalid({"these bytes are not a handle from export_memory"});
-  }
-  if (exported.element_size != element_size) {
-    return call.invalid({"elements of ", exported.element_size,
-                         " bytes were exported, but the type asked for has ", element_size});
-  }
-  CULVERT_DETAIL_ASSIGN(const std::size_t bytes, byte_size(exported.size, element_size, call));
+  CULVERT_DETAIL_ASSIGN(const std::size_t bytes,
+                        check_handle(exported, ExportedMemory::valid, element_size, call));
   CULVERT_DETAIL_ASSIGN(Context* const context, detail::chosen_context(device, call));
   auto block = make_block<Import>(context);
   if (bytes == 0) return Ref<Allocation>{std::move(block)};
@@ -79,19 +117,7 @@ CULVERT_DETAIL_BODY Result<Ref<Allocation>> import_memory(const ExportedMemory& 
   }
   CULVERT_DETAIL_TRY(check_import(status, call));
   block->start = start;
-  block->data = to_pointer(start);
-
-  CUdeviceptr first = 0;
-  std::size_t whole = 0;
-  CULVERT_DETAIL_TRY(
-      call(run_in(*context, [&] { return driver().MemGetAddressRange(&first, &whole, start); })));
-  const std::size_t room = whole - (start - first);
-  if (exported.offset > room || bytes > room - exported.offset) {
-    return call.invalid({"the handle names ", bytes, " bytes at offset ", exported.offset,
-                         " of an allocation of ", room});
-  }
-  block->data = to_pointer(start + exported.offset);
-  block->bytes = bytes;
+  CULVERT_DETAIL_TRY(place_import(*block, start, exported, bytes, call));
   return Ref<Allocation>{std::move(block)};
 }
 
@@ -134,7 +160,9 @@ CULVERT_DETAIL_BODY Result<Event> import_event(const IpcEventHandle& handle, Dev
 }
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const IpcMemoryHandle& handle) {
-  if (handle.contents.tag != detail::ExportedMemory::valid) return "IpcMemoryHandle(invalid)";
+  using Exported = detail::ExportedMemory;
+  if (handle.contents.tag != Exported::valid && handle.contents.tag != Exported::pooled)
+    return "IpcMemoryHandle(invalid)";
   return detail::text({"IpcMemoryHandle(", handle.contents.size, " elements of ",
                        handle.contents.element_size, " bytes)"});
 }

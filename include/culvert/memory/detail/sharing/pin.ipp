@@ -7,6 +7,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 CULVERT_DETAIL_BODY Result<Ref<Registration>> Registration::create(const void* memory,
                                                                    std::size_t size,
                                                                    std::shared_ptr<void> keeper,
+                                                                   Access access,
                                                                    const Call& call) {
   CULVERT_DETAIL_ASSIGN(Context* const owner, current_context(call));
   if (memory == nullptr && size != 0) return call.invalid({"the range is null but not empty"});
@@ -25,21 +26,38 @@ CULVERT_DETAIL_BODY Result<Ref<Registration>> Registration::create(const void* m
     if (same_address == 0) block->has_device_alias = true;
   }
   void* const start = const_cast<void*>(memory);
+  unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
   const auto add = [&] {
-    return run_in(*owner, [&] {
-      return driver().MemHostRegister(start, size,
-                                      CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-    });
+    return run_in(*owner, [&] { return driver().MemHostRegister(start, size, flags); });
   };
   constexpr CUresult already = CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
-  const CUresult status = facts.residence == Residence::pinned ? already : with_reclaim(add);
+  CUresult status = facts.residence == Residence::pinned ? already : with_reclaim(add);
+  // Second, since it makes whole pages read-only for the GPU, and those may hold other data too.
+  const bool may_be_protected = status != CUDA_SUCCESS && status != already && !is_lost(status);
+  if (may_be_protected && access == Access::read) {
+    CULVERT_DETAIL_ASSIGN(
+        const int supported,
+        Device{owner->device}.attribute(cudaDevAttrHostRegisterReadOnlySupported, call.where));
+    flags |= CU_MEMHOSTREGISTER_READ_ONLY;
+    if (supported == 0) {
+      return call.fail(
+          cudaErrorNotSupported,
+          {"the ", size, " bytes at ", memory,
+           " could not be pinned for writing, and this system cannot pin read-only memory"});
+    }
+    status = with_reclaim(add);
+  }
   if (status == already) {
     return call.fail(to_runtime(status),
                      {"some of the ", size, " bytes at ", memory, " are pinned already"});
   }
   if (status != CUDA_SUCCESS) {
-    return call.fail(to_runtime(status), {cudaGetErrorString(to_runtime(status)), "; the ", size,
-                                          " bytes at ", memory, " could not be pinned"});
+    return call.fail(to_runtime(status),
+                     {cudaGetErrorString(to_runtime(status)), "; the ", size, " bytes at ", memory,
+                      " could not be pinned",
+                      may_be_protected && access == Access::write
+                          ? ". If they are read-only, give them as const elements"
+                          : ""});
   }
   block->data = start;
   block->bytes = size;
