@@ -4,6 +4,12 @@
 #include "proof/scene.hpp"
 
 #include <culvert/graph/replay.hpp>
+#include <culvert/memory/buffer_3d.hpp>
+#include <culvert/memory/copy_batch.hpp>
+#include <culvert/memory/growable_buffer.hpp>
+#include <culvert/texture/surface.hpp>
+#include <culvert/texture/tensor_map.hpp>
+#include <culvert/texture/texture.hpp>
 
 #include <functional>
 
@@ -178,6 +184,45 @@ TEST_CASE_METHOD(Supplies, "modules and Resources survive any failing call", "[i
     CULVERT_TRY(cu::launch(resources, one_block, store, x));
     CULVERT_TRY(cu::launch(resources, one_block, mix, length, 0, x, handle->scratch, y));
     return cu::to_vector(resources, y);
+  });
+}
+
+TEST_CASE_METHOD(Supplies, "growing and batches survive any failing call",
+                 "[injection][growable][gpu]") {
+  must(cu::CopyBatch::preload(raw.get()));
+  inject_faults(all(5), [&]() -> Values {
+    constexpr int large = 9 << 20;
+    CULVERT_ASSIGN(const auto stream, cu::Stream::create());
+    CULVERT_ASSIGN(auto cache, cu::GrowableBuffer<int>::create(stream, large));
+    CULVERT_TRY(cache.resize(stream, length));
+    CULVERT_TRY(add(stream, 5, cache));
+    if (const auto grown = cache.resize(raw.get(), large); !grown) {
+      CHECK(cache.size() == length);
+      return grown.error();
+    }
+    CULVERT_ASSIGN(auto x, Ints::uninitialized(stream, length, device));
+    cu::CopyBatch batch;
+    for (int i = 0; i < length; i += 8) batch.add(cache.subspan(i, 8), x.subspan(i, 8));
+    CULVERT_TRY(cu::copy(stream, batch));
+    CULVERT_TRY(cache.resize(stream, 0));
+    return cu::to_vector(stream, x);
+  });
+}
+
+TEST_CASE_METHOD(Supplies, "arrays and their descriptors survive any failing call",
+                 "[injection][array][gpu]") {
+  const bool has_tensor_maps = must(cu::Device{0}.compute_capability()).major >= 9;
+  inject_faults(all(6), [&]() -> Values {
+    CULVERT_ASSIGN(const auto stream, cu::Stream::create());
+    CULVERT_ASSIGN(const auto volume, cu::Buffer3D<int>::filled(stream, 8, 8, 2, 6, device));
+    CULVERT_ASSIGN(auto image, cu::Array<int>::from(stream, {8, 8}, volume.slice(1)));
+    CULVERT_ASSIGN(auto mipmap,
+                   cu::Array<int>::zeros(raw.get(), {.width = 16, .height = 16, .levels = 2}));
+    CULVERT_ASSIGN(const auto texture, cu::Texture<int>::create(image));
+    CULVERT_ASSIGN(const auto surface, cu::Surface<int>::create(mipmap, 1));
+    if (has_tensor_maps) CULVERT_TRY(cu::TensorMap::create(volume, {.tile = {8, 8, 1}}));
+    CULVERT_TRY(cu::copy(raw.get(), image, mipmap.level(1)));
+    return cu::to_vector(raw.get(), mipmap.level(1));
   });
 }
 

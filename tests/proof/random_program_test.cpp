@@ -4,6 +4,12 @@
 
 #include "proof/random_program_parts.hpp"
 
+#include <culvert/memory/buffer_3d.hpp>
+#include <culvert/memory/copy_batch.hpp>
+#include <culvert/memory/growable_buffer.hpp>
+#include <culvert/texture/surface.hpp>
+#include <culvert/texture/texture.hpp>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -170,7 +176,50 @@ class Program {
     to.cell->values = from.cell->values;
     CULVERT_ASSIGN(const auto source, from.buffer.subspan(0, width));
     CULVERT_ASSIGN(const auto destination, to.buffer.subspan(0, width));
-    return cu::copy(stream(), source, destination);
+    // The simulator has no arrays, mapped memory or modules.
+    switch (simulator::active ? -1 : static_cast<int>(pick(12))) {
+      case 0: return copy_by_array(source, destination);
+      case 1: return copy_by_growing(source, destination);
+      case 2: return copy_by_batch(source, destination);
+      default: return cu::copy(stream(), source, destination);
+    }
+  }
+
+  /// Only the array's birth orders the middle copy, which is on any stream.
+  Status copy_by_array(cu::Span<int> source, cu::Span<int> destination) {
+    CULVERT_ASSIGN(auto array, cu::Array<int>::from(stream(), {width / 2, 2}, source));
+    CULVERT_ASSIGN(auto texture, cu::Texture<int>::create(array));
+    CULVERT_ASSIGN(auto surface, cu::Surface<int>::create(array));
+    const cu::StreamRef side = any(streams_).get();
+    CULVERT_ASSIGN(auto box,
+                   cu::Buffer3D<int>::uninitialized(side, width / 2, 2, 1, maybe(common_.device)));
+    CULVERT_TRY(cu::copy(side, array, box));
+    drop(std::move(array));
+    drop(std::move(texture));
+    drop(std::move(surface));
+    CULVERT_TRY(stream().wait(side));
+    CULVERT_TRY(cu::copy(stream(), box, destination));
+    drop(std::move(box));
+    return {};
+  }
+
+  /// Through memory that is mapped on any stream, and given up while the copies are in flight.
+  Status copy_by_growing(cu::Span<int> source, cu::Span<int> destination) {
+    CULVERT_ASSIGN(auto grown, cu::GrowableBuffer<int>::create(any(streams_).get(), 1 << 20));
+    CULVERT_TRY(grown.resize(any(streams_).get(), 1));
+    CULVERT_TRY(grown.resize(any(streams_).get(), grown.max_size()));
+    CULVERT_ASSIGN(const auto tail, grown.subspan(grown.size() - width));
+    CULVERT_TRY(cu::copy(stream(), source, tail));
+    CULVERT_TRY(cu::copy(stream(), tail, destination));
+    if (pick(2) == 0) CULVERT_TRY(grown.resize(any(streams_).get(), pick(2)));
+    drop(std::move(grown));
+    return {};
+  }
+
+  Status copy_by_batch(cu::Span<int> source, cu::Span<int> destination) {
+    cu::CopyBatch batch;
+    for (int i = 0; i < width; ++i) batch.add(source.subspan(i, 1), destination.subspan(i, 1));
+    return cu::copy(stream(), batch);
   }
 
   /// Captures a few launches, some on a fork, while buffers are made and destroyed.
@@ -404,7 +453,10 @@ void run_program(unsigned threads, unsigned long operations) {
   const HandlerLog log;
   // The simulator finds leaks by itself, and the probe's lock would hide races.
   std::optional<DriverProbe> probe;
-  if (!simulator::active) probe.emplace();
+  if (!simulator::active) {
+    must(cu::CopyBatch::preload(cu::StreamRef::legacy()));
+    probe.emplace();
+  }
   auto device = watched();
   auto pinned = watched(cu::MemoryKind::pinned);
   {

@@ -123,6 +123,13 @@ DriverProbe::DriverProbe() {
                       &Driver::MemFreeHost, &Driver::MemFreeAsync, &Driver::MemPoolDestroy,
                       &Driver::ModuleUnload, &Driver::GraphDestroy, &Driver::GraphExecDestroy>(
       table);
+  count_as_creating<&Driver::MemAddressReserve, &Driver::MemCreate, &Driver::Array3DCreate,
+                    &Driver::MipmappedArrayCreate, &Driver::TexObjectCreate,
+                    &Driver::SurfObjectCreate>();
+  count_as_destroying<&Driver::MemAddressFree, &Driver::MemRelease, &Driver::ArrayDestroy,
+                      &Driver::MipmappedArrayDestroy, &Driver::TexObjectDestroy,
+                      &Driver::SurfObjectDestroy>(table);
+  never_fail<&Driver::MemUnmap>(table);
   counting.StreamBeginCaptureToGraph = begin_capture_to_graph;
   counting.StreamEndCapture = end_capture;
   // A failure of CtxGetId is how the driver says that a context is gone.
