@@ -26,7 +26,7 @@ struct Sink;
 class Attachment : public Counted {
  public:
   virtual ~Attachment() = default;
-  void drop() noexcept {
+  CULVERT_DETAIL_OUT_OF_LINE void drop() noexcept {
     if (drop_was_last()) delete this;
   }
 };

@@ -72,7 +72,7 @@ struct BufferNote final : Ledger {
     suspects.push_back(&site);
   }
 
-  [[nodiscard]] Error accuse(const std::string& damage) const {
+  [[nodiscard]] CULVERT_DETAIL_COLD Error accuse(const std::string& damage) const {
     std::string cause = text({"something wrote ", damage, " of ", describe()});
     if (suspects.empty()) cause += "; no launch that Culvert saw was given it since its last check";
     for (const Site* site : suspects) cause += text({"\n    it could be ", site->describe()});

@@ -30,7 +30,7 @@ class Knowledge {
     return source.done;
   }
 
-  void add(Source& source, std::uint64_t tick) {
+  CULVERT_DETAIL_OUT_OF_LINE void add(Source& source, std::uint64_t tick) {
     if (!matters(source, tick)) return;
     for (Point& point : points_) {
       if (point.source.get() != &source) continue;
@@ -40,7 +40,7 @@ class Knowledge {
     points_.push_back({Ref<Source>{&source}, tick});
   }
 
-  void join(const Knowledge& other) {
+  CULVERT_DETAIL_OUT_OF_LINE void join(const Knowledge& other) {
     if (other.points_.empty() || &other == this) return;
     prune();
     for (const Point& point : other.points_) add(*point.source, point.tick);
@@ -53,7 +53,7 @@ class Knowledge {
   }
 
   /// Says whether nothing is left.
-  bool prune() {
+  CULVERT_DETAIL_OUT_OF_LINE bool prune() {
     points_.erase_if([](const Point& point) { return !matters(*point.source, point.tick); });
     return points_.empty();
   }
@@ -75,7 +75,8 @@ struct Strand;
 
 /// What a stream knows at some point of its work.
 struct Stamp final : Note {
-  bool is_spent() override { return pending_on == nullptr && known.prune(); }
+  bool is_spent() override { return orders_nothing() && !is_from_graph && !arrow; }
+  bool orders_nothing() { return pending_on == nullptr && known.prune(); }
 
   Knowledge known;
   Strand* pending_on = nullptr;  ///< Set until that strand has come as far.

@@ -112,7 +112,7 @@ struct Ledger : Note {
     return words.empty();
   }
 
-  Word& word_at(std::uint64_t address) {
+  CULVERT_DETAIL_OUT_OF_LINE Word& word_at(std::uint64_t address) {
     const std::size_t at = first_from(words, address);
     if (at == words.size() || words[at].address != address) words.insert(at, {address});
     return words[at];

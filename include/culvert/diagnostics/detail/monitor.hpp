@@ -36,7 +36,7 @@ class Monitor final : public Watcher {
   CUresult with_marks(CUgraph graph, const CaptureState* contents, Context& context,
                       Ref<Attachment>& marks, FunctionRef<CUresult()> make) override;
   void note_scope(const std::string& name, bool begins) override;
-  std::string explain_fault() override;
+  CULVERT_DETAIL_COLD std::string explain_fault() override;
 
   Timeline timeline;
 

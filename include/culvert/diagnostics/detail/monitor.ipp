@@ -96,13 +96,13 @@ inline const Site& Monitor::site_of(const char* name, bool is_kernel, Location w
   return sites_.put(key, new Site{is_kernel ? demangle(name) : name, is_kernel, where});
 }
 
-inline BufferNote& Monitor::note_of(Tracked& block) {
+CULVERT_DETAIL_OUT_OF_LINE inline BufferNote& Monitor::note_of(Tracked& block) {
   Ref<Attachment>& note = block.history().watched;
   if (!note) note = Ref<Attachment>::adopt(new BufferNote);
   return static_cast<BufferNote&>(*note);
 }
 
-inline BufferNote* Monitor::note_at(const void* address) {
+CULVERT_DETAIL_OUT_OF_LINE inline BufferNote* Monitor::note_at(const void* address) {
   const Setting postponing{this_thread().postponing, true};
   Ref<Tracked> holder;
   const auto hold = [&holder](Tracked& block) {

@@ -122,8 +122,9 @@ inline void Monitor::list_steps(const Operation& operation, const Deed& deed,
 inline void Monitor::play(Track& track, const List<Step>& steps) {
   for (const Step& step : steps) {
     // The trace needs the records too, for its arrows.
-    if (races_ || step.kind == Step::Kind::record) model_.add(track, step);
-    if (step.kind == Step::Kind::record) {
+    const bool starts_arrow = step.kind == Step::Kind::record && times_;
+    if (races_ || starts_arrow) model_.add(track, step);
+    if (starts_arrow) {
       model_.recorded(step.number)->arrow = track.last_end;
     } else if (step.kind == Step::Kind::wait && times_ && !step.is_unsure) {
       constexpr std::size_t most = 64;

@@ -87,7 +87,7 @@ class RaceModel {
   void add(Strand& strand, const Step& step);
 
   /// What `strand` knows after its steps so far.
-  Ref<Stamp> stamp(Strand& strand) {
+  CULVERT_DETAIL_OUT_OF_LINE Ref<Stamp> stamp(Strand& strand) {
     auto made = Ref<Stamp>::adopt(new Stamp);
     made->pending_on = &strand;
     submit(strand, {.kind = Step::Kind::record, .stamp = made});
@@ -122,8 +122,9 @@ class RaceModel {
     known.add(*other.source, other.now);
   }
 
-  void wait(Strand& strand, const Ref<Stamp>& until) {
-    if (until && !until->is_spent()) submit(strand, {.kind = Step::Kind::wait, .stamp = until});
+  CULVERT_DETAIL_OUT_OF_LINE void wait(Strand& strand, const Ref<Stamp>& until) {
+    if (until && !until->orders_nothing())
+      submit(strand, {.kind = Step::Kind::wait, .stamp = until});
   }
 
   Ledger& ledger_of(const Step& step) const noexcept {
@@ -136,7 +137,8 @@ class RaceModel {
   bool pass_value_wait(Strand& strand, const Step& step);
   void access(Strand& strand, const Step& step);
   void blur_words(const Strand& strand, const Step& step);
-  void report(const Strand& strand, const Step& step, const Trail& earlier, const Overlap& shared);
+  CULVERT_DETAIL_COLD void report(const Strand& strand, const Step& step, const Trail& earlier,
+                                  const Overlap& shared);
 
   /// Takes the held steps that need wait no longer.
   void resume();

@@ -35,7 +35,7 @@ inline void RaceModel::add(Strand& strand, const Step& step) {
       return;
     case Step::Kind::scope_end:
       step.ledger->scopes.erase_if([&](const Ledger::Scope& scope) {
-        return scope.end->is_spent() ||
+        return scope.end->orders_nothing() ||
                (scope.source.get() == strand.source.get() && scope.writes == step.writes);
       });
       step.ledger->scopes.push_back({stamp(strand), strand.source, step.writes});

@@ -10,7 +10,8 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
 
 /// The type of parameter `index` in a demangled signature. Empty if that does not tell.
-inline std::string_view parameter_type(std::string_view signature, std::size_t index) noexcept {
+CULVERT_DETAIL_COLD inline std::string_view parameter_type(std::string_view signature,
+                                                           std::size_t index) noexcept {
   if (!signature.ends_with(')')) return {};
   std::size_t start = signature.size() - 1;
   for (int depth = 1; depth != 0 && start != 0;) {
@@ -52,7 +53,7 @@ struct Sighting {
     }
   }
 
-  [[nodiscard]] std::string describe(Lookup lookup) const {
+  [[nodiscard]] CULVERT_DETAIL_COLD std::string describe(Lookup lookup) const {
     std::string all = site->describe();
     if (kind != Deed::Kind::kernel) return all;
     all += text({", with a grid of (", shape.grid[0], ", ", shape.grid[1], ", ", shape.grid[2],
@@ -87,7 +88,8 @@ struct Sighting {
   }
 
   /// Empty unless `address` is that of a use, or lies in a buffer.
-  [[nodiscard]] std::string describe_memory(std::uint64_t address, Lookup lookup) const {
+  [[nodiscard]] CULVERT_DETAIL_COLD std::string describe_memory(std::uint64_t address,
+                                                                Lookup lookup) const {
     const void* const pointer = to_pointer(address);
     for (std::size_t i = 0; address != 0 && i < ranges.size(); i += 2) {
       if (ranges[i] == address) return text({pointer, " [", ranges[i + 1], " bytes]"});
@@ -97,8 +99,9 @@ struct Sighting {
     return text({pointer, " [byte ", address - buffer->begin, " of ", buffer->bytes, "]"});
   }
 
-  [[nodiscard]] std::string describe_argument(const std::uint64_t* argument, std::string_view type,
-                                              Lookup lookup) const {
+  [[nodiscard]] CULVERT_DETAIL_COLD std::string describe_argument(const std::uint64_t* argument,
+                                                                  std::string_view type,
+                                                                  Lookup lookup) const {
     const std::uint64_t size = *argument++;
     std::string memory;
     for (std::size_t i = 0; size >= 8 && i != words_of(size); ++i) {

@@ -32,7 +32,7 @@ struct Site final : Note {
   [[nodiscard]] Location location() const noexcept { return {file.c_str(), line}; }
 
   /// Such as "the launch of `blur(float*)` at filter.cu:41".
-  [[nodiscard]] std::string describe() const {
+  [[nodiscard]] CULVERT_DETAIL_COLD std::string describe() const {
     return text({is_kernel ? "the launch of `" : "the ", name, is_kernel ? "` at " : " at ", file,
                  ":", line});
   }

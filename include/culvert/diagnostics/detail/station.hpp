@@ -43,7 +43,7 @@ class Station {
   }
 
   /// It reads zero.
-  Beacon take_beacon() {
+  CULVERT_DETAIL_OUT_OF_LINE Beacon take_beacon() {
     std::unique_lock lock{mutex_};
     if (beacons_.empty()) {
       lock.unlock();
@@ -60,7 +60,7 @@ class Station {
     return beacon;
   }
 
-  void give_back(const Beacon& beacon) {
+  CULVERT_DETAIL_OUT_OF_LINE void give_back(const Beacon& beacon) {
     const std::scoped_lock lock{mutex_};
     if (beacon.word != nullptr) beacons_.push_back(beacon);
   }

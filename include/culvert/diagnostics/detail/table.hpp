@@ -38,14 +38,14 @@ class Table {
   [[nodiscard]] const List<Cell>& cells() const noexcept { return cells_; }
 
  private:
-  Cell& cell_of(std::uint64_t key) noexcept {
+  CULVERT_DETAIL_OUT_OF_LINE Cell& cell_of(std::uint64_t key) noexcept {
     for (std::size_t at = (key * 0x9E3779B97F4A7C15ULL) >> 32; true; ++at) {
       Cell& cell = cells_[at & (cells_.size() - 1)];
       if (!cell.note || cell.key == key) return cell;
     }
   }
 
-  void put_note(std::uint64_t key, Note* note) {
+  CULVERT_DETAIL_OUT_OF_LINE void put_note(std::uint64_t key, Note* note) {
     if (2 * used_ >= cells_.size()) rebuild();
     Cell& cell = cell_of(key);
     if (!cell.note) ++used_;

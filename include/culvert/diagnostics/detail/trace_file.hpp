@@ -35,7 +35,7 @@ class TraceFile {
   /// The trace's time for one of `host_time`.
   [[nodiscard]] std::int64_t since_start(std::int64_t time) const noexcept { return time - start_; }
 
-  void add(const std::string& lines) {
+  CULVERT_DETAIL_OUT_OF_LINE void add(const std::string& lines) {
     const std::scoped_lock lock{mutex_};
     if (!is_open_) return;
     if (lines_.size() < most_bytes) {
@@ -46,7 +46,7 @@ class TraceFile {
   }
 
   /// An event on the calling thread's row.
-  void add_here(const char* phase, std::int64_t time, Pieces fields) {
+  CULVERT_DETAIL_OUT_OF_LINE void add_here(const char* phase, std::int64_t time, Pieces fields) {
     static thread_local std::uint64_t number = 0;
     static thread_local unsigned named_in = 0;
     if (number == 0) number = ++threads_;

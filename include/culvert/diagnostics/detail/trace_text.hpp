@@ -26,7 +26,7 @@ inline std::size_t sequence_length(std::string_view rest) noexcept {
 }
 
 /// `raw` as a JSON string. A byte that is not UTF-8 becomes the replacement character.
-inline std::string json_string(std::string_view raw) {
+CULVERT_DETAIL_OUT_OF_LINE inline std::string json_string(std::string_view raw) {
   std::string out = "\"";
   for (std::size_t length = 1; !raw.empty(); raw.remove_prefix(length)) {
     const auto byte = static_cast<unsigned char>(raw[0]);
@@ -46,7 +46,7 @@ inline std::string json_string(std::string_view raw) {
 }
 
 /// In microseconds, with a point whatever the locale.
-inline std::string json_time(std::int64_t nanoseconds) {
+CULVERT_DETAIL_OUT_OF_LINE inline std::string json_time(std::int64_t nanoseconds) {
   if (nanoseconds < 0) nanoseconds = 0;
   std::string out = text({nanoseconds / 1000, 1000 + nanoseconds % 1000});
   out[out.size() - 4] = '.';
@@ -60,13 +60,15 @@ struct Row {
 };
 
 /// One line of the file. Each of `fields` starts with a comma.
-inline std::string json_event(const char* phase, const Row& row, std::int64_t time, Pieces fields) {
+CULVERT_DETAIL_OUT_OF_LINE inline std::string json_event(const char* phase, const Row& row,
+                                                         std::int64_t time, Pieces fields) {
   return text({"{\"ph\":\"", phase, "\",\"pid\":", row.process, ",\"tid\":", row.thread,
                ",\"ts\":", json_time(time), text(fields), "},\n"});
 }
 
 /// `what` is "process" or "thread".
-inline std::string json_title(const Row& row, const char* what, const std::string& name) {
+CULVERT_DETAIL_OUT_OF_LINE inline std::string json_title(const Row& row, const char* what,
+                                                         const std::string& name) {
   return json_event("M", row, 0,
                     {",\"name\":\"", what, "_name\",\"args\":{\"name\":", json_string(name), "}"});
 }

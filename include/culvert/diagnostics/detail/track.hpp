@@ -52,7 +52,7 @@ struct Track final : Strand {
   }
 
   /// What the stream was running when it stopped. Empty if it was idle or waiting.
-  [[nodiscard]] std::string describe_suspect(Sighting::Lookup lookup) const {
+  [[nodiscard]] CULVERT_DETAIL_COLD std::string describe_suspect(Sighting::Lookup lookup) const {
     std::string all;
     for (const Sighting* at = unfinished.first(); at != nullptr; at = at->next) {
       if (has_passed(at->number) || at->site == nullptr || at->enqueuing == &this_thread())
@@ -96,7 +96,8 @@ struct Track final : Strand {
   List<Ref<Moment>> awaited;
 
  private:
-  static std::string describe_graph(const Sighting& launch, Sighting::Lookup lookup) {
+  CULVERT_DETAIL_COLD static std::string describe_graph(const Sighting& launch,
+                                                        Sighting::Lookup lookup) {
     const std::string graph =
         text({"the graph launched at ", launch.site->file, ":", launch.site->line});
     std::string all;

@@ -68,7 +68,7 @@ class Operation : public StreamAccess {
 
   /// Keeps `owner`, which may be null, alive for the work that follows. Not for a recorder.
   Result<void> admit(Tracked* owner);
-  Result<void> admit(std::span<const Use> uses, Deed::Kind kind = Deed::Kind::raw);
+  Result<void> admit(std::span<const Use> uses);
 
   /// Keeps `block`, which the work may or may not use, alive. Orders nothing. Not for a recorder.
   void keep(Tracked& block);

@@ -86,11 +86,11 @@ CULVERT_DETAIL_BODY Result<void> Operation::admit(Tracked* owner) {
   return call(owner->use_on(*lane, stream));
 }
 
-CULVERT_DETAIL_BODY Result<void> Operation::admit(std::span<const Use> uses, Deed::Kind kind) {
+CULVERT_DETAIL_BODY Result<void> Operation::admit(std::span<const Use> uses) {
   for (const Use& use : uses) CULVERT_DETAIL_TRY(admit(use.owner));
   const Footprint footprint{uses};
   keep_found(footprint);
-  watch({kind, nullptr, &footprint});
+  watch({Deed::Kind::raw, nullptr, &footprint});
   return {};
 }
 
