@@ -347,7 +347,8 @@ class [[nodiscard]] Result {
 
   CULVERT_DETAIL_HOT constexpr void destroy() noexcept {
     if (has_value_) {
-      value_.~Stored();
+      // Naming the destructor of a C struct that has only a typedef name crashes nvcc.
+      if constexpr (!std::is_trivially_destructible_v<Stored>) value_.~Stored();
     } else {
       error_.~E();
     }
