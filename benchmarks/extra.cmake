@@ -18,3 +18,7 @@ if(CULVERT_RMM_DIR)
   set_target_properties(benchmark_rmm PROPERTIES CUDA_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)
   target_link_libraries(benchmark_allocation PRIVATE benchmark_rmm)
 endif()
+
+list(GET CUDAToolkit_INCLUDE_DIRS 0 cuda_include)
+set_property(TARGET benchmark_execution APPEND PROPERTY
+  COMPILE_DEFINITIONS "CUDA_INCLUDE=\"${cuda_include}\"")

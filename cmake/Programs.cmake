@@ -18,6 +18,13 @@ if(CULVERT_NCCL_INCLUDE AND CULVERT_NCCL_LIBRARY)
     IMPORTED_LOCATION "${CULVERT_NCCL_LIBRARY}" INTERFACE_INCLUDE_DIRECTORIES "${CULVERT_NCCL_INCLUDE}")
 endif()
 
+find_library(CULVERT_NVJITLINK_LIBRARY nvJitLink HINTS ${CUDAToolkit_LIBRARY_DIR})
+mark_as_advanced(CULVERT_NVJITLINK_LIBRARY)
+if(CULVERT_NVJITLINK_LIBRARY AND NOT TARGET CUDA::nvJitLink) # CMake 3.25 does not know it.
+  add_library(nvJitLink SHARED IMPORTED GLOBAL)
+  set_target_properties(nvJitLink PROPERTIES IMPORTED_LOCATION "${CULVERT_NVJITLINK_LIBRARY}")
+endif()
+
 # Sets `result` to whether `source` is to be built: not if its `// links:` line names a library that
 # may be missing, and is. Then `target` only says so.
 function(culvert_can_build result target source)

@@ -8,6 +8,7 @@ function(set_test_rules name labels)
   endif()
   # The CUDA driver maps memory where AddressSanitizer would keep a guard.
   set(environment "ASAN_OPTIONS=protect_shadow_gap=0:$ENV{ASAN_OPTIONS}")
+  list(APPEND environment CULVERT_COMPILE_CACHE=off) # Or a second run would not compile.
   # Streams that share one of the GPU's queues hold each other up, which a gate takes for a fault.
   if(proof IN_LIST labels AND gate IN_LIST labels)
     list(APPEND environment CUDA_DEVICE_MAX_CONNECTIONS=32)

@@ -1,0 +1,371 @@
+// The disk cache, linking, the choice of a target, and images as other tools make them.
+// links: nvJitLink
+
+#include "support/testing.hpp"
+
+#include <culvert/graph/replay.hpp>
+#include <culvert/interop/nvjitlink.hpp>
+#include <culvert/kernel/occupancy.hpp>
+#include <culvert/memory/buffer.hpp>
+#include <culvert/memory/read_back.hpp>
+
+#include <catch2/generators/catch_generators.hpp>
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <random>
+
+using namespace testing;
+namespace fs = std::filesystem;
+
+namespace {
+
+/// A folder that is removed with all in it.
+struct Folder {
+  Folder() { fs::create_directories(path / "include"); }
+  ~Folder() { fs::remove_all(path); }
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+
+  [[nodiscard]] cu::CompileOptions options(std::vector<std::string> flags = {}) const {
+    return {.flags = std::move(flags), .architecture = {8, 0}, .cache = {.folder = path}};
+  }
+  [[nodiscard]] std::vector<fs::path> entries() const {
+    std::vector<fs::path> all;
+    for (const auto& file : fs::directory_iterator{path / "programs-v1"})
+      all.push_back(file.path());
+    return all;
+  }
+  void write(const fs::path& name, const std::string& text) const {
+    std::ofstream{path / name, std::ios::binary} << text;
+  }
+
+  fs::path path = fs::temp_directory_path() / ("culvert-" + std::to_string(std::random_device{}()));
+};
+
+std::string bytes_of(const cu::Program& program) {
+  return {reinterpret_cast<const char*>(program.image().data()), program.image().size()};
+}
+
+std::string kernel_called(const std::string& name) { return "__global__ void " + name + "() {}"; }
+
+cu::Program part(std::string_view source, cu::CompileOutput output, cu::VersionNumber target = {}) {
+  return must(cu::Program::compile(
+      source, {.architecture = target, .output = output, .cache = {.enabled = false}}));
+}
+
+constexpr const char* caller =
+    "__device__ int twice(int); __global__ void run(int* out) { *out = twice(21); }";
+constexpr const char* callee = "__device__ int twice(int x) { return 2 * x; }";
+
+}  // namespace
+
+TEST_CASE("a second compilation comes from the cache, with its log and its instances", "[cache]") {
+  const Folder folder;
+  cu::CompileOptions options = folder.options();
+  options.instances = {"k<int>"};
+  const char* const source = "template <class T> __global__ void k() { int idle; }";
+  const auto first = must(cu::Program::compile(source, options));
+  const auto second = must(cu::Program::compile(source, options));
+  CHECK_FALSE(first.was_cached());
+  CHECK(second.was_cached());
+  CHECK((bytes_of(second) == bytes_of(first)));
+  CHECK(contains(second.log(), "idle"));
+  CHECK(must(second.symbol("k<int>")) == "_Z1kIiEvv");
+  options.cache.enabled = false;
+  CHECK_FALSE(must(cu::Program::compile(source, options)).was_cached());
+}
+
+TEST_CASE("whatever changes the result changes the key", "[cache]") {
+  const Folder folder;
+  std::string source = "template <class T> __global__ void k() {}";
+  cu::CompileOptions options = folder.options();
+  const auto is_new = [&] { return !must(cu::Program::compile(source, options)).was_cached(); };
+  CHECK(is_new());
+  source += ' ';
+  CHECK(is_new());
+  options.flags = {"-DA=1"};
+  CHECK(is_new());
+  options.headers = {{"a.h", "1"}};
+  CHECK(is_new());
+  options.headers = {{"a.h", "2"}};
+  CHECK(is_new());
+  options.instances = {"k<int>"};
+  CHECK(is_new());
+  options.architecture = {9, 0};
+  CHECK(is_new());
+  options.output = cu::CompileOutput::lto;
+  CHECK(is_new());
+  CHECK_FALSE(is_new());
+}
+
+TEST_CASE("a header on disk that changes, appears or is shadowed is noticed", "[cache]") {
+  const Folder folder;
+  const std::string flag = GENERATE("-I", "--include-path=");
+  const auto options =
+      folder.options({flag + folder.path.string(), flag + (folder.path / "include").string()});
+  const auto name_is = [&](const char* name, bool cached) {
+    const auto program =
+        must(cu::Program::compile("#include <outer.h>\n" + kernel_called("NAME"), options));
+    return contains(bytes_of(program), name) && program.was_cached() == cached;
+  };
+  folder.write("include/outer.h",
+               "#pragma once\n#include \"../include/outer.h\"\n#if __has_include(\"late.h\")\n"
+               "#define NAME third\n#else\n #  include \"inner.h\"\n#endif\n");
+  folder.write("include/inner.h", "#define NAME first");
+  CHECK(name_is("first", false));
+  CHECK(name_is("first", true));
+  folder.write("include/inner.h", "#define NAME other");
+  CHECK(name_is("other", false));
+  folder.write("include/late.h", "");
+  CHECK(name_is("third", false));
+  folder.write("outer.h", "#define NAME fourth");
+  CHECK(name_is("fourth", false));
+  CHECK(name_is("fourth", true));
+}
+
+TEST_CASE("a source whose inputs cannot be told is not cached", "[cache]") {
+  const Folder folder;
+  folder.write("a.h", "");
+  const auto options = folder.options({"-I" + folder.path.string(), "-DHEADER=<a.h>"});
+  const char* const source = GENERATE("#include HEADER\n", "__device__ char now[] = __TIME__;");
+  must(cu::Program::compile(source, options));
+  CHECK_FALSE(must(cu::Program::compile(source, options)).was_cached());
+}
+
+TEST_CASE("a damaged entry is compiled again", "[cache]") {
+  const Folder folder;
+  const auto compile = [&] {
+    return must(cu::Program::compile(kernel_called("k"), folder.options()));
+  };
+  const std::string image = bytes_of(compile());
+  const fs::path entry = folder.entries().at(0);
+  const std::string sound = *cu::detail::read_whole_file(entry);
+  std::mt19937 random{18};
+  for (int round = 0; round < 12; ++round) {
+    std::string bytes = sound;
+    bytes[random() % bytes.size()] ^= static_cast<char>(1 << random() % 7);
+    if (round % 2 != 0) bytes = sound.substr(0, round == 1 ? 0 : random() % sound.size());
+    folder.write(entry, bytes);
+    const auto again = compile();
+    REQUIRE_FALSE(again.was_cached());
+    REQUIRE((bytes_of(again) == image));
+  }
+  CHECK(compile().was_cached());
+}
+
+TEST_CASE("the format of an entry stays as documented", "[cache]") {
+  using namespace std::string_literals;
+  const auto number = [](char low) { return low + "\0\0\0\0\0\0\0"s; };
+  const std::string body = number(11) + "programs-v1" + number(3) + "key" + number(1) + number(3) +
+                           "a.h" + number(7) + number(4) + "code" + number(0) + number(1) +
+                           number(1) + "s";
+  const std::string entry = cu::detail::encode_entry("key", {{"a.h", 7}}, {"code", "", {"s"}});
+  CHECK(entry.substr(0, entry.size() - 8) == body);
+  CHECK(cu::detail::digest_of("0123456789") == 0x4bb34b26df6db1e8U);
+  CHECK(cu::detail::decode_entry(entry, "key")->built.image == "code");
+  CHECK_FALSE(cu::detail::decode_entry(entry, "another key"));
+}
+
+TEST_CASE("the cache keeps within its size, and drops what was used longest ago", "[cache]") {
+  const Folder folder;
+  cu::CompileOptions options = folder.options();
+  const auto is_cached = [&](const char* name) {
+    return must(cu::Program::compile(kernel_called(name), options)).was_cached();
+  };
+  is_cached("a");
+  options.cache.max_bytes = fs::file_size(folder.entries().at(0)) * 5 / 2;
+  folder.write("programs-v1/notes.txt", "not Culvert's");
+  is_cached("b");
+  CHECK(is_cached("a"));
+  is_cached("c");
+  CHECK(folder.entries().size() == 3);
+  CHECK(is_cached("a"));
+  CHECK_FALSE(is_cached("b"));
+  CHECK(fs::exists(folder.path / "programs-v1/notes.txt"));
+}
+
+TEST_CASE("the environment chooses the folder, and a useless one does no harm", "[cache]") {
+  const Folder folder;
+  const char* const before = std::getenv("CULVERT_COMPILE_CACHE");
+  const cu::detail::ScopeExit restore{[setting = std::string{before != nullptr ? before : ""}] {
+    setenv("CULVERT_COMPILE_CACHE", setting.c_str(), 1);
+  }};
+  const auto caches_with = [](const fs::path& setting) {
+    setenv("CULVERT_COMPILE_CACHE", setting.c_str(), 1);
+    must(cu::Program::compile("", {.architecture = {8, 0}}));
+    return must(cu::Program::compile("", {.architecture = {8, 0}})).was_cached();
+  };
+  folder.write("file", "");
+  CHECK_FALSE(caches_with("off"));
+  CHECK_FALSE(caches_with(folder.path / "file"));
+  CHECK(caches_with(folder.path));
+  CHECK(folder.entries().size() == 1);
+}
+
+TEST_CASE("processes share a cache that is too small for them", "[cache]") {
+  const Folder folder;
+  const cu::detail::CompileCache cache{{.folder = folder.path, .max_bytes = 40'000}};
+  const auto work = [&](unsigned seed) {
+    std::mt19937 random{seed};
+    int hits = 0;
+    for (int round = 0; round < 300; ++round) {
+      const std::string key(1, static_cast<char>('a' + random() % 6));
+      const std::string image(9000, key[0]);
+      const auto found = cache.find(key);
+      if (found && found->image != image) return 1;
+      found ? void(++hits) : cache.store(key, {}, {image, "", {}});
+    }
+    return hits == 0 ? 2 : 0;
+  };
+  std::vector<pid_t> children;
+  for (unsigned seed = 0; seed < 4; ++seed) {
+    if (children.emplace_back(fork()) == 0) _exit(work(seed));
+  }
+  for (const pid_t child : children) {
+    int status = -1;
+    waitpid(child, &status, 0);
+    CHECK(status == 0);
+  }
+  CHECK(folder.entries().size() <= 4);
+}
+
+TEST_CASE("a GPU that NVRTC does not know gets code that runs on it", "[nvrtc]") {
+  const auto compile = [](cu::VersionNumber target, const std::string& source) {
+    return cu::Program::compile(source, {.architecture = target, .cache = {.enabled = false}});
+  };
+  CHECK_FALSE(must(compile({9, 7}, "static_assert(__CUDA_ARCH__ == 900);" + kernel_called("k")))
+                  .cubin()
+                  .empty());
+  const auto future = must(compile({40, 0}, kernel_called("k")));
+  CHECK(future.cubin().empty());
+  CHECK(cu::detail::prepare_image(bytes_of(future)).kind == cu::detail::ImageKind::ptx);
+  must_fail(compile({3, 5}, ""), cudaErrorNotSupported, {"not for 3.5"});
+  must_fail(compile({8, 10}, ""), cudaErrorInvalidValue, {"8.10"});
+}
+
+TEST_CASE("linking names what is missing, and so does loading", "[link]") {
+  const Folder folder;
+  const cu::LinkOptions options{.architecture = {8, 0}, .cache = {.folder = folder.path}};
+  const auto output = GENERATE(cu::CompileOutput::relocatable, cu::CompileOutput::lto);
+  const auto first = part(caller, output, {8, 0});
+  const auto second = part(callee, output, {8, 0});
+  must_fail(first.load(), cudaErrorInvalidKernelImage,
+            {"needs linking", output == cu::CompileOutput::lto ? "LTO-IR" : "`twice(int)`"});
+  must_fail(cu::link_program({first}, options), cudaErrorInvalidSource, {"twice"});
+  const auto whole = must(cu::link_program({first, second}, options));
+  CHECK(contains(bytes_of(whole), "_Z5twicei") == (output != cu::CompileOutput::lto));
+  CHECK(must(cu::link_program({first, second}, options)).was_cached());
+  CHECK_FALSE(
+      must(cu::link_program({first, second}, {.architecture = {8, 6}, .cache = options.cache}))
+          .was_cached());
+  must_fail(cu::link_program({}, options), cudaErrorInvalidValue, {"no input"});
+  must_fail(cu::link_program({first, bytes_of(whole).substr(0, 500)}, options),
+            cudaErrorInvalidKernelImage, {"input 2", "truncated"});
+  must_fail(cu::link_program({first}, {.flags = {"-no-such"}, .architecture = {8, 0}}),
+            cudaErrorInvalidSource, {"-no-such"});
+}
+
+TEST_CASE("a linked program runs, and knows its instances", "[link][gpu]") {
+  require_gpu();
+  const auto output = GENERATE(cu::CompileOutput::relocatable, cu::CompileOutput::lto);
+  const auto kernels = must(cu::Program::compile(
+      "__device__ int twice(int); using Word = int;"
+      "template <class T> __global__ void run(T* out) { *out = twice(21); }",
+      {.instances = {"run<Word>"}, .output = output, .cache = {.enabled = false}}));
+  const auto loaded =
+      must(must(cu::link_program({kernels, part(callee, output)}, {.cache = {.enabled = false}}))
+               .load());
+  const auto stream = must(cu::Stream::create());
+  auto out = must(cu::Buffer<int>::zeros(stream, 1));
+  must(cu::launch(stream, {1, 1}, must(loaded.function<void(int*)>("run<Word>")), out));
+  CHECK(must(cu::read_element(stream, out)) == 42);
+}
+
+TEST_CASE("an image that needs a C function, a variable or PTX from elsewhere says so",
+          "[link][gpu]") {
+  require_gpu();
+  const auto load = [](const char* source) {
+    return part(source, cu::CompileOutput::relocatable).load();
+  };
+  must_fail(
+      cu::Module::load(".version 8.0\n.target sm_75\n.address_size 64\n.extern .func absent();\n"
+                       ".visible .entry k() { call absent; ret; }\n"),
+      cudaErrorInvalidPtx, {"needs linking", "absent"});
+  must_fail(load("extern \"C\" __device__ void absent(); __global__ void k() { absent(); }"),
+            cudaErrorInvalidKernelImage, {"needs linking", "`absent`"});
+  must_fail(load("extern __device__ int absent; __global__ void k() { ++absent; }"),
+            cudaErrorInvalidKernelImage, {"needs linking", "`absent`"});
+  must(load("extern __shared__ int all[]; __global__ void k() { printf(\"%d\", *all); }"));
+}
+
+TEST_CASE("kernels and variables of internal linkage are found by name", "[module][gpu]") {
+  require_gpu();
+  const auto loaded = must(cu::Module::load_file(
+      GENERATE(INTERNAL_PTX, INTERNAL_CUBIN, INTERNAL_RELOCATABLE, INTERNAL_FATBIN)));
+  const auto stream = must(cu::Stream::create());
+  auto out = must(cu::Buffer<int>::zeros(stream, 1));
+  int expected = 0;
+  for (const char* name : {"file_kernel", "unnamed_kernel", "space::inline_kernel"}) {
+    must(cu::launch(stream, {1, 1}, must(loaded.function<void(int*)>(name)), out));
+    CHECK(must(cu::read_element(stream, out)) == ++expected);
+    must_fail(loaded.function<void(float*)>(name), cudaErrorInvalidValue, {"`int*`"});
+  }
+  for (const char* name : {"file_counter", "table", "unnamed_counter", "space::counter",
+                           "space::table", "space::inline_counter"}) {
+    CAPTURE(name);
+    CHECK(must(cu::read_element(stream, must(loaded.variable<const int>(name)))) == ++expected);
+  }
+  must_fail(loaded.variable<int>("absent"), cudaErrorSymbolNotFound, {"`space::table`"});
+  must_fail(loaded.variable<int>("twin"), cudaErrorInvalidValue, {"ambiguous", "`left::twin`"});
+}
+
+TEST_CASE("a cubin as CuPy saves it loads, and a required block size is named", "[module][gpu]") {
+  require_gpu();
+  const std::string ptx =
+      ".version 8.0\n.target sm_75\n.address_size 64\n"
+      ".visible .entry count(.param .u64 .ptr .global .align 4 out)\n.reqntid 64, 2\n"
+      "{ .reg .b64 %a; ld.param.u64 %a, [out]; red.global.add.u32 [%a], 1; ret; }\n";
+  std::string image = ptx;
+  if (GENERATE(false, true)) {
+    image = bytes_of(must(cu::link_program({ptx}, {.cache = {.enabled = false}})));
+    image.pop_back();
+  }
+  const auto count = must(must(cu::Module::load(image)).function<void(int*)>("count"));
+  const auto stream = must(cu::Stream::create());
+  auto out = must(cu::Buffer<int>::zeros(stream, 1));
+  must(cu::launch(stream, {3, {64, 2}}, count, out));
+  CHECK(must(cu::read_element(stream, out)) == 384);
+  must_fail(cu::launch(stream, {1, 128}, count, out), cudaErrorInvalidValue,
+            {"block of 128", "required block size of 64x2"});
+  cu::Replay step{stream};
+  must_fail(step.run([&](cu::Recorder& r) { return cu::launch(r, {1, 32}, count, out); }),
+            cudaErrorInvalidValue, {"required block size of 64x2"});
+  CHECK(must(cu::best_block_size(count)).block_size == 128);
+}
+
+#if CUDART_VERSION >= 13000
+TEST_CASE("the grid of a kernel with __block_size__ counts clusters", "[module][gpu]") {
+  require_gpu();
+  if (must(cu::Device{0}.compute_capability()).major < 9) SKIP("needs compute capability 9.0");
+  const auto loaded = must(cu::compile_module(
+      "__global__ void __block_size__((32, 1, 1), (2, 1, 1)) sized(int* out) { atomicAdd(out, 1); }"
+      "__global__ void __cluster_dims__(2, 1, 1) paired(int* out) { atomicAdd(out, 1); }",
+      {.cache = {.enabled = false}}));
+  const auto sized = must(loaded.function<void(int*)>("sized"));
+  const auto stream = must(cu::Stream::create());
+  auto out = must(cu::Buffer<int>::zeros(stream, 1));
+  must(cu::launch(stream, {3, GENERATE(1, 32)}, sized, out));
+  CHECK(must(cu::read_element(stream, out)) == 3 * 2 * 32);
+  must_fail(cu::launch(stream, {2, 64}, sized, out), cudaErrorInvalidValue,
+            {"required block size of 32"});
+  cu::Replay step{stream};
+  must(step.run([&](cu::Recorder& r) { return cu::launch(r, {3, 32}, sized, out); }));
+  must_fail(step.run([&](cu::Recorder& r) {
+    return cu::launch(r, {3, 32}, must(loaded.function<void(int*)>("paired")), out);
+  }),
+            cudaErrorInvalidClusterSize, {"grid of 3"});
+}
+#endif

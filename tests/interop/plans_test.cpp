@@ -1,0 +1,322 @@
+// cuFFT, cuRAND, cuBLASLt, and the cache of handles under them.
+// links: cufft curand cublasLt cublas
+
+#include "support/fresh_thread.hpp"
+#include "support/gate.hpp"
+#include "support/lifetimes.hpp"
+
+#include <culvert/graph/replay.hpp>
+#include <culvert/interop/cublaslt.hpp>
+#include <culvert/interop/cufft.hpp>
+#include <culvert/interop/curand.hpp>
+
+#include <catch2/generators/catch_generators.hpp>
+
+#include <complex>
+#include <numbers>
+#include <numeric>
+#include <random>
+
+using namespace testing;
+
+namespace {
+
+using Complex = std::complex<float>;
+
+struct Counted {
+  using Key = int;
+  static constexpr std::size_t cache_capacity = 2;
+  static constexpr auto release_mode = cu::ReleaseMode::when_idle;
+  static inline const auto alive = std::make_shared<int>(0);
+  static inline std::atomic<int> made{0};
+
+  static cu::Result<Counted> create(const cu::Resources&, const cu::StreamRef& setup, int key) {
+    if (key < 0) return cu::Error{cudaErrorInvalidValue, "Counted", "negative"};
+    ++made;
+    CULVERT_ASSIGN(auto table, Ints::from(setup, all(key)));
+    return Counted{std::move(table), alive};
+  }
+
+  Ints table;
+  std::shared_ptr<int> token;
+};
+
+template <class T>
+std::vector<T> small_numbers(std::size_t count, unsigned seed) {
+  std::mt19937 random{seed};
+  std::vector<T> values(count);
+  for (T& value : values) value = static_cast<T>(static_cast<float>(random() % 9) - 4);
+  return values;
+}
+
+/// Element `k` of the transform of `count` values.
+template <class T>
+std::complex<double> dft(const T* first, std::size_t count, std::size_t stride, std::size_t k) {
+  std::complex<double> sum;
+  for (std::size_t i = 0; i < count; ++i) {
+    const double angle =
+        -2 * std::numbers::pi * static_cast<double>(i * k % count) / static_cast<double>(count);
+    sum += std::complex<double>(first[i * stride]) * std::polar(1.0, angle);
+  }
+  return sum;
+}
+
+}  // namespace
+
+TEST_CASE("the statuses of cuFFT and cuRAND become errors that name them", "[plans]") {
+  must(cu::check(CUFFT_SUCCESS));
+  must(cu::check(CURAND_STATUS_SUCCESS));
+  must_fail(cu::check(CUFFT_ALLOC_FAILED, "planning"), cudaErrorMemoryAllocation,
+            {"planning", "CUFFT_ALLOC_FAILED"});
+  must_fail(cu::check(CURAND_STATUS_LENGTH_NOT_MULTIPLE), cudaErrorInvalidValue,
+            {"CURAND_STATUS_LENGTH_NOT_MULTIPLE"});
+}
+
+TEST_CASE("the cache keeps the latest handles, and the others until their work is done",
+          "[plans][gpu]") {
+  require_gpu();
+  auto resources = must(cu::Resources::create());
+  const auto is_new = [&](int key) {
+    const int before = Counted::made;
+    must(cu::cached_handle<Counted>(resources, key));
+    return Counted::made != before;
+  };
+  const auto alive = [] { return Counted::alive.use_count() - 1; };
+  CHECK((is_new(1) && is_new(2) && !is_new(1) && is_new(3) && !is_new(1) && is_new(2)));
+  must_fail(cu::cached_handle<Counted>(resources, -1), cudaErrorInvalidValue, {"negative"});
+  CHECK(eventually([&] { return alive() == 2; }));
+
+  const auto other = must(cu::Stream::create());
+  auto out = must(Ints::zeros(other, length));
+  auto exec = executable(resources, [&] {
+    return assign(resources, must(cu::cached_handle<Counted>(resources, 7))->table, out);
+  });
+  Gate gate{other};
+  must(must(cu::Enqueue::begin(other, {cu::keeps(must(cu::cached_handle<Counted>(resources, 8)))}))
+           .end());
+  CHECK((is_new(1) && is_new(2)));
+  CHECK(eventually([&] { return alive() == 4; }));
+  gate.open();
+  resources = {};
+  must(exec.launch(other));
+  CHECK(must(cu::to_vector(other, out)) == all(7));
+  exec = {};
+  CHECK(eventually([&] { return alive() == 0; }));
+  must_fail(cu::cached_handle<Counted>(resources, 1), cudaErrorInvalidResourceHandle);
+}
+
+TEST_CASE("a real transform matches the definition on every target, and comes back",
+          "[cufft][gpu]") {
+  require_gpu();
+  constexpr std::size_t batch = 3;
+  const std::size_t n = GENERATE(12U, 10007U);  // A large prime needs a workspace.
+  const auto size = static_cast<std::int64_t>(n);
+  const RawStream raw;
+  const auto resources = must(cu::Resources::with_stream(raw.get()));
+  const std::vector<double> signal = small_numbers<double>(batch * n, 1);
+  const auto in = must(cu::Buffer<double>::from(resources, signal));
+  auto spectrum = must(cu::Buffer<std::complex<double>>::zeros(resources, batch * (n / 2 + 1)));
+  const auto forward = [&](const cu::Target& target) {
+    return must(cu::fft_plan<double, std::complex<double>>(resources,
+                                                           {.sizes = {size}, .batch = batch}))
+        .forward(target, in, spectrum);
+  };
+  const auto is_right = [&] {
+    const auto last = must(cu::read_element(resources, spectrum, 2 * (n / 2 + 1) + 5));
+    return std::abs(last - dft(&signal[2 * n], n, 1, 5)) < 1e-8;
+  };
+  const auto exec =
+      executable(resources, [&] { return forward(resources); });  // It plans in there.
+  must(exec.launch(resources));
+  CHECK(is_right());
+  cu::Replay step{resources.stream()};
+  for (int round = 0; round < 5; ++round) {
+    must(step.run([&](cu::Recorder& r) {
+      return cu::fill(r, spectrum, {}).and_then([&] { return forward(r); });
+    }));
+    CHECK(is_right());
+  }
+  const auto back = must(
+      cu::fft_plan<std::complex<double>, double>(resources, {.sizes = {size}, .batch = batch}));
+  CHECK((back.workspace_bytes() != 0 || n == 12));
+  auto out = must(cu::Buffer<double>::uninitialized(resources, back.output_size()));
+  must(back.inverse(resources, spectrum, out));
+  CHECK(std::abs(must(cu::read_element(resources, out, n + 7)) / static_cast<double>(n) -
+                 signal[n + 7]) < 1e-9);
+}
+
+TEST_CASE("a transform runs along columns, over two axes, in place and by raw calls",
+          "[cufft][gpu]") {
+  require_gpu();
+  const auto resources = must(cu::Resources::create());
+  const std::vector<Complex> image = small_numbers<Complex>(6 * 10, 2);
+  auto a = must(cu::Buffer<Complex>::from(resources, image));
+  auto b = must(cu::Buffer<Complex>::zeros(resources, image.size()));
+  must(must(cu::fft_plan<Complex>(resources, {.sizes = {6, 10}})).forward(resources, a, b));
+  const cu::FftLayout columns{.stride = 10, .distance = 1};
+  must(must(cu::fft_plan<Complex>(resources,
+                                  {.sizes = {6}, .batch = 10, .input = columns, .output = columns}))
+           .forward(resources, a, a));
+  CHECK(std::abs(std::complex<double>(must(cu::read_element(resources, a, 4 * 10 + 3))) -
+                 dft(&image[3], 6, 10, 4)) < 1e-4);
+  const auto rows = must(cu::fft_plan<Complex>(resources, {.sizes = {10}, .batch = 6}));
+  {
+    auto scope = must(resources.begin_enqueue({cu::writes(a)}));
+    auto* const data = reinterpret_cast<cufftComplex*>(a.data());
+    must(cu::check(cufftExecC2C(must(rows.bind(scope)), data, data, CUFFT_FORWARD)));
+  }
+  const auto by_axes = must(cu::to_vector(resources, a));
+  const auto at_once = must(cu::to_vector(resources, b));
+  for (std::size_t i = 0; i < image.size(); ++i) CHECK(std::abs(by_axes[i] - at_once[i]) < 1e-3F);
+}
+
+TEST_CASE("a wrong plan or a wrong operand is refused with its numbers", "[cufft][cublaslt][gpu]") {
+  require_gpu();
+  const auto resources = must(cu::Resources::create());
+  must_fail(cu::fft_plan<float2>(resources, {}), cudaErrorInvalidValue,
+            {"not 0", "plans_test.cpp"});
+  must_fail(cu::fft_plan<float2>(resources, {.sizes = {8, -2}}), cudaErrorInvalidValue, {"8x-2"});
+  must_fail(cu::fft_plan<float2>(resources, {.sizes = {1LL << 40, 1LL << 40}}),
+            cudaErrorInvalidValue, {"too large"});
+  const auto plan = must(cu::fft_plan<float, float2>(resources, {.sizes = {8}}));
+  auto reals = must(cu::Buffer<float>::zeros(resources, 16));
+  auto out = must(cu::Buffer<float2>::zeros(resources, 5));
+  must_fail(plan.forward(resources, reals, out), cudaErrorInvalidValue,
+            {"input has 16", "needs 8"});
+  must_fail(plan.forward(resources, reals.subspan(1, 8), out), cudaErrorInvalidValue,
+            {"aligned to 8"});
+  must_fail(plan.forward(resources, must(cu::HostBuffer<float>::zeros(8)), out),
+            cudaErrorInvalidValue, {"pageable"});
+  must_fail(cu::FftPlan<float2>{}.forward(resources, out, out), cudaErrorInvalidResourceHandle);
+  must_fail(must(cu::fft_plan<float2>(resources, {.sizes = {4}}))
+                .forward(resources, out.subspan(0, 4), out.subspan(1, 4)),
+            cudaErrorInvalidValue, {"overlap"});
+  must_fail(cu::matmul_plan<float>(resources, {.m = 4, .n = 4}), cudaErrorInvalidValue, {"k = 0"});
+  const auto product = must(cu::matmul_plan<float>(resources, {.m = 4, .n = 4, .k = 4}));
+  must_fail(product.run(resources, reals, reals.subspan(0, 8), reals), cudaErrorInvalidValue,
+            {"overlap"});
+  must_fail(product.run(resources, reals.subspan(0, 8), reals, reals), cudaErrorInvalidValue,
+            {"`a` has 8", "needs 16"});
+}
+
+TEST_CASE("plans are dropped behind a busy GPU and beside a capture, and their work still runs",
+          "[cufft][gpu]") {
+  require_gpu();
+  const auto workspace = watched();
+  auto resources = must(cu::Resources::create({.workspace = {.large_upstream = workspace}}));
+  const auto stream = must(cu::Stream::create());
+  const auto other = must(cu::Stream::create());
+  constexpr int n = 1'000'003;
+  auto x = must(cu::Buffer<Complex>::zeros(stream, n));
+  must(cu::fill(stream, x, {1, 0}));
+  auto y = must(cu::Buffer<Complex>::zeros(stream, n));
+  cu::FftPlan<Complex> plan;
+  must(cu::capture(other, [&] {
+    on_fresh_thread([&]() -> cu::Result<void> {
+      CULVERT_ASSIGN(plan, cu::fft_plan<Complex>(resources, {.sizes = {n}}));
+      for (int batch = 1; batch <= 40; ++batch)
+        CULVERT_TRY(cu::fft_plan<Complex>(resources, {.sizes = {8}, .batch = batch}));
+      return plan.inverse(stream, x, y);
+    });
+  }));
+  Gate gate{stream};
+  must(cu::fill(stream, y, {}));
+  must(plan.forward(stream, x, y));
+  plan = {};
+  resources = {};
+  x = {};
+  try_to_release();
+  gate.open();
+  CHECK(std::abs(must(cu::read_element(stream, y)).real() - n) < 10);
+  must(cu::collect());
+  CHECK(cu::pending_releases() == 0);
+  CHECK(drains(*workspace));
+}
+
+TEST_CASE("a product is right in every layout, on a stream, in a capture and in a Replay",
+          "[cublaslt][gpu]") {
+  require_gpu();
+  const auto resources = must(cu::Resources::create());
+  const int bits = GENERATE(0, 1, 2, 3, 4, 5, 6, 7);
+  const cu::MatmulOptions shape{
+      5, 7, bits == 3 ? 4096 : 9, 2, (bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0};
+  const auto [m, n, k] =
+      std::array{std::size_t{5}, std::size_t{7}, static_cast<std::size_t>(shape.k)};
+  const auto host_a = small_numbers<float>(2 * m * k, 3);
+  const auto host_b = small_numbers<float>(2 * k * n, 4);
+  const auto index = [&](std::size_t which, std::size_t i, std::size_t j, std::size_t rows,
+                         std::size_t columns, bool transposed) {
+    return which * rows * columns +
+           (transposed != shape.row_major ? i * columns + j : j * rows + i);
+  };
+  std::vector<float> expected(2 * m * n, 3);
+  for (std::size_t at = 0; at < expected.size(); ++at) {
+    const auto [which, i, j] = std::array{at / (m * n), at / n % m, at % n};
+    for (std::size_t l = 0; l < k; ++l) {
+      expected[index(which, i, j, m, n, false)] +=
+          2 * host_a[index(which, i, l, m, k, shape.transpose_a)] *
+          host_b[index(which, l, j, k, n, shape.transpose_b)];
+    }
+  }
+  const auto a = must(cu::Buffer<float>::from(resources, host_a));
+  const auto b = must(cu::Buffer<float>::from(resources, host_b));
+  auto c = must(cu::Buffer<float>::zeros(resources, expected.size()));
+  const auto multiply = [&](const cu::Target& target) {
+    must(cu::fill(target, c, 1.0F));
+    return must(cu::matmul_plan<float>(resources, shape)).run(target, a, b, c, 2, 3);
+  };
+  must(executable(resources, [&] { return multiply(resources); }).launch(resources));
+  CHECK(must(cu::to_vector(resources, c)) == expected);
+  cu::Replay step{resources.stream()};
+  for (int round = 0; round < 4; ++round) must(step.run(multiply));
+  CHECK(must(cu::to_vector(resources, c)) == expected);
+
+  const auto halves = [&](const std::vector<float>& values) {
+    return must(
+        cu::Buffer<__half>::from(resources, std::vector<__half>(values.begin(), values.end())));
+  };
+  must(cu::fill(resources, c, 3.0F));
+  must(must(cu::matmul_plan<__half, float>(resources, shape))
+           .run(resources, halves(host_a), halves(host_b), c, 2, 1));
+  CHECK(must(cu::to_vector(resources, c)) == expected);
+  CHECK(must(cu::cublaslt_handle(resources)) == must(cu::cublaslt_handle(resources)));
+}
+
+TEST_CASE("a generator is seeded outside captures, and then ruins none", "[curand][gpu]") {
+  require_gpu();
+  auto resources = must(cu::Resources::create());
+  const auto other = must(cu::Stream::create());
+  auto x = must(cu::Buffer<float>::zeros(resources, 1 << 20));
+  const auto generate = [&]() -> cu::Result<void> {
+    CULVERT_ASSIGN(auto* const generator, cu::curand_generator(resources));
+    CULVERT_ASSIGN(const auto scope, resources.begin_enqueue({cu::writes(x)}));
+    return cu::check(curandGenerateUniform(generator, x.data(), x.size()));
+  };
+  const auto drawn = [&] { return must(cu::to_vector(resources, x)); };
+  must(cu::capture(other,
+                   [&] { must_fail(generate(), cudaErrorStreamCaptureUnsupported, {"seeding"}); }));
+  must(cu::seed_curand(resources, 18));
+  must(cu::capture(other, [&] {
+    must_fail(cu::seed_curand(resources, 1), cudaErrorStreamCaptureUnsupported);
+    on_fresh_thread(generate);
+  }));
+  const std::vector<float> first = drawn();
+  CHECK(std::abs(std::accumulate(first.begin(), first.end(), 0.0) /
+                     static_cast<double>(first.size()) -
+                 0.5) < 0.01);
+  must(generate());
+  CHECK((drawn() != first));
+
+  must(cu::seed_curand(resources, 18));
+  const auto exec = executable(resources, generate);
+  must(exec.launch(resources));
+  CHECK((drawn() == first));
+  must(exec.launch(resources));
+  CHECK((drawn() != first));
+  CHECK(must(cu::curand_generator<CURAND_RNG_PSEUDO_PHILOX4_32_10>(resources)) !=
+        must(cu::curand_generator(resources)));
+  resources = {};
+  must(cu::collect());
+  must(exec.launch(other));
+  must(other.synchronize());
+}

@@ -1,0 +1,329 @@
+// Partitions, green contexts that others made, and the small queries about devices and streams.
+
+#include "support/fresh_thread.hpp"
+#include "support/gate.hpp"
+#include "support/lifetimes.hpp"
+
+#include <culvert/culvert.hpp>
+#include <culvert/graph/graph_builder.hpp>
+#include <culvert/hash.hpp>
+
+#include <catch2/generators/catch_generators.hpp>
+
+#include <set>
+#include <unordered_set>
+
+using namespace testing;
+using cu::Partition;
+
+namespace {
+
+constexpr int blocks = 4096;
+
+/// Each block writes the number of its multiprocessor, and then lingers so that all get some.
+cu::Function<void(int*)> load_locate() {
+  const char* const ptx = R"(.version 8.0
+.target sm_75
+.address_size 64
+.visible .entry locate(.param .u64 out) {
+  .reg .b32 %r<2>; .reg .b64 %a;
+  ld.param.u64 %a, [out]; mov.u32 %r0, %ctaid.x; mad.wide.u32 %a, %r0, 4, %a;
+  mov.u32 %r1, %smid; st.u32 [%a], %r1; nanosleep.u32 20000; ret;
+})";
+  return must(must(cu::Module::load(ptx)).function<void(int*)>("locate"));
+}
+
+std::set<int> distinct(const cu::StreamRef& stream, const Ints& places) {
+  const std::vector<int> all = must(cu::to_vector(stream, places));
+  return {all.begin(), all.end()};
+}
+
+/// A green context and a stream in it, as another library would make them.
+class RawGreen {
+ public:
+  RawGreen() {
+    const cu::detail::Driver& api = cu::detail::driver();
+    const auto guard = must(cu::DeviceGuard::enter(cu::Device{0}));
+    CUdevResource all{};
+    CUdevResource part{};
+    unsigned count = 1;
+    CUdevResourceDesc description = nullptr;
+    must(cu::check(api.CtxGetDevResource(current_context(), &all, CU_DEV_RESOURCE_TYPE_SM)));
+    must(cu::check(api.DevSmResourceSplitByCount(&part, &count, &all, nullptr, 0, 16)));
+    must(cu::check(api.DevResourceGenerateDesc(&description, &part, 1)));
+    must(cu::check(api.GreenCtxCreate(&green_, description, 0, CU_GREEN_CTX_DEFAULT_STREAM)));
+    must(cu::check(api.CtxFromGreenCtx(&context, green_)));
+    void* create = nullptr;
+    must(cu::check(
+        cudaGetDriverEntryPointByVersion("cuGreenCtxStreamCreate", &create, 12050, 0, nullptr)));
+    must(cu::check(reinterpret_cast<decltype(&cuGreenCtxStreamCreate)>(create)(
+        &stream, green_, CU_STREAM_NON_BLOCKING, 0)));
+  }
+  ~RawGreen() {
+    cu::detail::driver().StreamSynchronize(stream);
+    cu::detail::driver().StreamDestroy(stream);
+    cu::detail::driver().GreenCtxDestroy(green_);
+  }
+  RawGreen(const RawGreen&) = delete;
+  RawGreen& operator=(const RawGreen&) = delete;
+
+  CUcontext context = nullptr;
+  cudaStream_t stream = nullptr;
+
+ private:
+  CUgreenCtx green_ = nullptr;
+};
+
+}  // namespace
+
+TEST_CASE("kernels stay on their partition, however they are launched", "[partition][gpu]") {
+  require_gpu();
+  const auto locate = load_locate();
+  const auto parts = must(Partition::split({10, 16, Partition::rest}));
+  REQUIRE(parts.size() == 3);
+  CHECK(parts[0].multiprocessors() >= 10);
+  CHECK(must(Partition::split({10, 16, Partition::rest})) == parts);
+  std::set<int> all_used;
+  int total = 0;
+  for (const Partition part : parts) {
+    const auto resources = must(cu::Resources::create({.device = part}));
+    const cu::StreamRef stream = resources.stream();
+    CHECK(must(Partition::of(stream)) == part);
+    auto places = must(Ints::zeros(stream, blocks));
+    const auto run = [&](const cu::Target& target) {
+      return cu::launch(target, {blocks, 256}, locate, places);
+    };
+    must(run(stream));
+    const std::set<int> used = distinct(stream, places);
+    CHECK(std::ssize(used) == part.multiprocessors());
+    all_used.insert(used.begin(), used.end());
+    total += part.multiprocessors();
+
+    must(executable(stream, [&] { return run(stream); }).launch(stream));
+    CHECK(distinct(stream, places) == used);
+    cu::Replay step{stream};
+    for (int round = 0; round < 20; ++round) {
+      must(step.run([&](cu::Recorder& recorder) {
+        return run(recorder).and_then([&] { return run(recorder); });
+      }));
+    }
+    CHECK(distinct(stream, places) == used);
+    auto builder = must(cu::GraphBuilder::create(part));
+    const cu::Node node = must(builder.add({}, run));
+    auto exec = must(must(builder.finish()).instantiate());
+    must(exec.launch(stream));
+    CHECK(distinct(stream, places) == used);
+    must(cu::update_node(exec, node, run));
+    must(exec.launch(stream));
+    CHECK(distinct(stream, places) == used);
+    auto fork = must(resources.fork(1));
+    CHECK(must(Partition::of(fork[0])) == part);
+  }
+  CHECK(std::ssize(all_used) == total);
+  CHECK(total == must(Partition::of(must(cu::Stream::create()))).multiprocessors());
+  CHECK(must(Partition::split({1}, parts[1]))[0].multiprocessors() < parts[1].multiprocessors());
+}
+
+TEST_CASE("a split that cannot be made says why", "[partition][gpu]") {
+  require_gpu();
+  const int all = must(cu::Device{0}.limits()).multiprocessors;
+  must_fail(Partition::split({}), cudaErrorInvalidValue, {"no size"});
+  must_fail(Partition::split({8, 0}), cudaErrorInvalidValue, {"a size is 0"});
+  must_fail(Partition::split({Partition::rest, 8}), cudaErrorInvalidValue, {"last"});
+  must_fail(Partition::split({all, 1}), cudaErrorInvalidValue,
+            {"of " + std::to_string(all), "groups of"});
+  must_fail(Partition::split({INT_MAX, Partition::rest}), cudaErrorInvalidValue, {"the rest"});
+  must_fail(Partition::split({8}, cu::Device{99}), cudaErrorInvalidDevice);
+}
+
+TEST_CASE("a cooperative grid is sized for its partition, and a larger one is refused",
+          "[partition][gpu]") {
+  require_gpu();
+  const RawGreen raw;
+  const auto owned = must(cu::Stream::create({.device = must(Partition::split({16}))[0]}));
+  const cu::StreamRef stream =
+      GENERATE(false, true) ? cu::StreamRef{raw.stream} : cu::StreamRef{owned};
+  const Partition part = must(Partition::of(stream));
+  CHECK(part.multiprocessors() == 16);
+  const auto locate = load_locate();
+  auto places = must(Ints::zeros(stream, blocks));
+  const auto whole = must(cu::cooperative_config(locate));
+  const auto own = must(cu::cooperative_config({locate, part}));
+  CHECK(own.grid().x * must(cu::Device{0}.limits()).multiprocessors == whole.grid().x * 16);
+  must(cu::launch(stream, own, locate, places));
+  must(cu::launch(stream, must(cu::cooperative_config({do_nothing, part})), do_nothing));
+  must_fail(cu::launch(stream, whole, locate, places), cudaErrorCooperativeLaunchTooLarge,
+            {"of 16 multiprocessors"});
+  must(stream.synchronize());
+}
+
+TEST_CASE("partitions share buffers and events, beside a capture and a busy GPU",
+          "[partition][gpu]") {
+  require_gpu();
+  const auto plain = must(cu::Stream::create());
+  std::vector<Partition> parts;
+  auto x = must(Ints::zeros(plain, length));
+  const auto exec = executable(plain, [&] {
+    on_fresh_thread([&]() -> cu::Result<void> {
+      CULVERT_ASSIGN(parts, Partition::split({24, 8}));
+      return {};
+    });
+    return add(plain, 100, x);
+  });
+  const auto first = must(cu::Stream::create({.device = parts[0]}));
+  const auto second = must(cu::Stream::create({.device = parts[1]}));
+  for (const cu::Stream* stream : {&first, &second}) {
+    require_usable(*stream);
+    Gate{*stream}.open();  // Loads the kernel there.
+  }
+  const auto event = must(cu::Event::create());
+  Gate gate{first};
+  must(add(first, 1, x));
+  must(event.record(first));
+  must(second.wait(event));
+  must(add(second, 10, x));
+  must(plain.wait(must(cu::Event::recorded(second))));
+  must(exec.launch(plain));
+  CHECK(is_held_up(plain));
+  gate.open();
+  CHECK(must(cu::to_vector(plain, x)) == all(111));
+  must(executable(first, [&] {
+         must_fail(cu::Device{0}.synchronize(), cudaErrorStreamCaptureUnsupported);
+         return add(first, 1, x);
+       }).launch(first));
+  must(cu::Device{0}.synchronize());
+  CHECK(first.progress().is_done());
+}
+
+TEST_CASE("memory outlasts the green context that it was made in", "[partition][gpu]") {
+  require_gpu();
+  const auto used = [] {
+    must(cu::collect());
+    must(cu::Device{0}.synchronize());
+    return must(must(cu::builtin_pool())->usage()).used;
+  };
+  const std::size_t before = used();
+  const bool on_default_stream = GENERATE(false, true);
+  const HandlerLog log;
+  Ints survivor;
+  cu::PinnedBuffer<int> pinned;
+  for (int i = 0; i < 10; ++i) {
+    const RawGreen raw;
+    cu::detail::ContextScope scope;
+    if (on_default_stream) must(cu::check(scope.enter(raw.context)));
+    const cu::StreamRef stream = on_default_stream ? cudaStreamLegacy : raw.stream;
+    for (const int size : {length, 64 << 20}) {
+      auto x = must(Ints::zeros(stream, size));
+      must(add(stream, 1, x));
+    }
+    survivor = must(Ints::zeros(stream, length));
+    pinned = must(cu::PinnedBuffer<int>::zeros(stream, length));
+    must(add(stream, 4, survivor));
+    must(cu::copy(stream, survivor, pinned));
+    must(stream.synchronize());
+  }
+  const auto stream = must(cu::Stream::create());
+  CHECK(must(cu::to_vector(stream, survivor)) == all(4));
+  CHECK(must(cu::to_vector(stream, pinned)) == all(4));
+  survivor = {};
+  pinned = {};
+  CHECK(used() == before);
+  CHECK(HandlerLog::messages().empty());
+}
+
+TEST_CASE("an event and a stream of different contexts get a named error", "[partition][gpu]") {
+  require_gpu();
+  const auto event = must(cu::Event::create());
+  void* create = nullptr;
+  void* destroy = nullptr;
+  must(cu::check(cudaGetDriverEntryPointByVersion("cuCtxCreate", &create, 3020, 0, nullptr)));
+  must(cu::check(cudaGetDriverEntryPointByVersion("cuCtxDestroy", &destroy, 4000, 0, nullptr)));
+  CUcontext context = nullptr;
+  must(cu::check(
+      reinterpret_cast<CUresult (*)(CUcontext*, unsigned, CUdevice)>(create)(&context, 0, 0)));
+  {
+    const auto stream = must(cu::Stream::create());
+    must_fail(event.record(stream), cudaErrorInvalidResourceHandle, {"different contexts"});
+    must_fail(cu::EventRef{event.native()}.record(stream), cudaErrorInvalidResourceHandle,
+              {"different contexts"});
+    must(must(cu::Event::recorded(stream)).synchronize());
+  }
+  must(cu::collect());
+  must(cu::check(reinterpret_cast<CUresult (*)(CUcontext)>(destroy)(context)));
+}
+
+TEST_CASE("devices are listed, and have a UUID, limits and flags", "[device][gpu]") {
+  require_gpu();
+  const auto devices = must(cu::all_devices());
+  REQUIRE(std::ssize(devices) == must(cu::Device::count()));
+  const cu::Device device = devices[0];
+  cudaDeviceProp properties{};
+  must(cu::check(cudaGetDeviceProperties(&properties, 0)));
+  CHECK(std::memcmp(must(cu::device_uuid(device)).bytes.data(), &properties.uuid, 16) == 0);
+  must_fail(cu::device_uuid(cu::Device{99}), cudaErrorInvalidDevice);
+
+  const std::size_t stack = must(cu::device_limit(device, cudaLimitStackSize));
+  must(cu::set_device_limit(device, cudaLimitStackSize, stack + 1024));
+  std::size_t raw = 0;
+  must(cu::check(cudaDeviceGetLimit(&raw, cudaLimitStackSize)));
+  CHECK(raw == stack + 1024);
+  must_fail(cu::set_device_limit(device, cudaLimitStackSize, 1 << 30), cudaErrorInvalidValue,
+            {"1073741824"});
+  must_fail(cu::device_limit(device, static_cast<cudaLimit>(7)), cudaErrorUnsupportedLimit,
+            {"no limit 7"});
+
+  const cu::DeviceFlags before = must(cu::device_flags(device));
+  const auto stream = must(cu::Stream::create());
+  must(cu::capture(stream, [&] {
+    must_fail(cu::set_device_limit(device, cudaLimitStackSize, stack),
+              cudaErrorStreamCaptureUnsupported);
+    CHECK(must(cu::device_limit(device, cudaLimitStackSize)) == raw);
+    return cu::set_device_flags(device, {.scheduling = cu::Scheduling::sleep});
+  }));
+  unsigned flags = 0;
+  must(cu::check(cudaGetDeviceFlags(&flags)));
+  CHECK((flags & cudaDeviceScheduleMask) == cudaDeviceScheduleBlockingSync);
+  must(cu::set_device_flags(device, {.synchronous_copies = true}));
+  CHECK(must(cu::device_flags(device)) == cu::DeviceFlags{.synchronous_copies = true});
+  must(cu::set_device_flags(device, before));
+  CHECK(must(cu::device_flags(device)) == before);
+  must(cu::set_device_limit(device, cudaLimitStackSize, stack));
+}
+
+TEST_CASE("a UUID prints as nvidia-smi's do", "[device]") {
+  cu::DeviceUuid uuid;
+  for (std::size_t i = 0; i < 16; ++i) uuid.bytes[i] = static_cast<std::byte>(0x11 * i);
+  CHECK(cu::to_string(uuid) == "GPU-00112233-4455-6677-8899-aabbccddeeff");
+  CHECK(std::unordered_set<cu::DeviceUuid>{uuid, uuid, {}}.size() == 2);
+}
+
+TEST_CASE("streams have ids, and handles are keys", "[stream][gpu]") {
+  require_gpu();
+  std::set<std::uint64_t> ids;
+  for (int i = 0; i < 5; ++i) ids.insert(must(must(cu::Stream::create()).id()));
+  CHECK(ids.size() == 5);
+  const auto stream = must(cu::Stream::create());
+  must(cu::capture(stream, [&] { must_fail(stream.id(), cudaErrorStreamCaptureUnsupported); }));
+  std::unordered_set<cu::StreamRef> streams{stream, cu::StreamRef::legacy()};
+  CHECK_FALSE(cu::detail::Internals::sink(stream).lane->is_foreign());
+  CHECK(streams.contains(stream.native()));
+  CHECK(must(cu::StreamRef{stream.native()}.id()) == must(stream.id()));
+  const auto event = must(cu::Event::create());
+  const std::unordered_set<cu::EventRef> events{event, event.share()};
+  CHECK(events.size() == 1);
+  CHECK(events.contains(event.native()));
+  CHECK(std::unordered_set{cu::Device{0}, cu::Device{1}, cu::Device{0}}.size() == 2);
+}
+
+TEST_CASE("an event is made and recorded in one call", "[event][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  const auto start = must(cu::Event::recorded(stream, {.timing = true}));
+  Gate gate{stream};
+  const auto end = must(cu::Event::recorded(stream, {.timing = true}));
+  must_fail(end.synchronize(20ms), cudaErrorTimeout);
+  gate.open();
+  must(end.synchronize());
+  CHECK(must(end.elapsed_since(start)) > 0ms);
+  must_fail(cu::Event::recorded(cu::Stream{}), cudaErrorInvalidResourceHandle);
+}
