@@ -83,15 +83,17 @@ class Communicator {
   /// How many ranks there are. Zero if this is empty.
   [[nodiscard]] int size() const noexcept { return block_ ? block_->ranks : 0; }
 
-  /// Enqueues `collective` on a stream, in a capture or on a `Recorder`. All ranks must run the
-  /// same collectives in the same order. It blocks only while NCCL connects, the first time.
+  /// Enqueues `collective` on a stream or in a capture, or for a `Recorder` straight on its stream.
+  /// All ranks must run the same collectives in the same order. It blocks only while NCCL connects,
+  /// the first time.
   Result<void> run(const Target& target, const Collective& collective) const {
     return run(target, std::span{&collective, 1});
   }
 
   /// Enqueues a group, whose operations make progress together. If one is wrong, none is enqueued.
   Result<void> run(const Target& target, std::span<const Collective> group) const {
-    return detail::submit_to(target, "Communicator::run", [&](detail::Operation& operation) {
+    // The ranks must agree on what is captured, which each one's `Replay` would decide by itself.
+    return detail::enqueue_on(target, "Communicator::run", [&](detail::Operation& operation) {
       return submit(operation, group);
     });
   }
@@ -201,10 +203,8 @@ class Communicator {
     if (group.empty()) return {};
     CULVERT_DETAIL_TRY(
         detail::check_reach(uses.view(), detail::Accessor::kernel, *operation.context, call));
-    // As opaque, a `Replay` keeps the collectives in order, which must be the same on all ranks.
-    CULVERT_DETAIL_TRY(
-        operation.submit_raw({.uses = uses.view(), .opaque = true},
-                             [&](CUstream stream) { return issue(group, stream, call); }));
+    CULVERT_DETAIL_TRY(operation.submit_raw(
+        {uses.view()}, [&](CUstream stream) { return issue(group, stream, call); }));
     if (operation.is_deferred()) return {};
     detail::Ref<detail::Fence> done;
     CULVERT_DETAIL_TRY(call(detail::Fence::record(*operation.context, operation.stream, done)));
