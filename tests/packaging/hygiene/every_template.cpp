@@ -3,8 +3,17 @@
 
 #include <culvert/culvert.hpp>
 #include <culvert/interop/cccl.hpp>
+#include <culvert/interop/dlpack.hpp>
 #include <culvert/interop/mdspan.hpp>
 #include <culvert/interop/thrust.hpp>
+#include <culvert/memory/buffer_3d.hpp>
+#include <culvert/memory/copy_batch.hpp>
+#include <culvert/memory/growable_buffer.hpp>
+#include <culvert/memory/pin_read_only.hpp>
+#include <culvert/memory/shared_pool.hpp>
+#include <culvert/texture/surface.hpp>
+#include <culvert/texture/tensor_map.hpp>
+#include <culvert/texture/texture.hpp>
 
 #include <array>
 #include <chrono>
@@ -47,6 +56,23 @@ struct FilePath {
 
 struct Handle {
   static cu::Result<Handle> create(const cu::Resources&, const cu::StreamRef&) { return Handle{}; }
+};
+
+struct Tensor {
+  struct {
+    void* data;
+    struct {
+      int device_type, device_id;
+    } device;
+    int ndim;
+    struct {
+      unsigned char code, bits, lanes;
+    } dtype;
+    std::int64_t *shape, *strides;
+    std::uint64_t byte_offset;
+  } dl_tensor;
+  void* manager_ctx;
+  void (*deleter)(Tensor*);
 };
 
 struct Bundle {
@@ -210,4 +236,32 @@ cu::Result<void> interop(const cu::Stream& stream, Items& items, void (*kernel)(
   CULVERT_TRY(cu::with_thrust(stream, Callable<Item>{}));
   return cu::with_thrust(
       stream, [&](const cu::ThrustPolicy& policy) { static_cast<void>(policy.range(items)); });
+}
+
+cu::Result<void> boxes(const cu::Stream& stream, std::vector<Item>& host,
+                       const cu::ImportedPool& pool, void (*kernel)(cu::Span3D<Item>, Item*)) {
+  CULVERT_ASSIGN(auto volume, cu::Buffer3D<Item>::filled(stream, 1, 1, 1, Item{}));
+  CULVERT_ASSIGN(auto growing, cu::GrowableBuffer<Item>::create(stream, 1));
+  CULVERT_TRY(growing.resize(stream, 1));
+  CULVERT_TRY(cu::launch(stream, {1, 1}, kernel, volume, growing));
+  CULVERT_TRY(cu::copy(stream, volume.slice(0), cu::as_3d(host, 1, 1, 1)));
+  CULVERT_TRY(cu::fill(stream, volume.region(0, 0, 0, 1, 1, 1), Item{}));
+  CULVERT_TRY(cu::to_vector(stream, volume));
+  CULVERT_TRY(cu::TensorMap::create(volume, {}));
+  CULVERT_TRY(cu::PinnedBuffer<Item>::filled(1, Item{}));
+  CULVERT_TRY(cu::import_memory<Item>(pool, {}));
+  CULVERT_ASSIGN(const auto constant, cu::pin_read_only(std::vector<Item>{}));
+  cu::CopyBatch batch;
+  batch.add(constant, growing.subspan(0));
+  return cu::copy(stream, batch);
+}
+
+cu::Result<void> textures(const cu::Stream& stream, user::Tensor* tensor,
+                          void (*kernel)(cu::TextureView<float>, cu::SurfaceView<float>)) {
+  CULVERT_ASSIGN(auto numbers, cu::from_dlpack<float>(stream, tensor));
+  CULVERT_TRY(cu::to_dlpack<user::Tensor>(stream, numbers, stream));
+  CULVERT_ASSIGN(auto array, cu::Array<float>::from(stream, {1, 1}, numbers));
+  CULVERT_ASSIGN(const auto texture, cu::Texture<float>::create(array));
+  CULVERT_ASSIGN(const auto surface, cu::Surface<float>::create(array));
+  return cu::launch(stream, {1, 1}, kernel, texture, surface);
 }
