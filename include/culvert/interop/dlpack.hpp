@@ -9,7 +9,6 @@
 #include <culvert/memory/detail/sharing/loan.hpp>
 #include <culvert/memory/detail/transfer/box.hpp>
 
-#include <complex>
 #include <cstdint>
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): CUDA's
@@ -31,6 +30,12 @@ concept ManagedTensor = requires(T& tensor) {
 template <class T>
 concept VersionedTensor = requires(T& tensor) { tensor.version.minor; };
 
+/// The standard library's, CCCL's or Thrust's.
+template <class T>
+concept ComplexNumber =
+    std::is_floating_point_v<typename T::value_type> &&
+    sizeof(T) == 2 * sizeof(typename T::value_type) && requires(const T& number) { number.imag(); };
+
 inline constexpr std::uint64_t dlpack_read_only = 1;
 
 /// The `DLDataTypeCode` of `T`.
@@ -39,8 +44,7 @@ constexpr std::uint8_t dlpack_code() noexcept {
   constexpr bool is_real =
       std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, __half>;
   constexpr bool is_brain = std::is_same_v<T, __nv_bfloat16>;
-  constexpr bool is_complex =
-      std::is_same_v<T, std::complex<float>> || std::is_same_v<T, std::complex<double>>;
+  constexpr bool is_complex = ComplexNumber<T>;
   static_assert(
       std::is_integral_v<T> || std::is_same_v<T, std::byte> || is_real || is_brain || is_complex,
       "culvert: DLPack has no type for these elements: view them as numbers with "
@@ -74,23 +78,23 @@ struct LentTensor {
 };
 
 /// The elements of a tensor that has no gaps and is in row-major order.
-template <class Tensor>
-Result<std::size_t> count_dense(const Tensor& tensor, const Call& call) {
-  if (tensor.ndim < 0 || (tensor.ndim != 0 && tensor.shape == nullptr))
-    return call.invalid({"the tensor has ", tensor.ndim, " axes, and its shape is at ",
-                         static_cast<const void*>(tensor.shape)});
+inline Result<std::size_t> count_dense(int axes, const std::int64_t* shape,
+                                       const std::int64_t* strides, const Call& call) {
+  if (axes < 0 || (axes != 0 && shape == nullptr))
+    return call.invalid(
+        {"the tensor has ", axes, " axes, and its shape is at ", static_cast<const void*>(shape)});
   std::size_t count = 1;
-  for (int axis = 0; axis < tensor.ndim; ++axis) {
-    CULVERT_DETAIL_TRY(detail::byte_size(tensor.shape[axis], count != 0 ? count : 1, call));
-    count *= static_cast<std::size_t>(tensor.shape[axis]);
+  for (int axis = 0; axis < axes; ++axis) {
+    CULVERT_DETAIL_TRY(detail::byte_size(shape[axis], count != 0 ? count : 1, call));
+    count *= static_cast<std::size_t>(shape[axis]);
   }
   std::int64_t dense = 1;
-  for (int axis = tensor.ndim; count != 0 && tensor.strides != nullptr && axis-- != 0;) {
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != dense) {
+  for (int axis = axes; count != 0 && strides != nullptr && axis-- != 0;) {
+    if (shape[axis] != 1 && strides[axis] != dense) {
       return call.invalid({"the tensor is not contiguous: axis ", axis, " has a stride of ",
-                           tensor.strides[axis], " elements instead of ", dense});
+                           strides[axis], " elements instead of ", dense});
     }
-    dense *= tensor.shape[axis];
+    dense *= shape[axis];
   }
   return count;
 }
@@ -181,7 +185,8 @@ Result<BasicBuffer<T, Kind>> from_dlpack(const Target& ready, Managed* managed,
     return call.invalid({"the tensor's device type is ", place, ", but that of ", to_string(Kind),
                          " memory is ", wanted});
   }
-  CULVERT_DETAIL_ASSIGN(const std::size_t count, detail::count_dense(tensor, call));
+  CULVERT_DETAIL_ASSIGN(const std::size_t count,
+                        detail::count_dense(tensor.ndim, tensor.shape, tensor.strides, call));
   CULVERT_DETAIL_ASSIGN(const std::size_t bytes, detail::byte_size(count, sizeof(T), call));
   void* const data = count == 0
                          ? nullptr
