@@ -1,5 +1,7 @@
 #include "diagnostics/checking.hpp"
 
+#include <culvert/stream/completion.hpp>
+
 #include <catch2/generators/catch_generators.hpp>
 
 #include <atomic>
@@ -70,6 +72,7 @@ TEST_CASE_METHOD(Races, "every kind of operation can race", "[diagnostics][gpu]"
       {"Enqueue", [&] { must(cu::Enqueue::begin(b, {cu::reads(x)})); }},
       {"set_all", [&] { must(exec.launch(b)); }},
       {"set_all", round},
+      {"enqueue", [&] { must(cu::enqueue(b, [](cudaStream_t, const int*) {}, x)); }},
       {"set_all", [&] { write(b, cu::Span<int>{x.data(), 4}); }},
   };
   for (const auto& [name, operation] : operations) {
@@ -99,6 +102,7 @@ TEST_CASE_METHOD(Races, "every order that Culvert can make is known", "[diagnost
       [&] { must(third.wait(a)), must(third.synchronize()); },
       [&] { must(cu::Device{0}.synchronize()); },
       [&] { must(cu::read_element(a, x)); },
+      [&] { must(must(cu::when_done(a)).wait()); },
       [&] { std::thread{[&] { a.synchronize().value(); }}.join(); },
       [&] { must(cu::launch_host(a, [&] { called = true; })), await_call(); },
       [&] {
@@ -216,6 +220,20 @@ TEST_CASE_METHOD(Races, "branches of a capture race unless they are joined", "[d
   must(exec.launch(b));
   must(exec.launch(b));
   reports(0);
+}
+
+TEST_CASE_METHOD(Races, "a conditional body races with another branch, not with its own",
+                 "[diagnostics][gpu][conditional]") {
+  must(cu::capture(a, [&] {
+    write(a, x);
+    must(b.wait(a));
+    must(cu::capture_if(a, must(cu::Condition::create(a)),
+                        [&](const cu::StreamRef& body) { write(body, x); }));
+    reports(0);
+    must(cu::fill(b, x, 1));
+    must(a.wait(b));
+  }));
+  check_words(reports(1), {"branches of a capture", "set_all", "fill"});
 }
 
 TEST_CASE_METHOD(Races, "order made by raw calls can be declared", "[diagnostics][gpu][raw]") {

@@ -6,6 +6,7 @@
 #include "proof/scene.hpp"
 #include "simulator/simulator.hpp"
 
+#include <culvert/diagnostics/checks.hpp>
 #include <culvert/graph/replay.hpp>
 
 #include <mutex>
@@ -81,7 +82,8 @@ cu::Result<cu::Graph> capture_raw(AnyStream& stream, const Body& body, cu::Captu
 /// Like `later.wait(earlier)`, unseen by Culvert. In a capture `event` must outlast that.
 inline Status wait_raw(AnyStream& later, AnyStream& earlier, const cu::Event& event) {
   CULVERT_TRY(cu::check(cudaEventRecord(event.native(), earlier.expose())));
-  return cu::check(cudaStreamWaitEvent(later.expose(), event.native(), 0));
+  CULVERT_TRY(cu::check(cudaStreamWaitEvent(later.expose(), event.native(), 0)));
+  return cu::declare_wait(later.get(), earlier.get());
 }
 
 /// Makes Culvert do all that it does before it reports that memory ran out.

@@ -27,7 +27,7 @@ class Monitor final : public Watcher {
   void forget(const Recorder& recorder) override;
   void note_hidden_wait() noexcept override { ++hidden_waits_; }
   Ref<Attachment> begin_wait(const Goal& goal, const Call& call) override;
-  void end_wait(Attachment& wait, bool reached) override;
+  void end_wait(Attachment& attachment, bool reached) override;
   void note_callback(const void* closure) override;
   void note_flag(const void* word, std::uint64_t value, bool stores) override;
   void note_buffer(const Use& whole, const Sink* sink, const Call& call) override;

@@ -84,7 +84,7 @@ inline Result<void> Monitor::start_trace(const Path& path, const Call& call) {
   if (const std::size_t at = name.find("%p"); at != std::string::npos)
     name.replace(at, 2, text({process_id()}));
   timeline.stop(false);
-  const Result<void> opened = timeline.file.open(name, call);
+  Result<void> opened = timeline.file.open(name, call);
   has_trace_ = opened.has_value();
   CULVERT_DETAIL_TRY(restart_timeline(call));
   return opened;

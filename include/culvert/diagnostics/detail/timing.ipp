@@ -68,7 +68,8 @@ CULVERT_DETAIL_BODY Result<Milliseconds> detail::time_of(const Target& target,
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const WorkTime& time) {
   const auto shown = [](std::chrono::nanoseconds length) {
-    return static_cast<double>(length.count() / 100) / 10;
+    const auto tenths = length.count() / 100;
+    return detail::text({tenths / 10, ".", tenths % 10});
   };
   return detail::text({time.name, ": ", time.count, time.count == 1 ? " time, " : " times, ",
                        shown(time.total), " us in all, from ", shown(time.shortest), " to ",
