@@ -3,9 +3,13 @@
 // The seam through which diagnostics/ sees what the other layers do. While nothing is checked or
 // traced, each hook is one load and a branch.
 
-#include <culvert/core/detail/call.hpp>
 #include <culvert/core/detail/function_ref.hpp>
+#include <culvert/core/detail/process.hpp>
 #include <culvert/core/detail/ref.hpp>
+
+#include <cuda.h>
+
+#include <string>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 class Recorder;
@@ -19,6 +23,7 @@ class CaptureState;
 class Operation;
 class StreamAccess;
 class Tracked;
+struct Call;
 struct Footprint;
 struct Sink;
 

@@ -8,12 +8,13 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY void set_checks(Checks wanted) {
-  detail::monitoring::Monitor::get().set_checks(wanted);
+  detail::monitoring::Monitor::get().set_checks(wanted.faults, wanted.races, wanted.bounds);
 }
 
 CULVERT_DETAIL_BODY Checks checks() noexcept {
   if (detail::watcher() == nullptr) return {};
-  return detail::monitoring::Monitor::get().checks();
+  const auto& monitor = detail::monitoring::Monitor::get();
+  return {monitor.checks_faults(), monitor.checks_races(), monitor.checks_bounds()};
 }
 
 CULVERT_DETAIL_BODY Result<void> declare_wait(const Target& waiter, const Target& other) {
@@ -83,7 +84,7 @@ CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE inline bool read_environment() {
   Checks wanted;
   if (const Result<void> read = parse_checks(list != nullptr ? list : "", wanted); !read)
     report_error(read.error());
-  monitor.set_checks(wanted);
+  set_checks(wanted);
   if (!traces) return true;
   const Call call{"starting CULVERT_TRACE", Location::current()};
   if (const Result<void> started = monitor.start_trace(path, call); !started)

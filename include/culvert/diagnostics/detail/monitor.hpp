@@ -5,7 +5,6 @@
 // Host callbacks take its lock, so no CUDA call is made under that: the driver may be waiting for
 // the callback. Nor is a block released under it.
 
-#include <culvert/diagnostics/checks.hpp>
 #include <culvert/diagnostics/detail/buffer_note.hpp>
 #include <culvert/stream/detail/operation.hpp>
 
@@ -16,8 +15,10 @@ class Monitor final : public Watcher {
   /// Made on first use.
   static Monitor& get();
 
-  void set_checks(Checks wanted);
-  [[nodiscard]] Checks checks() const noexcept { return {faults_, races_, bounds_}; }
+  void set_checks(bool faults, bool races, bool bounds);
+  [[nodiscard]] bool checks_faults() const noexcept { return faults_; }
+  [[nodiscard]] bool checks_races() const noexcept { return races_; }
+  [[nodiscard]] bool checks_bounds() const noexcept { return bounds_; }
   Result<void> start_trace(const Path& path, const Call& call);
   Result<void> stop_trace(const Call& call);
   Result<void> set_timing(bool on, const Call& call);

@@ -41,19 +41,18 @@ inline void Monitor::publish() {
   process().watcher = faults_ || races_ || bounds_ || times_ ? this : nullptr;
 }
 
-inline void Monitor::set_checks(Checks wanted) {
+inline void Monitor::set_checks(bool faults, bool races, bool bounds) {
   const std::scoped_lock control{control_};
-  if (wanted.races && !races_) {
+  if (races && !races_) {
     // The waits since the check was last on are not known, so all before them counts as over.
     const Guard guard{*this};
     for (Strand* strand : model_.strands()) model_.learn(*model_.stamp(*strand));
     findings_.waiting.clear();
   }
-  if (const Guard guard{*this}; (wanted.races && !races_) || (wanted.bounds && !bounds_))
-    findings_.seen = {};
-  faults_ = wanted.faults;
-  races_ = wanted.races;
-  bounds_ = wanted.bounds;
+  if (const Guard guard{*this}; (races && !races_) || (bounds && !bounds_)) findings_.seen = {};
+  faults_ = faults;
+  races_ = races;
+  bounds_ = bounds;
   publish();
 }
 

@@ -2,6 +2,7 @@
 
 // The places in the user's code that work comes from, and what was found about them.
 
+#include <culvert/core/error.hpp>
 #include <culvert/diagnostics/detail/table.hpp>
 
 #include <string>
