@@ -36,7 +36,7 @@ void compare(Report& report, std::size_t count, std::size_t size, const Target& 
   const auto destination = [&](std::size_t i) { return destinations[i] * size; };
 
   Race race;
-  const auto add = [&](auto call, auto on) -> const Time& {
+  const auto add = [&](auto call, const auto& on) -> const Time& {
     return race.add([=] { return time_calls(1, call, [=] { finish(on); }); });
   };
   const Time& loop = add(
@@ -93,13 +93,13 @@ void scatter(Report& report, double gain) {
   compare<From>(report, 1000, 4096, faster(gain));
   compare<From>(report, 1000, 4096, at_most(1.1), 1);
   compare<From>(report, 10'000, 256, at_most(1.1));
-  for (const std::size_t count : {1U, 2U, 4U, 32U}) {
-    for (const std::size_t size : {64U, 32U << 10, 128U << 10, 1U << 20, 4U << 20}) {
+  for (const std::size_t count : {1U, 2U, 4U, 12U, 32U}) {
+    for (const std::size_t size : {64U, 64U << 10, 1U << 20, 4U << 20}) {
       compare<From>(report, count, size, at_most(1.1));
     }
   }
   compare<From>(report, 500, 64 << 10, at_most(1.1));
-  compare<From>(report, 32, 128 << 10, at_most(1.1), 3);
+  compare<From>(report, 32, 64 << 10, at_most(1.1), 3);
   compare<From>(report, 8, 4 << 20, at_most(1.1), 3);
   compare<From>(report, 4, 16 << 20, at_most(1.1));
 }

@@ -76,7 +76,7 @@ TEST_CASE("a batch's overlaps are those that comparing all pairs finds", "[batch
   for (int round = 0; round < 400; ++round) {
     const std::size_t count = 1 + random() % (round % 2 == 0 ? 8 : 150);
     const std::uint64_t step = std::uint64_t{1} << random() % 28;
-    cu::detail::List<cu::detail::BatchCopy> copies;
+    std::vector<cu::detail::BatchCopy> copies;
     const auto place = [&] { return (1 + random() % (count * count * 8)) * step; };
     while (copies.size() < count) copies.push_back({place(), place(), random() % 4 * step, 0, 0});
     bool overlaps = false;
@@ -99,10 +99,11 @@ TEST_CASE("a batch's overlaps are those that comparing all pairs finds", "[batch
 TEST_CASE_METHOD(Stage, "a batch copies pieces of any size and alignment", "[batch][gpu]") {
   using enum cu::MemoryKind;
   must(cu::CopyBatch::preload(stream));
-  for (const std::size_t count : {0U, 1U, 2U, 17U, 600U, 10'000U})
+  for (const std::size_t count : {0U, 1U, 2U, 40U, 600U, 10'000U})
     check_scattered<device, device>(stream, count, 100);
   check_scattered<device, device>(raw.get(), 200, 50'000);
   check_scattered<device, device>(cu::StreamRef::legacy(), 5, 8'000'000);
+  check_scattered<device, device>(stream, 6, 3'000'000);
   check_scattered<device, device>(stream, 200, 5000, true);
   check_scattered<pinned, device>(stream, 60, 300'000);
   check_scattered<device, pinned>(cu::StreamRef::per_thread(), 60, 300'000);

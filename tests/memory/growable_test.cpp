@@ -1,3 +1,5 @@
+// Mapping memory is very slow while another process keeps the GPU busy, so most cases run alone.
+
 #include "proof/scene.hpp"
 #include "support/beside_capture.hpp"
 
@@ -12,7 +14,7 @@ namespace {
 using Growable = cu::GrowableBuffer<int>;
 
 constexpr std::size_t mebibyte = std::size_t{1} << 20;
-constexpr std::size_t large = 32 * mebibyte;  // Elements: four pieces.
+constexpr std::size_t large = 16 * mebibyte;  // Elements: two mappings.
 
 bool shrinks_to(const Growable& buffer, std::size_t bytes) {
   return eventually([&] { return buffer.mapped_bytes() <= bytes; });
@@ -29,7 +31,7 @@ TEST_CASE("an empty GrowableBuffer is an error wherever it goes", "[growable]") 
 }
 
 TEST_CASE_METHOD(Stage, "growing keeps the address, the contents and the spans, and adds zeros",
-                 "[growable][gpu]") {
+                 "[growable][whole_gpu][gpu]") {
   const cu::StreamRef on = each_other_stream();
   auto cache = must(Growable::create(on, std::size_t{1} << 36));
   CHECK(cache.mapped_bytes() == 0);
@@ -51,7 +53,7 @@ TEST_CASE_METHOD(Stage, "growing keeps the address, the contents and the spans, 
 }
 
 TEST_CASE_METHOD(Stage, "a use on another stream waits for each growth's zeros",
-                 "[growable][gate][gpu]") {
+                 "[growable][gate][whole_gpu][gpu]") {
   const bool grows_at_home = GENERATE(true, false);
   const cu::StreamRef grower = grows_at_home ? stream : other;
   const cu::StreamRef user = grows_at_home ? other : stream;
@@ -70,7 +72,7 @@ TEST_CASE_METHOD(Stage, "a use on another stream waits for each growth's zeros",
 }
 
 TEST_CASE_METHOD(Stage, "shrinking and destroying wait for nothing, and keep what work still needs",
-                 "[growable][gate][gpu]") {
+                 "[growable][gate][whole_gpu][gpu]") {
   const cu::StreamRef user = GENERATE(true, false) ? cu::StreamRef{stream} : raw.get();
   const bool by_pointer = GENERATE(false, true);
   const auto tracker = must(cu::MemoryTracker::start());
@@ -100,7 +102,7 @@ TEST_CASE_METHOD(Stage, "shrinking and destroying wait for nothing, and keep wha
 }
 
 TEST_CASE_METHOD(Stage, "a graph stays valid through growing, shrinking and destruction",
-                 "[growable][gpu]") {
+                 "[growable][whole_gpu][gpu]") {
   auto cache = must(Growable::create(stream, 2 * large));
   must(cache.resize(stream, large));
   auto exec = executable(stream, [&]() -> cu::Result<void> {
@@ -123,7 +125,7 @@ TEST_CASE_METHOD(Stage, "a graph stays valid through growing, shrinking and dest
 }
 
 TEST_CASE_METHOD(Stage, "a Replay follows a buffer whose memory comes and goes",
-                 "[growable][gpu]") {
+                 "[growable][whole_gpu][gpu]") {
   auto cache = must(Growable::create(stream, large));
   cu::Replay replay{stream};
   for (int round = 1; round <= 6; ++round) {
@@ -139,7 +141,8 @@ TEST_CASE_METHOD(Stage, "a Replay follows a buffer whose memory comes and goes",
   }
 }
 
-TEST_CASE_METHOD(Stage, "an open Enqueue keeps what a shrink gives up", "[growable][gpu]") {
+TEST_CASE_METHOD(Stage, "an open Enqueue keeps what a shrink gives up",
+                 "[growable][whole_gpu][gpu]") {
   auto cache = must(Growable::create(stream, large));
   must(cache.resize(stream, large));
   auto scope = must(cu::Enqueue::begin(other, {cu::writes(cache)}));
@@ -152,7 +155,8 @@ TEST_CASE_METHOD(Stage, "an open Enqueue keeps what a shrink gives up", "[growab
   CHECK(shrinks_to(cache, 0));
 }
 
-TEST_CASE_METHOD(Stage, "a refused size is explained, and changes nothing", "[growable][gpu]") {
+TEST_CASE_METHOD(Stage, "a refused size is explained, and changes nothing",
+                 "[growable][whole_gpu][gpu]") {
   constexpr std::size_t most = std::size_t{1} << 38;
   auto cache = must(Growable::create(stream, most));
   must(cache.resize(stream, length));

@@ -125,9 +125,13 @@ TEST_CASE("what cannot be shared says how to make it so", "[ipc][gpu]") {
   must_fail(cu::export_event(must(cu::Event::create())), invalid, {"interprocess"});
 
   must_fail(cu::export_pool(*must(cu::builtin_pool())), invalid, {"shareable"});
-  const auto pooled =
-      must(Ints::zeros(stream, 4, must(cu::PoolResource::create({.shareable = true}))));
+#if !defined(_WIN32)
+  const auto pool = must(cu::PoolResource::create({.shareable = true}));
+  const auto pooled = must(Ints::zeros(stream, 4, pool));
+  must_fail(cu::export_memory(pooled), invalid, {"export_pool"});
+  close(must(cu::export_pool(*pool)));
   must_fail(cu::import_memory<int>(must(cu::export_memory(pooled))), invalid, {"that pool"});
+#endif
 
   const auto numbers = must(Ints::zeros(stream, 4, must(cu::PlainResource::create())));
   const auto handle = must(cu::export_memory(numbers));

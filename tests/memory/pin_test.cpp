@@ -197,4 +197,19 @@ TEST_CASE("read-only memory is pinned for a call, or for as long as a graph need
   must(cu::collect());
   CHECK(token.use_count() == 1);
 }
+
+TEST_CASE("a constant of the program is pinned where it lies", "[pin][gpu]") {
+  require_gpu();
+  static constexpr int table[4096] = {3, 1, 4};
+  const auto stream = must(cu::Stream::create());
+  auto out = must(Ints::zeros(stream, length));
+  const auto outcome = cu::with_pinned(table, [&](cu::Span<const int> pinned) {
+    CHECK(is_pinned(table));
+    return assign(stream, pinned, out);
+  });
+  if (must(cu::Device{0}.attribute(cudaDevAttrHostRegisterReadOnlySupported)) == 0)
+    return must_fail(outcome, cudaErrorNotSupported, {"read-only"});
+  must(outcome);
+  CHECK(must(cu::read_element(stream, out, 2)) == 4);
+}
 #endif

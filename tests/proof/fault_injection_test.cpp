@@ -188,7 +188,7 @@ TEST_CASE_METHOD(Supplies, "modules and Resources survive any failing call", "[i
 }
 
 TEST_CASE_METHOD(Supplies, "growing and batches survive any failing call",
-                 "[injection][growable][gpu]") {
+                 "[injection][growable][whole_gpu][gpu]") {
   must(cu::CopyBatch::preload(raw.get()));
   inject_faults(all(5), [&]() -> Values {
     constexpr int large = 9 << 20;

@@ -177,10 +177,11 @@ class Program {
     CULVERT_ASSIGN(const auto source, from.buffer.subspan(0, width));
     CULVERT_ASSIGN(const auto destination, to.buffer.subspan(0, width));
     // The simulator has no arrays, mapped memory or modules.
-    switch (simulator::active ? -1 : static_cast<int>(pick(12))) {
+    switch (simulator::active ? -1 : static_cast<int>(pick(40))) {
       case 0: return copy_by_array(source, destination);
       case 1: return copy_by_growing(source, destination);
-      case 2: return copy_by_batch(source, destination);
+      case 2:
+      case 3: return copy_by_batch(source, destination);
       default: return cu::copy(stream(), source, destination);
     }
   }

@@ -21,7 +21,7 @@ const cu::detail::Call call{"test", cu::Location::current()};
 using Image = cu::Array<int>;
 
 template <class T, cu::Geometry Form>
-void check_array(const cu::StreamRef& stream, const cu::ArrayShape& shape, int rounds = 12) {
+void check_array(const cu::StreamRef& stream, const cu::ArrayShape& shape, int rounds = 30) {
   CAPTURE(Form, sizeof(T));
   const auto value = [](int n) {
     T element;
@@ -103,16 +103,30 @@ TEST_CASE("a tensor map names the rule that was broken", "[tensor_map]") {
 
 TEST_CASE_METHOD(Stage, "arrays of each geometry are filled and copied box by box",
                  "[array][gpu]") {
-  check_array<unsigned char, line>(stream, {1001});
-  check_array<short2, plane>(raw.get(), {37, 21});
-  check_array<float4, volume>(stream, {9, 7, 11});
-  check_array<int, layered_line>(stream, {.width = 33, .layers = 5});
-  check_array<ushort4, layered_plane>(stream,
-                                      {.width = 30, .height = 17, .layers = 3, .levels = 2});
-  check_array<int, cube>(cu::StreamRef::legacy(), {.width = 12, .levels = 3});
-  check_array<int, layered_cube>(stream, {.width = 6, .layers = 2});
-  check_array<int, volume>(stream, {.width = 20, .height = 12, .depth = 9, .levels = 2});
-  beside_a_capture([&] { check_array<int, plane>(stream, {2500, 2000}, 2); });
+  SECTION("a line") { check_array<unsigned char, line>(stream, {1001}); }
+  SECTION("a plane") { check_array<short2, plane>(raw.get(), {37, 21}); }
+  SECTION("a volume") { check_array<float4, volume>(stream, {9, 7, 11}); }
+  SECTION("layers of lines") { check_array<int, layered_line>(stream, {.width = 33, .layers = 5}); }
+  SECTION("a mipmap of layers") {
+    check_array<ushort4, layered_plane>(stream,
+                                        {.width = 30, .height = 17, .layers = 3, .levels = 2});
+  }
+  SECTION("a cube") { check_array<int, cube>(cu::StreamRef::legacy(), {.width = 12, .levels = 3}); }
+  SECTION("layers of cubes") { check_array<int, layered_cube>(stream, {.width = 6, .layers = 2}); }
+  SECTION("a mipmap of a volume") {
+    check_array<int, volume>(stream, {.width = 20, .height = 12, .depth = 9, .levels = 2});
+  }
+  SECTION("a large plane") {
+    beside_a_capture([&] { check_array<int, plane>(stream, {2500, 2000}, 2); });
+  }
+  SECTION("between geometries") {
+    auto lines = must(cu::Array<int, layered_line>::zeros(stream, {.width = 16, .layers = 7}));
+    auto solid = must(cu::Array<int, volume>::zeros(stream, {16, 3, 7}));
+    check_boxes(stream, lines, solid, [](int n) { return n; });
+    auto faces = must(cu::Array<int, cube>::zeros(stream, {8}));
+    solid = must(cu::Array<int, volume>::zeros(stream, {16, 3, 7}));
+    check_boxes(stream, faces, solid, [](int n) { return n; });
+  }
 }
 
 TEST_CASE_METHOD(Stage, "what a device cannot do with an array is refused with its limit",

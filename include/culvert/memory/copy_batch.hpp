@@ -34,13 +34,15 @@ class CopyBatch {
                   "culvert: a CopyBatch owns nothing, so it cannot take a temporary container");
     const auto from = detail::span_of(source);
     const auto to = detail::span_of(destination);
-    const detail::BatchCopy entry{detail::address_of(from.data()), detail::address_of(to.data()),
-                                  to.size_bytes(), detail::Internals::key(from),
-                                  detail::Internals::key(to)};
+    detail::BatchCopy& entry = copies_.emplace_back();
+    entry.from = detail::address_of(from.data());
+    entry.to = detail::address_of(to.data());
+    entry.bytes = to.size_bytes();
+    entry.from_key = detail::Internals::key(from);
+    entry.to_key = detail::Internals::key(to);
     if (from.size() != to.size() || (entry.from_key | entry.to_key) >= detail::Anchor::lack) {
-      note_mistake(entry, from.size(), to.size());
+      note_mistake(from.size(), to.size());
     }
-    copies_.push_back(entry);
   }
 
   /// @name As in std::vector
@@ -65,11 +67,10 @@ class CopyBatch {
   friend Result<void> copy(const Target& target, const CopyBatch& batch, Pageable pageable);
   friend std::string culvert_describe(const CopyBatch& batch);
 
-  /// Keeps the first, as the `Result` of a `subspan` will be gone.
-  CULVERT_DETAIL_COLD void note_mistake(const detail::BatchCopy& entry, std::size_t source_size,
-                                        std::size_t destination_size);
+  /// For the last copy. The `Result` of a `subspan` will be gone by the time of `copy`.
+  CULVERT_DETAIL_COLD void note_mistake(std::size_t source_size, std::size_t destination_size);
 
-  detail::List<detail::BatchCopy> copies_;
+  std::vector<detail::BatchCopy> copies_;
   Result<void> mistake_;
 };
 

@@ -58,8 +58,9 @@ Result<Ref<Allocation>> import_memory(const ExportedMemory& exported, std::size_
 
 }  // namespace detail
 
-/// A handle to a device buffer or a span, from a `PlainResource` or a shareable pool.
-/// It orders nothing and keeps nothing alive: keep the buffer until every importer has let go.
+/// A handle to a device buffer or a span, from a `PlainResource` or, after `export_pool`, from a
+/// shareable pool. It orders nothing and keeps nothing alive: keep the buffer until every importer
+/// has let go.
 template <detail::FlatMemory M>
 Result<IpcMemoryHandle> export_memory(const M& memory, Location where = Location::current()) {
   return detail::export_memory(detail::use_of(memory, Access::read),

@@ -1,6 +1,8 @@
 // Instantiates the public templates with a user's types. It is compiled, as C++ and as CUDA, but
 // never run. Its own calls are all qualified.
 
+#include "execution_templates.hpp"
+
 #include <culvert/culvert.hpp>
 #include <culvert/interop/cccl.hpp>
 #include <culvert/interop/dlpack.hpp>

@@ -25,18 +25,15 @@ inline Use destination_of(const BatchCopy& entry) noexcept {
 /// Checks the copies of a batch, chooses a way for each, and enqueues them.
 class BatchPlan {
  public:
-  BatchPlan(Operation& operation, const List<BatchCopy>& copies, Pageable pageable) noexcept
+  BatchPlan(Operation& operation, const std::vector<BatchCopy>& copies, Pageable pageable) noexcept
       : operation_(operation), call_(operation.call), copies_(copies), pageable_(pageable) {}
 
   Result<void> run() {
-    small_.reserve(copies_.size());
-    for (std::size_t i = 0; i < copies_.size(); ++i) {
-      if (const Result<void> sorted = sort_in(copies_[i]); !sorted)
-        return in_copy(i, sorted.error(), call_);
-    }
+    CULVERT_DETAIL_TRY(sort_copies());
     CULVERT_DETAIL_TRY(check_overlaps(copies_, call_));
+    if (!lists_each_use_) CULVERT_DETAIL_TRY(operation_.admit(memory_));
     auto& gather = operation_.context->parts.get<Gather>();
-    if (small_.size() >= least_gathered && gather.is_ready(operation_)) {
+    if (is_kernel_faster() && gather.is_ready(operation_)) {
       CULVERT_DETAIL_TRY(submit_gathered(gather));
     } else {
       large_.insert(large_.end(), small_.begin(), small_.end());
@@ -56,6 +53,9 @@ class BatchPlan {
     [[nodiscard]] bool holds(const Use& use) const noexcept {
       return address_of(use.data) >= begin && address_of(use.data) + use.bytes <= end;
     }
+    [[nodiscard]] bool owns(ViewKey key, std::uint64_t view_end) const noexcept {
+      return owner != nullptr && owner_of(key, view_end) == owner;
+    }
 
     const Tracked* owner = nullptr;
     std::uint64_t begin = 0;  ///< With `end`, an allocation that Culvert does not own.
@@ -64,34 +64,56 @@ class BatchPlan {
   };
 
   // Up to these the kernel is faster than the copy engines.
-  static constexpr std::size_t least_gathered = 2;
   static constexpr std::size_t most_on_device = std::size_t{4} << 20;
-  static constexpr std::size_t most_over_the_bus = std::size_t{128} << 10;
+  static constexpr std::size_t most_over_the_bus = std::size_t{64} << 10;
 
-  Result<void> sort_in(const BatchCopy& entry) {
-    const Use uses[] = {source_of(entry), destination_of(entry)};
-    for (const int side : {0, 1}) {
-      const Use& use = uses[side];
-      Known& known = known_[side];
-      const bool is_known = use.owner != nullptr ? use.owner == known.owner : known.holds(use);
-      if (!is_known) CULVERT_DETAIL_TRY(learn(use, known));
-    }
-    if (entry.bytes == 0) return {};
-    const Place from = known_[0].place;
-    const Place to = known_[1].place;
-    if (from == Place::elsewhere || to == Place::elsewhere) {
-      others_.push_back(&entry);
-    } else {
-      const bool on_device = from == Place::device && to == Place::device;
-      const std::size_t most = on_device ? most_on_device : most_over_the_bus;
-      (entry.bytes <= most ? small_ : large_).push_back(&entry);
+  /// The driver's own batches are no quicker than single copies on the device, but are over the
+  /// bus.
+  [[nodiscard]] bool is_kernel_faster() const noexcept {
+    return small_on_device_ >= 2 || small_.size() >= (driver_takes_batches() ? 12U : 3U);
+  }
+  [[nodiscard]] bool driver_takes_batches() const noexcept {
+    return !operation_.is_deferred() && !is_default_stream(operation_.stream);
+  }
+
+  Result<void> sort_copies() {
+    small_.reserve(copies_.size());
+    Known from;
+    Known to;
+    for (const BatchCopy& entry : copies_) {
+      if (!from.owns(entry.from_key, entry.from + entry.bytes) ||
+          !to.owns(entry.to_key, entry.to + entry.bytes)) {
+        Result<void> met = meet(source_of(entry), from);
+        if (met) met = meet(destination_of(entry), to);
+        if (!met) return in_copy(number_of(&entry), met.error(), call_);
+      }
+      if (entry.bytes == 0) continue;
+      const bool on_device = from.place == Place::device && to.place == Place::device;
+      if (from.place == Place::elsewhere || to.place == Place::elsewhere) {
+        others_.push_back(&entry);
+      } else if (entry.bytes > (on_device ? most_on_device : most_over_the_bus) ||
+                 (entry.from | entry.to) >> GatherRow::address_bits != 0) {
+        large_.push_back(&entry);
+      } else {
+        small_.push_back(&entry);
+        small_on_device_ += on_device ? 1 : 0;
+      }
     }
     return {};
   }
 
-  CULVERT_DETAIL_OUT_OF_LINE Result<void> learn(const Use& use, Known& known) const {
+  Result<void> meet(const Use& use, Known& known) {
     if (is_lacking(use.owner)) return explain_lack(use.owner, call_);
-    if (use.bytes == 0) return {};
+    if (use.bytes == 0 || (use.owner != nullptr && use.owner == known.owner)) return {};
+    memory_.push_back(use);
+    return use.owner == nullptr && known.holds(use) ? Result<void>{} : learn(use, known);
+  }
+
+  [[nodiscard]] std::size_t number_of(const BatchCopy* entry) const noexcept {
+    return static_cast<std::size_t>(entry - copies_.data());
+  }
+
+  Result<void> learn(const Use& use, Known& known) const {
     if (use.data == nullptr) return call_.invalid({"a span is null but not empty"});
     const Context& here = *operation_.context;
     known = {use.owner};
@@ -122,51 +144,37 @@ class BatchPlan {
     return {};
   }
 
-  /// Each copy's own bytes where something looks at those, and else only what must be kept alive.
-  void list_uses(const BatchCopy* const* first, std::size_t count, std::vector<Use>& uses) const {
-    const bool exact = operation_.recorder != nullptr || watcher() != nullptr;
-    const Tracked* latest[2]{};
-    uses.clear();
-    for (const BatchCopy* entry : std::span{first, count}) {
-      const Use sides[] = {source_of(*entry), destination_of(*entry)};
-      for (const int side : {0, 1}) {
-        const Tracked* const owner = sides[side].owner;
-        if (exact || owner == nullptr || owner != latest[side]) uses.push_back(sides[side]);
-        latest[side] = owner;
-      }
-    }
+  [[nodiscard]] std::vector<Use> uses_of(const BatchCopy* const* first, std::size_t count) const {
+    std::vector<Use> uses;
+    if (!lists_each_use_) return uses;
+    uses.reserve(2 * count);
+    for (const BatchCopy* entry : std::span{first, count})
+      uses.insert(uses.end(), {source_of(*entry), destination_of(*entry)});
+    return uses;
   }
 
   Result<void> submit_gathered(const Gather& gather) {
-    std::vector<GatherRow> table(Gather::room_for(small_.size()));
-    std::vector<Use> uses;
     for (std::size_t done = 0; done < small_.size(); done += Gather::most_rows) {
       const std::size_t left = small_.size() - done;
       const std::size_t count = left < Gather::most_rows ? left : Gather::most_rows;
-      for (std::size_t i = 0; i < count; ++i) {
-        const BatchCopy& entry = *small_[done + i];
-        table[i] = {entry.from, entry.to, entry.bytes};
-      }
-      list_uses(&small_[done], count, uses);
-      CULVERT_DETAIL_TRY(gather.submit(operation_, table.data(), count, uses));
+      CULVERT_DETAIL_TRY(
+          gather.submit(operation_, &small_[done], count, uses_of(&small_[done], count)));
     }
     return {};
   }
 
   /// Hands the copies to the driver in one call, which a capture and the legacy stream refuse.
   Result<void> submit_together(const Copies& copies) {
-    if (copies.size() < 2 || operation_.is_deferred() || is_default_stream(operation_.stream))
-      return submit_each(copies);
-    std::vector<CUdeviceptr> from;
-    std::vector<CUdeviceptr> to;
-    std::vector<std::size_t> sizes;
-    for (const BatchCopy* entry : copies) {
-      from.push_back(entry->from);
-      to.push_back(entry->to);
-      sizes.push_back(entry->bytes);
+    if (copies.size() < 2 || !driver_takes_batches()) return submit_each(copies);
+    std::vector<CUdeviceptr> from(copies.size());
+    std::vector<CUdeviceptr> to(copies.size());
+    std::vector<std::size_t> sizes(copies.size());
+    for (std::size_t i = 0; i < copies.size(); ++i) {
+      from[i] = copies[i]->from;
+      to[i] = copies[i]->to;
+      sizes[i] = copies[i]->bytes;
     }
-    std::vector<Use> uses;
-    list_uses(copies.data(), copies.size(), uses);
+    const std::vector<Use> uses = uses_of(copies.data(), copies.size());
     bool is_missing = false;  // Drivers before CUDA 13 lack it.
     const auto issue_all = [&](CUstream stream) {
       BatchAttributes attributes;
@@ -190,16 +198,19 @@ class BatchPlan {
                           .width = entry->bytes,
                           .direction = direction_of(uses[0], uses[1])};
       if (const Result<void> done = submit_copy(operation_, work, uses, pageable_); !done)
-        return in_copy(static_cast<std::size_t>(entry - copies_.data()), done.error(), call_);
+        return in_copy(number_of(entry), done.error(), call_);
     }
     return {};
   }
 
   Operation& operation_;
   const Call& call_;
-  const List<BatchCopy>& copies_;
+  const std::vector<BatchCopy>& copies_;
   const Pageable pageable_;
-  Known known_[2];
+  /// A recorder and the checks look at each copy's bytes. Otherwise `memory_` is admitted once.
+  const bool lists_each_use_ = operation_.recorder != nullptr || watcher() != nullptr;
+  std::vector<Use> memory_;
+  std::size_t small_on_device_ = 0;
   Copies small_;
   Copies large_;
   Copies others_;
@@ -207,18 +218,17 @@ class BatchPlan {
 
 }  // namespace detail
 
-CULVERT_DETAIL_BODY void CopyBatch::note_mistake(const detail::BatchCopy& entry,
-                                                 std::size_t source_size,
+CULVERT_DETAIL_BODY void CopyBatch::note_mistake(std::size_t source_size,
                                                  std::size_t destination_size) {
   if (!mistake_) return;
   const detail::Call call{"copy", Location::current()};
   Error error = call.invalid(
       {"the source has ", source_size, " elements and the destination has ", destination_size});
-  for (const detail::ViewKey key : {entry.to_key, entry.from_key}) {
+  for (const detail::ViewKey key : {copies_.back().to_key, copies_.back().from_key}) {
     const detail::Tracked* const owner = detail::owner_of(key);
     if (detail::is_lacking(owner)) error = detail::explain_lack(owner, call);
   }
-  mistake_ = detail::in_copy(copies_.size(), error, call);
+  mistake_ = detail::in_copy(copies_.size() - 1, error, call);
 }
 
 CULVERT_DETAIL_BODY Result<void> CopyBatch::preload(const Target& target) {

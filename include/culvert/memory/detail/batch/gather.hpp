@@ -4,6 +4,7 @@
 // memory, and a graph or a `Replay` holds it like any other argument.
 
 #include <culvert/memory/detail/batch/gather_ptx.hpp>
+#include <culvert/memory/detail/batch/overlap.hpp>
 #include <culvert/stream/detail/operation.hpp>
 
 #include <atomic>
@@ -16,8 +17,8 @@ class Gather {
  public:
   static constexpr Part part = Part::memory;
   /// A launch costs more the longer its parameters are, so there is a kernel for each of these.
-  static constexpr std::size_t table_rows[] = {16, 168, 512, 1360};
-  static constexpr std::size_t most_rows = 1360;
+  static constexpr std::size_t table_rows[] = {16, 64, 256, 1024, 2040};
+  static constexpr std::size_t most_rows = 2040;
 
   /// Waits for running kernels, unless it is loaded already.
   CUresult load(const Context& context) noexcept;
@@ -25,18 +26,11 @@ class Gather {
   /// Whether it is loaded. Loads it if that seems to wait for nothing.
   [[nodiscard]] bool is_ready(const Operation& operation) noexcept;
 
-  /// Launches `count` rows, of at most `most_rows`. `table` has room for `room_for(count)`.
-  Result<void> submit(Operation& operation, GatherRow* table, std::size_t count,
+  /// Launches `count` copies, of at most `most_rows`.
+  Result<void> submit(Operation& operation, const BatchCopy* const* copies, std::size_t count,
                       std::span<const Use> uses) const;
-  static std::size_t room_for(std::size_t count) noexcept { return table_rows[variant_for(count)]; }
 
  private:
-  static std::size_t variant_for(std::size_t count) noexcept {
-    std::size_t variant = 0;
-    while (table_rows[variant] < count && table_rows[variant] != most_rows) ++variant;
-    return variant;
-  }
-
   std::mutex mutex_;
   std::atomic<bool> loaded_{false};
   std::atomic<bool> refused_{false};  ///< The GPU is too old, or the driver cannot compile PTX.

@@ -2,6 +2,8 @@
 
 #include <culvert/memory/detail/batch/gather.hpp>
 
+#include <vector>
+
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 CULVERT_DETAIL_BODY CUresult Gather::load(const Context& context) noexcept {
@@ -40,6 +42,7 @@ inline bool seems_idle(const Operation& operation) noexcept {
       capture != CU_STREAM_CAPTURE_STATUS_NONE ||
       driver().StreamQuery(operation.stream) != CUDA_SUCCESS)
     return false;
+  forget_unused_lanes();
   for (const Ref<Block>& block : process().parts.get<Lanes>().all()) {
     auto& lane = static_cast<Lane&>(*block);
     if (&lane == operation.lane || &lane.stream_context != operation.context) continue;
@@ -58,25 +61,31 @@ CULVERT_DETAIL_BODY bool Gather::is_ready(const Operation& operation) noexcept {
   return status == CUDA_SUCCESS;
 }
 
-CULVERT_DETAIL_BODY Result<void> Gather::submit(Operation& operation, GatherRow* table,
-                                                std::size_t count,
+CULVERT_DETAIL_BODY Result<void> Gather::submit(Operation& operation,
+                                                const BatchCopy* const* copies, std::size_t count,
                                                 std::span<const Use> uses) const {
   constexpr unsigned threads = 256;
   constexpr std::size_t share = 8192;  // Of one block, in bytes.
+  std::size_t variant = 0;
+  while (table_rows[variant] < count) ++variant;
+  std::vector<GatherRow> table(table_rows[variant]);
   std::size_t longest = 0;
   std::size_t total = 0;
   for (std::size_t i = 0; i < count; ++i) {
-    longest = table[i].bytes > longest ? table[i].bytes : longest;
-    total += table[i].bytes;
+    const BatchCopy& entry = *copies[i];
+    const std::uint64_t bytes = entry.bytes;
+    table[i] = {entry.from | bytes << GatherRow::address_bits,
+                entry.to | bytes >> 16 << GatherRow::address_bits};
+    longest = bytes > longest ? bytes : longest;
+    total += bytes;
   }
   // Every row gets as many blocks as the longest needs, unless most of them would be idle.
   const std::size_t wanted = (longest + share - 1) / share;
   const std::size_t allowed = (total / share + 8192) / count + 1;
   const auto blocks = static_cast<unsigned>(wanted < allowed ? wanted : allowed);
 
-  const std::size_t variant = variant_for(count);
   const Parameter parameter{0, static_cast<std::uint32_t>(table_rows[variant] * sizeof(GatherRow))};
-  void* argument = table;
+  void* argument = table.data();
   KernelWork work{};
   work.function = functions_[variant];
   work.shape = {{static_cast<unsigned>(count), blocks, 1}, {threads, 1, 1}, 0, {}, 0, 0};

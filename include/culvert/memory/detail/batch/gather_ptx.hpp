@@ -8,11 +8,13 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-/// A row of the kernel's only parameter, which is a table.
+/// A row of the kernel's only parameter, which is a table. Each word is an address below 2^48, with
+/// half of the length above it. The length is less than 2 GiB.
 struct GatherRow {
-  std::uint64_t from;
-  std::uint64_t to;
-  std::uint64_t bytes;  ///< Less than 2 GiB.
+  static constexpr int address_bits = 48;
+
+  std::uint64_t from_and_low_length;
+  std::uint64_t to_and_high_length;
 };
 
 /// What follows `.entry name(.param .align 8 .b8 table[n])`. The blocks of column x share row x.
@@ -26,10 +28,15 @@ inline constexpr char gather_body[] = R"(
   .reg .b64 %row, %from, %to, %x, %y;
   mov.u64 %row, table;
   mov.u32 %a, %ctaid.x;
-  mad.wide.u32 %row, %a, 24, %row;
+  mad.wide.u32 %row, %a, 16, %row;
   ld.param.u64 %from, [%row];
   ld.param.u64 %to, [%row+8];
-  ld.param.u32 %size, [%row+16];
+  shr.u64 %x, %from, 48;
+  shr.u64 %y, %to, 48;
+  mad.lo.u64 %x, %y, 65536, %x;
+  cvt.u32.u64 %size, %x;
+  and.b64 %from, %from, 0xFFFFFFFFFFFF;
+  and.b64 %to, %to, 0xFFFFFFFFFFFF;
   mov.u32 %a, %ctaid.y;
   mov.u32 %b, %ntid.x;
   mov.u32 %c, %tid.x;

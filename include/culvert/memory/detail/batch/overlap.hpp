@@ -2,10 +2,10 @@
 
 // Finds the copies of a batch that depend on each other. Calls no CUDA.
 
-#include <culvert/core/detail/list.hpp>
 #include <culvert/lifetime/use.hpp>
 
 #include <cstdint>
+#include <vector>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -24,7 +24,7 @@ concept Lasting = std::is_lvalue_reference_v<Range> || ViewResult<Range> ||
 
 /// Refuses a batch in which a copy writes a byte that any copy reads, or that another writes.
 /// Takes linear time.
-Result<void> check_overlaps(const List<BatchCopy>& copies, const Call& call);
+Result<void> check_overlaps(const std::vector<BatchCopy>& copies, const Call& call);
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
 

@@ -35,9 +35,9 @@ inline void sort_sides(std::vector<BatchSide>& sides) {
   }
 }
 
-CULVERT_DETAIL_COLD inline Error explain_overlap(const List<BatchCopy>& copies, BatchSide written,
-                                                 BatchSide other, const char* role,
-                                                 const Call& call) {
+CULVERT_DETAIL_COLD inline Error explain_overlap(const std::vector<BatchCopy>& copies,
+                                                 BatchSide written, BatchSide other,
+                                                 const char* role, const Call& call) {
   const std::uint64_t first = (std::max)(written.begin, other.begin);
   const std::uint64_t end = (std::min)(written.begin + copies[written.number].bytes,
                                        other.begin + copies[other.number].bytes);
@@ -46,7 +46,8 @@ CULVERT_DETAIL_COLD inline Error explain_overlap(const List<BatchCopy>& copies, 
                        static_cast<const void*>(to_pointer(first))});
 }
 
-CULVERT_DETAIL_BODY Result<void> check_overlaps(const List<BatchCopy>& copies, const Call& call) {
+CULVERT_DETAIL_BODY Result<void> check_overlaps(const std::vector<BatchCopy>& copies,
+                                                const Call& call) {
   const auto end_of = [&](BatchSide side) { return side.begin + copies[side.number].bytes; };
   std::vector<BatchSide> written;
   written.reserve(copies.size());

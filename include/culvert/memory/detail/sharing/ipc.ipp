@@ -40,10 +40,12 @@ CULVERT_DETAIL_BODY Result<IpcMemoryHandle> export_memory(const Use& use, std::s
     return named;
   });
   if (status == CUDA_ERROR_INVALID_VALUE || status == CUDA_ERROR_NOT_SUPPORTED) {
-    return call.invalid(
-        {facts.pool != nullptr ? "this pool's memory" : "mapped memory, as of a GrowableBuffer,",
-         " cannot be shared: make the buffer from a shareable pool or a PlainResource, or set "
-         "CULVERT_DEVICE_MEMORY=plain"});
+    const char* const which = facts.pool != nullptr
+                                  ? "pool memory can be shared only after export_pool"
+                                  : "mapped memory, as of a GrowableBuffer, cannot be shared";
+    return call.invalid({which,
+                         ": make the buffer from a shareable pool that was exported or from a "
+                         "PlainResource, or set CULVERT_DEVICE_MEMORY=plain"});
   }
   CULVERT_DETAIL_TRY(call(status));
   return IpcMemoryHandle{exported};

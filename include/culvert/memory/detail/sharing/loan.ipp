@@ -44,7 +44,8 @@ CULVERT_DETAIL_BODY Result<Loan> Loan::begin(const Target& lender, const Target&
 }
 
 CULVERT_DETAIL_BODY void Loan::end() noexcept {
-  if (process().exiting || !context_->is_alive()) return blocks_.clear();
+  // In a callback the context cannot be asked, and entering it fails.
+  if (process().exiting || (!in_callback() && is_lost(context_->status()))) return blocks_.clear();
   ContextScope scope;  // A default stream is that of the current context.
   const bool is_tracked =
       scope.enter(context_->handle) == CUDA_SUCCESS &&

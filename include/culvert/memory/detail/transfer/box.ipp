@@ -120,9 +120,16 @@ inline bool as_rows(const Box& from, const Box& to, CopyWork& work) noexcept {
          to.slice_pitch <= INT32_MAX;
 }
 
+/// The pitch that CUDA is given. It takes the layers of a line to be rows, so for slices of one row
+/// the two pitches must agree.
+inline std::size_t native_pitch(const Box& box) noexcept {
+  return box.height == 1 && box.depth != 1 ? box.slice_pitch : box.pitch;
+}
+
 /// CUDA counts the distance between slices in rows.
 inline bool has_whole_rows(const Box& box) noexcept {
-  return box.array != nullptr || (box.slice_pitch % box.pitch == 0 && box.pitch <= INT32_MAX);
+  return box.array != nullptr ||
+         (box.slice_pitch % native_pitch(box) == 0 && native_pitch(box) <= INT32_MAX);
 }
 
 inline Result<void> submit_3d(Operation& operation, const Box& from, const Box& to) {
@@ -136,8 +143,8 @@ inline Result<void> submit_3d(Operation& operation, const Box& from, const Box& 
     work.srcZ = from.corner[2];
   } else {
     work.srcDevice = address_of(from.data);
-    work.srcPitch = from.pitch;
-    work.srcHeight = from.depth == 1 ? from.height : from.slice_pitch / from.pitch;
+    work.srcPitch = native_pitch(from);
+    work.srcHeight = from.depth == 1 ? from.height : from.slice_pitch / work.srcPitch;
   }
   if (to.array != nullptr) {
     work.dstMemoryType = CU_MEMORYTYPE_ARRAY;
@@ -147,8 +154,8 @@ inline Result<void> submit_3d(Operation& operation, const Box& from, const Box& 
     work.dstZ = to.corner[2];
   } else {
     work.dstDevice = address_of(to.data);
-    work.dstPitch = to.pitch;
-    work.dstHeight = to.depth == 1 ? to.height : to.slice_pitch / to.pitch;
+    work.dstPitch = native_pitch(to);
+    work.dstHeight = to.depth == 1 ? to.height : to.slice_pitch / work.dstPitch;
   }
   work.WidthInBytes = to.row_bytes();
   work.Height = to.height;
@@ -197,7 +204,9 @@ inline Result<void> submit_boxes(Operation& operation, const Box& from, const Bo
     return submit_boxes(operation, relay, to, pageable);
   }
   if (source == Residence::pageable) CULVERT_DETAIL_TRY(operation.await_host_work());
-  if ((has_array || !needs_rows) && has_whole_rows(from) && has_whole_rows(to))
+  // Only one of two arrays may be a layered line, whose layers CUDA takes to be rows.
+  const bool may_differ = from.array != nullptr && to.array != nullptr && to.height == 1;
+  if ((has_array || !needs_rows) && !may_differ && has_whole_rows(from) && has_whole_rows(to))
     return submit_3d(operation, from, to);
 
   for (std::size_t z = 0; z < to.depth; ++z) {
