@@ -1,5 +1,8 @@
 #include "diagnostics/checking.hpp"
 
+#include <culvert/memory/buffer_3d.hpp>
+#include <culvert/memory/copy_batch.hpp>
+#include <culvert/memory/growable_buffer.hpp>
 #include <culvert/stream/completion.hpp>
 
 #include <catch2/generators/catch_generators.hpp>
@@ -53,6 +56,29 @@ TEST_CASE_METHOD(Races, "regions of an image race only where they share a byte",
   reports(0);
   must(cu::fill(b, image.region(49, 78, 10, 2), 3));
   check_words(reports(1), {"share 8 bytes, from 40132 to 40647"});
+}
+
+TEST_CASE_METHOD(Races, "so do the regions of a volume", "[diagnostics][gpu][2d]") {
+  auto volume = must(cu::Buffer3D<int>::zeros(a, 8, 8, 8));
+  must(cu::fill(a, volume.region(0, 0, 0, 4, 4, 8), 1));
+  must(cu::fill(b, volume.region(4, 0, 0, 4, 8, 8), 2));
+  must(cu::fill(b, volume.region(0, 4, 0, 4, 4, 8), 2));
+  reports(0);
+  must(cu::fill(b, volume.region(3, 3, 7, 2, 2, 1), 3));
+  check_words(reports(1), {"share 4 bytes"});
+}
+
+TEST_CASE_METHOD(Races, "a batch of copies races by its entries, and growth orders its zeroing",
+                 "[diagnostics][gpu][raw]") {
+  auto grown = must(cu::GrowableBuffer<int>::create(a, 1000));
+  must(grown.resize(a, n));
+  cu::CopyBatch batch;
+  for (int i = 0; i < n; i += 2) batch.add(grown.subspan(i, 1), x.subspan(i, 1));
+  must(cu::copy(b, batch));
+  write(a, x.subspan(5, 1));
+  reports(0);
+  must(cu::fill(a, x.subspan(5, 2), 1));
+  check_words(reports(1), {"share 4 bytes, from 24 to 27"});
 }
 
 TEST_CASE_METHOD(Races, "every kind of operation can race", "[diagnostics][gpu]") {

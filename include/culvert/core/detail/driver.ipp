@@ -17,12 +17,14 @@ inline CUresult CUDAAPI missing_function() noexcept {
 CULVERT_DETAIL_LOCAL inline void read_driver_log(int status, char* cause,
                                                  std::size_t size) noexcept {
   static constinit std::atomic<unsigned> unread{0};
-  char buffer[2048];
-  std::size_t length = sizeof buffer;
+  // The whole log fits. Where the driver has to cut it short, it writes past the buffer.
+  constexpr std::size_t most = 25600;
+  std::string buffer(2 * most, '\0');
+  std::size_t length = most;
   unsigned position = unread;
-  if (driver().LogsDumpToMemory(&position, buffer, &length, 0) != CUDA_SUCCESS) return;
+  if (driver().LogsDumpToMemory(&position, buffer.data(), &length, 0) != CUDA_SUCCESS) return;
   unread = position;
-  std::string_view rest{buffer, length < sizeof buffer ? length : 0};
+  std::string_view rest{buffer.c_str()};
   std::string_view threads[2];
   std::string_view messages[2];  // The last one first.
   for (std::size_t i = 0; i != 2; ++i) {

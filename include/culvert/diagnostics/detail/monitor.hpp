@@ -66,9 +66,12 @@ class Monitor final : public Watcher {
 
   // These call CUDA, so they take the lock themselves.
   Station& station_of(Context& any);
-  Ref<Track> track_of(const StreamAccess& access);
+  /// Null if CUDA does not know the stream.
+  Track* track_of(const StreamAccess& access);
+  Ref<Track> find_track(const StreamAccess& access);
+  /// `launch` may be null.
+  const Site& site_of(const Call& call, const KernelWork* launch);
   void ask_driver(const Deed& deed, Watched& watched) const;
-  void begin_slice(const Operation& operation, Watched& watched);
   void close(Operation& operation, Watched& watched, bool succeeded);
   /// Of `only`, or else of the buffers whose latest work is over.
   void read_guards(BufferNote* only);
@@ -86,6 +89,8 @@ class Monitor final : public Watcher {
   void list_steps(const Operation& operation, const Deed& deed, const Watched& watched);
   void list_accesses(const Operation& operation, const Deed& deed, const Watched& watched);
   void note_deferred(Operation& operation, const Deed& deed, const Watched& watched);
+  /// Gives the slice an earlier event to start from, where one will do.
+  void begin_slice(Watched& watched) const;
   void note_enqueued(Watched& watched, const Deed& deed);
   void play(Track& track, const List<Step>& steps);
 

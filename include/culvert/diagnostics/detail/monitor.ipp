@@ -14,8 +14,11 @@ class Monitor::Guard {
     monitor.mutex_.lock();
   }
   CULVERT_DETAIL_OUT_OF_LINE ~Guard() {
-    List<Error> found;
-    if (reports_) found.swap(monitor_.findings_.waiting);
+    if (!reports_ || monitor_.findings_.waiting.empty()) {
+      monitor_.mutex_.unlock();
+      return;
+    }
+    const List<Error> found = std::move(monitor_.findings_.waiting);
     monitor_.mutex_.unlock();
     for (const Error& error : found) report_error(error);
   }
@@ -32,7 +35,8 @@ struct Monitor::Watched final : Attachment {
     if (holds_order) track->order.unlock();
   }
 
-  Ref<Track> track;
+  Track* track = nullptr;  ///< The operation's lane holds it.
+  bool has_findings = false;
   List<Stray> strays;  ///< One for each use or value step, if any has no owner.
   Ref<Script> round;
   std::size_t next_in_round = 0;
@@ -64,7 +68,18 @@ inline Station& Monitor::station_of(Context& any) {
   return *station;
 }
 
-inline Ref<Track> Monitor::track_of(const StreamAccess& access) {
+inline Track* Monitor::track_of(const StreamAccess& access) {
+  std::atomic<Attachment*>& known = access.lane->watched;
+  if (known.load(std::memory_order_acquire) == nullptr) {
+    Ref<Track> found = find_track(access);
+    Attachment* none = nullptr;
+    if (known.compare_exchange_strong(none, found.get())) static_cast<void>(found.detach());
+  }
+  return static_cast<Track*>(known.load(std::memory_order_acquire));
+}
+
+/// A stream has two lanes if it is both owned and borrowed, and a borrowed lane may be forgotten.
+inline Ref<Track> Monitor::find_track(const StreamAccess& access) {
   const Lane& lane = *access.lane;
   unsigned long long id = lane.id;
   if (lane.is_owned() && driver().StreamGetId(access.stream, &id) != CUDA_SUCCESS) return {};
@@ -90,19 +105,44 @@ inline Ref<Track> Monitor::track_of(const StreamAccess& access) {
   return Ref<Track>{&tracks_.put(id, new Track{model_, name, role, station, id, beacon})};
 }
 
+inline const Site& Monitor::site_of(const Call& call, const KernelWork* launch) {
+  struct Recent {
+    const void* what;
+    const char* file;
+    const Site* site;
+  };
+  static thread_local Recent recents[64];
+  const void* const what =
+      launch != nullptr ? static_cast<void*>(launch->function) : call.operation;
+  const char* const file = call.where.file_name();
+  Recent& recent = recents[(address_of(what) / 16 + call.where.line()) % std::size(recents)];
+  // Addresses are used again: those of strings, and that of a kernel whose module was unloaded.
+  if (recent.what == what && recent.file == file && file != nullptr &&
+      recent.site->line == call.where.line() && recent.site->file == file &&
+      (launch != nullptr ? launch->owner == nullptr : recent.site->name == call.operation)) {
+    return *recent.site;
+  }
+  const char* name = call.operation;
+  if (launch != nullptr) driver().FuncGetName(&name, launch->function);
+  const Guard guard{*this};
+  const Site& site = site_of(name, launch != nullptr, call.where);
+  if (launch == nullptr || launch->owner == nullptr) recent = {what, file, &site};
+  return site;
+}
+
 inline const Site& Monitor::site_of(const char* name, bool is_kernel, Location where) {
   const std::uint64_t key = combine(Site::key_of(where), std::hash<std::string_view>{}(name));
   if (const auto* const known = sites_.find<Site>(key)) return *known;
   return sites_.put(key, new Site{is_kernel ? demangle(name) : name, is_kernel, where});
 }
 
-CULVERT_DETAIL_OUT_OF_LINE inline BufferNote& Monitor::note_of(Tracked& block) {
+inline BufferNote& Monitor::note_of(Tracked& block) {
   Ref<Attachment>& note = block.history().watched;
   if (!note) note = Ref<Attachment>::adopt(new BufferNote);
   return static_cast<BufferNote&>(*note);
 }
 
-CULVERT_DETAIL_OUT_OF_LINE inline BufferNote* Monitor::note_at(const void* address) {
+inline BufferNote* Monitor::note_at(const void* address) {
   const Setting postponing{this_thread().postponing, true};
   Ref<Tracked> holder;
   const auto hold = [&holder](Tracked& block) {

@@ -19,9 +19,9 @@ struct Monitor::Awaited final : Attachment {
 inline Ref<Attachment> Monitor::begin_wait(const Goal& goal, const Call& call) {
   auto wait = Ref<Awaited>::adopt(new Awaited{call});
   if (!races_) return wait;
-  const Ref<Track> track = goal.stream != nullptr ? track_of(*goal.stream) : Ref<Track>{};
+  Track* const track = goal.stream != nullptr ? track_of(*goal.stream) : nullptr;
   const Guard guard{*this};
-  if (track) {
+  if (track != nullptr) {
     model_.begin(*track);
     wait->stamps.push_back(model_.stamp(*track));
   }
@@ -51,7 +51,8 @@ inline void Monitor::end_wait(Attachment& attachment, bool reached) {
     timeline.file.add_here(
         "X", wait.start,
         {",\"dur\":", json_time(length), ",\"name\":", json_string(wait.call.operation),
-         R"(,"cat":"wait","args":{"line":)", json_string(to_string(wait.call.where)), "}"});
+         R"(,"cat":"wait","args":{"line":)",
+         json_string(text({wait.call.where.file_name(), ":", wait.call.where.line()})), "}"});
   }
   if (!reached) return;
   if (bounds_) read_guards(nullptr);
@@ -80,7 +81,7 @@ inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call&
   if (sink != nullptr && !is_recorded && races_ &&
       (block.birth || block.residence == Residence::device)) {
     StreamAccess access{*sink, call};
-    if (access.open() && !access.is_capturing()) track = track_of(access);
+    if (access.open() && !access.is_capturing()) track = Ref<Track>{track_of(access)};
   }
   const Guard guard{*this};
   BufferNote& note = note_of(block);

@@ -44,15 +44,17 @@ inline void Monitor::list_accesses(const Operation& operation, const Deed& deed,
   for (const Use& use : uses) {
     const bool keeps = use.access == Access::keep;
     if (use.owner == nullptr || (keeps && use.owner->residence == Residence::unknown)) continue;
-    Step step{
-        Step::Kind::admit, Ref<Ledger>{&note_of(*use.owner)}, {}, use.access == Access::write};
-    if (!is_scope_end && step.ledger->birth) steps_.push_back(step);
-    step.kind = is_scope_end ? Step::Kind::scope_end : Step::Kind::scope_begin;
-    if (!keeps && (is_scope_end || deed.kind == Deed::Kind::scope_begin)) steps_.push_back(step);
-    if (keeps || !use.owner->is_flag || is_scope_end) continue;
-    step.kind = Step::Kind::signal;
-    step.area = Area::of(address_of(use.data), use.bytes);
-    steps_.push_back(step);
+    Ledger& note = note_of(*use.owner);
+    const auto add = [&](Step::Kind kind) {
+      steps_.push_back({kind, Ref<Ledger>{&note}, Area::of(address_of(use.data), use.bytes),
+                        use.access == Access::write});
+    };
+    if (note.birth && note.birth->orders_nothing()) note.birth.reset();
+    if (!is_scope_end && (note.birth || operation.is_deferred())) add(Step::Kind::admit);
+    if (keeps) continue;
+    if (is_scope_end) add(Step::Kind::scope_end);
+    if (deed.kind == Deed::Kind::scope_begin) add(Step::Kind::scope_begin);
+    if (use.owner->is_flag && !is_scope_end) add(Step::Kind::signal);
   }
 
   const bool may_stray = bounds_ && deed.kind != Deed::Kind::copy &&
@@ -70,21 +72,26 @@ inline void Monitor::list_accesses(const Operation& operation, const Deed& deed,
       continue;
     }
     const Stray stray = i < watched.strays.size() ? watched.strays[i] : Stray{};
-    Step step{Step::Kind::access,
-              Ref<Ledger>{ledger_of(use.data, use.owner, stray)},
-              {},
-              writes,
-              watched.site};
-    step.is_brief = use.owner != nullptr && use.owner->residence == Residence::pageable &&
-                    !operation.is_deferred();
-    const std::uint64_t slice = use.slice_pitch != 0 ? use.slice_pitch : use.bytes;
-    const std::uint64_t each = (use.bytes - 1) % slice + 1;
-    const bool is_dense = each == slice && Area::of(0, each, use.pitch).pitch == 0;
-    for (std::uint64_t at = 0; step.ledger && at < use.bytes; at += is_dense ? use.bytes : slice) {
-      step.area = is_dense ? Area::of(address_of(use.data), use.bytes)
-                           : Area::of(address_of(use.data) + at, each, use.pitch);
-      steps_.push_back(step);
+    Ledger* const ledger = ledger_of(use.data, use.owner, stray);
+    if (ledger == nullptr) continue;
+    const bool is_brief = use.owner != nullptr && use.owner->residence == Residence::pageable &&
+                          !operation.is_deferred();
+    const auto add = [&](const Area& area) {
+      steps_.push_back({Step::Kind::access, Ref<Ledger>{ledger}, area, writes, watched.site})
+          .is_brief = is_brief;
+    };
+    const std::uint64_t start = address_of(use.data);
+    if (use.slice_pitch == 0) {
+      add(Area::of(start, use.bytes, use.pitch));
+      continue;
     }
+    const std::uint64_t slice = (use.bytes - 1) % use.slice_pitch + 1;
+    if (Area::of(0, slice, use.pitch).pitch == 0) {  // Each slice is one run of bytes.
+      add(Area::of(start, use.bytes, use.slice_pitch));
+      continue;
+    }
+    for (std::uint64_t at = 0; at < use.bytes; at += use.slice_pitch)
+      add(Area::of(start + at, slice, use.pitch));
   }
   if (!may_stray || !deed.footprint->has_addresses()) return;
   const Setting postponing{this_thread().postponing, true};

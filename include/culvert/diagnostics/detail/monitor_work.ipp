@@ -20,19 +20,23 @@ inline void Monitor::see(Operation& operation, const Deed& deed) {
                          watched.kind != Deed::Kind::kernel && takes_time(watched.kind);
   if (!continues) close(operation, watched, true);
 
-  const char* name = operation.call.operation;
-  if (is_kernel) driver().FuncGetName(&name, static_cast<const KernelWork*>(deed.what)->function);
+  watched.site =
+      &site_of(operation.call, is_kernel ? static_cast<const KernelWork*>(deed.what) : nullptr);
   ask_driver(deed, watched);
   const bool is_deferred = operation.is_deferred();
-  if (!is_deferred && !watched.track) watched.track = track_of(operation);
-  if (!is_deferred && !watched.track) return;
+  if (!is_deferred && watched.track == nullptr) watched.track = track_of(operation);
+  if (!is_deferred && watched.track == nullptr) return;
   if (!is_deferred && is_kernel && (faults_ || bounds_)) {
     watched.track->order.lock();
     watched.holds_order = true;
   }
+  // A round is a piece of work only as a graph. Otherwise its steps follow one by one.
+  const bool opens = !is_deferred && deed.kind != Deed::Kind::record &&
+                     (deed.kind != Deed::Kind::round || !wants_plain_rounds);
+  const bool is_timed = opens && !continues && times_ && takes_time(deed.kind);
+  if (is_timed) watched.slice.enqueued = host_time();
   {
     const Guard guard{*this};
-    watched.site = &site_of(name, is_kernel, operation.call.where);
     if (deed.kind == Deed::Kind::graph) {
       const auto* const contents = static_cast<const CaptureState*>(deed.what);
       if (contents != nullptr) watched.script = contents->watched;
@@ -49,7 +53,9 @@ inline void Monitor::see(Operation& operation, const Deed& deed) {
       watched.track->has_raw_work = operation.lane->is_foreign();
       if (!continues) watched.kind = deed.kind;
       note_enqueued(watched, deed);
+      if (is_timed) begin_slice(watched);
     }
+    watched.has_findings = watched.has_findings || !findings_.waiting.empty();
     steps_.clear();
   }
   if (is_deferred) return;
@@ -63,10 +69,10 @@ inline void Monitor::see(Operation& operation, const Deed& deed) {
                              ? owner->residence == Residence::pageable
                              : last < watched.strays.size() && watched.strays[last].is_pageable;
   }
-  // A round is a piece of work only as a graph. Otherwise its steps follow one by one.
-  if (deed.kind == Deed::Kind::round && wants_plain_rounds) return;
-  watched.is_open = deed.kind != Deed::Kind::record;
-  if (!continues && times_ && takes_time(deed.kind)) begin_slice(operation, watched);
+  watched.is_open = opens;
+  if (is_timed && !watched.slice.start)
+    watched.slice.start =
+        Moment::record(watched.track->station, operation.stream, watched.track->row);
 }
 
 inline void Monitor::note_enqueued(Watched& watched, const Deed& deed) {
@@ -116,23 +122,18 @@ inline void Monitor::note_enqueued(Watched& watched, const Deed& deed) {
   }
 }
 
-inline void Monitor::begin_slice(const Operation& operation, Watched& watched) {
+inline void Monitor::begin_slice(Watched& watched) const {
   constexpr std::int64_t soon = 50'000;
   Track& track = *watched.track;
   Slice& slice = watched.slice;
-  slice.enqueued = host_time();
-  {
-    const Guard guard{*this};
-    const unsigned waits = hidden_waits_;
-    // Where nothing can have come between two operations, one event serves both.
-    slice.is_chained = std::exchange(track.hidden_waits, waits) == waits && !track.has_raw_work &&
-                       track.role == Strand::Role::alone &&
-                       slice.enqueued - std::exchange(track.last_enqueued, 0) < soon;
-    if (slice.is_chained) slice.start = track.last_end;
-    if (watched.kind == Deed::Kind::scope_end) slice.start = std::move(track.scope_start);
-  }
-  if (watched.kind == Deed::Kind::scope_end) slice.is_chained = false;
-  if (!slice.start) slice.start = Moment::record(track.station, operation.stream, track.row);
+  const unsigned waits = hidden_waits_;
+  // Where nothing can have come between two operations, one event serves both.
+  slice.is_chained = slice.enqueued - std::exchange(track.last_enqueued, 0) < soon &&
+                     track.hidden_waits == waits && !track.has_raw_work &&
+                     track.role == Strand::Role::alone && watched.kind != Deed::Kind::scope_end;
+  track.hidden_waits = waits;
+  if (slice.is_chained) slice.start = track.last_end;
+  if (watched.kind == Deed::Kind::scope_end) slice.start = std::move(track.scope_start);
 }
 
 inline void Monitor::close(Operation& operation, Watched& watched, bool succeeded) {
@@ -163,10 +164,13 @@ inline void Monitor::close(Operation& operation, Watched& watched, bool succeede
     for (const Ref<Ledger>& ledger : watched.written) {
       auto& note = static_cast<BufferNote&>(*ledger);
       if (!note.last_track) unchecked_.push_back(ledger);
-      note.last_track = watched.track;
+      note.last_track = Ref<Track>{&track};
       note.last_number = number + (begins_scope ? 1 : 0);
     }
-    if (watched.is_awaited && succeeded && races_) model_.learn(*model_.stamp(track));
+    if (watched.is_awaited && succeeded && races_) {
+      model_.learn(*model_.stamp(track));
+      watched.has_findings = true;
+    }
     if (begins_scope && !track.scope_start) track.scope_start = std::move(slice.start);
     if (end) {
       slice.site = watched.site;
@@ -181,15 +185,16 @@ inline void Monitor::close(Operation& operation, Watched& watched, bool succeede
     driver().StreamWriteValue32(operation.stream, track.beacon.on_device, number, 0);
   if (std::exchange(watched.holds_order, false)) track.order.unlock();
   if (whole != nullptr) timeline.add(whole);
-  slice = {};
+  if (slice.enqueued != 0) slice = {};
   watched.sighting = nullptr;
   watched.is_awaited = false;
   if (!watched.round) watched.written.clear();  // Any step of a round may be the writer.
 }
 
 inline void Monitor::finish(Operation& operation, bool succeeded) {
-  close(operation, static_cast<Watched&>(*operation.watched), succeeded);
-  if (races_) {
+  auto& watched = static_cast<Watched&>(*operation.watched);
+  close(operation, watched, succeeded);
+  if (races_ && (watched.has_findings || operation.capture)) {
     const Guard guard{*this, true};
     // A conditional node does all that its bodies do.
     if (operation.capture && operation.capture->watched) {

@@ -254,7 +254,7 @@ class Timeline {
                         {is_timed ? ",\"dur\":" : "", is_timed ? json_time(length) : "",
                          total->fields, slice.bytes != 0 ? text({",\"bytes\":", slice.bytes}) : "",
                          is_timed ? "}" : ",\"unfinished\":true}"}));
-    if (!is_timed) return;
+    if (length < 2) return;  // An arrow needs a slice around each of its ends.
     slice.end->drawn = start + length - 1;
     for (const Ref<Moment>& source : slice.awaited) {
       if (source->drawn <= 0) continue;

@@ -8,6 +8,7 @@
 // call that uses a buffer there leaves a fence, and releases go by that.
 
 #include <culvert/core/detail/list.hpp>
+#include <culvert/core/detail/watcher.hpp>
 #include <culvert/lifetime/detail/cache.hpp>
 #include <culvert/lifetime/detail/sweep.hpp>
 
@@ -145,6 +146,7 @@ class Lane final : public Listed {
   /// Library handles bound to this stream, which its captures keep. Not owning; under `mutex`.
   List<Block*> companions;
   Lane* next_borrowed = nullptr;
+  std::atomic<Attachment*> watched{nullptr};  ///< Holds a reference.
 
  private:
   enum class Exposure : unsigned char {

@@ -68,6 +68,7 @@ CULVERT_DETAIL_BODY Lane::Lane(Context& home, unsigned long long stream_id)
 
 CULVERT_DETAIL_BODY Lane::~Lane() {
   Ref<Cache>::adopt(cache);
+  Ref<Attachment>::adopt(watched);
   if (stream != nullptr) report_release(driver().StreamDestroy(stream), "destroying a stream");
 }
 

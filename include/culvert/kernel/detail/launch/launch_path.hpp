@@ -49,8 +49,8 @@ CULVERT_DETAIL_HOT Result<void> launch_lowered(const Target& target, const Launc
 template <std::size_t First = 1, class... Params, std::size_t... Index, class... Args>
 Result<void> lower_and_launch(Types<Params...>, std::index_sequence<Index...>, const Target& target,
                               const LaunchConfig& config, KernelSource source, Args&... args) {
-  Use uses[(use_count<Args&>() + ... + 1)];
-  Lowering lowering{uses, target.location()};
+  UseRoom<(use_count<Args&>() + ... + 1)> room;
+  Lowering lowering{room.uses, target.location()};
   static constexpr Search searches[] = {detail::search_for<Params, Args>()..., {}};
   constexpr bool any = ((searches[Index].bytes != 0) || ...);
   return detail::launch_lowered<Params...>(target, config, source, lowering,

@@ -9,6 +9,7 @@
 
 #include <cfloat>
 #include <limits>
+#include <new>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -76,6 +77,13 @@ CULVERT_DETAIL_HOST_DEVICE constexpr Param view_as(const Span<T>& span) {
   }
 }
 
+/// For a `Lowering`. Left unset, since zeroing it would cost a launch several nanoseconds.
+template <std::size_t Size>
+union UseRoom {
+  UseRoom() noexcept {}  // NOLINT(modernize-use-equals-default): that would be deleted.
+  Use uses[Size];
+};
+
 /// The state of one launch's conversions.
 class Lowering {
  public:
@@ -129,7 +137,10 @@ class Lowering {
 
  private:
   CULVERT_DETAIL_HOT void add(std::size_t position, const Use& use) {
-    uses_[count_++] = use;
+    // Field by field: copying the whole would wait for the stores that have just made it.
+    const auto& [data, bytes, access, owner, pitch, slice_pitch, exempt] = use;
+    ::new (static_cast<void*>(uses_ + count_++))
+        Use{data, bytes, access, owner, pitch, slice_pitch, exempt};
     if (use.owner == nullptr) return;
     if (is_lacking(use.owner) ||
         (use.access != Access::keep && use.owner->residence == Residence::pageable)) {
