@@ -5,6 +5,7 @@
 #include <culvert/memory/copy_batch.hpp>
 #include <culvert/memory/growable_buffer.hpp>
 
+#include <algorithm>
 #include <numeric>
 #include <random>
 

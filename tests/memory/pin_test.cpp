@@ -3,6 +3,7 @@
 
 #include <culvert/memory/pin_read_only.hpp>
 
+#include <algorithm>
 #include <stdexcept>
 #include <thread>
 #include <vector>

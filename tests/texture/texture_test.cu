@@ -10,6 +10,7 @@
 
 #include <cuda_fp16.h>
 
+#include <algorithm>
 #include <numeric>
 
 using namespace testing;
