@@ -61,7 +61,7 @@ void wake_up(Report& report) {
       future.get();
     });
   };
-  const auto by_host_function = [&](auto set) { must(cu::launch_host(work.stream, set)); };
+  const auto by_host_function = [&](const auto& set) { must(cu::launch_host(work.stream, set)); };
   Race race;
   const Time& promised = race.add(by_promise(by_host_function));
   const Time& again = race.add(by_promise(by_host_function));
@@ -83,8 +83,8 @@ void wake_up(Report& report) {
     must(cu::launch_host(work.stream, [&] { woken = true; }));
     spin();
   }));
-  const Time& relayed =
-      race.add(by_promise([&](auto set) { must(must(cu::when_done(work.stream)).then(set)); }));
+  const Time& relayed = race.add(
+      by_promise([&](const auto& set) { must(must(cu::when_done(work.stream)).then(set)); }));
   race.run({1500ms});
 
   const char* const baseline = "launch_host, promise";
@@ -147,20 +147,29 @@ void update(Report& report) {
   const Time& patched = race.add(each_of(50, [&] {
     must(cu::update_node(exec, last[0], [&](cu::Recorder& recorder) { work.launch(recorder); }));
   }));
-  const Time& captured = race.add(each_of(1, [&] {
-    must(cu::capture(work.stream, [&] {
-      for (int i = 0; i < 1000; ++i) work.launch(work.stream);
-    }));
-  }));
-  const Time& built = race.add(each_of(1, [&] {
-    auto again = must(cu::GraphBuilder::create());
-    std::vector<cu::Node> after;
-    for (int i = 0; i < 1000; ++i)
-      after = {must(again.add_kernel(after, {1, 1}, work.store, work.out, i))};
-  }));
-  race.run({.budget = 300ms, .least_rounds = 5, .warm_up_rounds = 1});
+  race.run({100ms});
   report.add({"update 1 of 100 nodes", "GraphExec::update", updated.host, patched.host});
-  report.add({"build 1,000 nodes", "capture", captured.host, built.host});
+}
+
+void build(Report& report, int nodes) {
+  Work work;
+  const auto capture = [&] {
+    must(cu::capture(work.stream, [&] {
+      for (int i = 0; i < nodes; ++i) work.launch(work.stream);
+    }));
+  };
+  const auto add = [&] {
+    auto builder = must(cu::GraphBuilder::create());
+    std::vector<cu::Node> last;
+    for (int i = 0; i < nodes; ++i)
+      last = {must(builder.add_kernel(last, {1, 1}, work.store, work.out, i))};
+  };
+  Race race;
+  const Time& captured = race.add([&] { return time_calls(1, capture, [] {}); });
+  const Time& built = race.add([&] { return time_calls(1, add, [] {}); });
+  race.run({.budget = 100ms, .least_rounds = 3, .warm_up_rounds = 1});
+  report.add({"add 1 of " + std::to_string(nodes) + " nodes", "capture", captured.host / nodes,
+              built.host / nodes});
 }
 
 void transform(Report& report) {
@@ -201,7 +210,10 @@ int main(int argc, char** argv) {
               "#include <cuda_fp16.h>\n__global__ void k(__half* x) { x[1] = hsin(x[0]); }");
     });
     report.section("names", look_up);
-    report.section("nodes", update);
+    report.section("nodes", [](Report& r) {
+      update(r);
+      for (const int nodes : {100, 1000, 5000}) build(r, nodes);
+    });
     report.section("plans", transform);
   });
 }

@@ -1,6 +1,7 @@
 // Filters a batch of long signals with a long filter, by multiplying their spectra. cuRAND makes
-// the signals, and the Resources keeps the plans, so only the first call pays for them. links:
-// cufft curand
+// the signals, and the Resources keeps the plans, so only the first call pays for them.
+//
+// links: cufft curand
 
 #include <culvert/culvert.hpp>
 #include <culvert/interop/cufft.hpp>

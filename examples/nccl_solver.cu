@@ -22,6 +22,7 @@
 
 namespace cu = culvert;
 using cu::Collective;
+using namespace std::chrono_literals;
 
 constexpr int ranks = 2;
 constexpr int cells = 500;       // Of each rank, which also has a halo cell on each side.
@@ -68,8 +69,8 @@ std::vector<float> solve_on_host(int steps) {
 
 cu::Result<bool> solve(const ncclUniqueId& id, int rank, cu::Device device) {
   CULVERT_ASSIGN(const auto all,
-                 cu::Communicator::create(id, rank, ranks,
-                                          {.device = device, .timeout = std::chrono::seconds{30}}));
+                 cu::Communicator::create(
+                     id, rank, ranks, {.device = device, .timeout = 30s, .connect_timeout = 30s}));
   CULVERT_ASSIGN(const auto stream, cu::Stream::create({.device = device}));
   CULVERT_ASSIGN(auto rod, cu::Buffer<float>::zeros(stream, cells + 2));
   CULVERT_ASSIGN(auto next, cu::Buffer<float>::zeros(stream, cells + 2));

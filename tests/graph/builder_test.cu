@@ -36,7 +36,6 @@ TEST_CASE("a built graph has the nodes and the edges that were asked for", "[bui
   auto out = must(cu::PinnedBuffer<int>::zeros(length));
   const auto seen = std::make_shared<int>(0);
   auto builder = must(GraphBuilder::create());
-  Gate gate{stream.get()};
   {
     auto a = must(Ints::uninitialized(stream.get(), length, resource));
     auto b = must(Ints::from(stream.get(), all(2), resource));
@@ -56,16 +55,62 @@ TEST_CASE("a built graph has the nodes and the edges that were asked for", "[bui
   auto exec = must(must(graph.clone()).instantiate());
   graph = {};
   const auto other = must(cu::Stream::create());
+  must(exec.launch(other));  // A first launch may wait for running kernels.
+  must(other.synchronize());
+  CHECK(*seen == 11 * 31 + 22 * 8);
+  Gate gate{other};
   must(exec.launch(other));
   exec = {};
-  CHECK(is_held_up(other));  // By the first contents of `b`.
+  CHECK(is_held_up(other));
   try_to_release();
   CHECK(resource->live == 2);
   gate.open();
   must(other.synchronize());
-  CHECK(*seen == 11 * 31 + 22 * 8);
+  CHECK(*seen == 11 * 31 + 42 * 8);
   CHECK(drains(*resource));
   CHECK(eventually([&] { return seen.use_count() == 1; }));
+}
+
+TEST_CASE("a launch waits for the first contents of a node's buffer", "[builder][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  const auto slow = must(cu::Stream::create());
+  auto out = must(Ints::zeros(stream, length));
+  const auto five = must(Ints::from(slow, all(5)));
+  const bool by_update = GENERATE(false, true);
+  auto builder = must(GraphBuilder::create());
+  Gate gate{slow};
+  const auto late = must(Ints::from(slow, five));
+  const Node node = must(builder.add(
+      {}, [&](const cu::StreamRef& s) { return assign(s, by_update ? out : late, out); }));
+  CHECK(slow.progress().is_pending());
+  auto exec = finished(builder);
+  CHECK(slow.progress().is_pending());
+  if (by_update)
+    must(cu::update_node(exec, node, [&](cu::Recorder& r) { return assign(r, late, out); }));
+  must(exec.launch(stream));
+  CHECK(is_held_up(stream));
+  gate.open();
+  CHECK(must(cu::to_vector(stream, out)) == all(5));
+}
+
+TEST_CASE("a copy between the host and the device is updated", "[builder][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  auto x = must(Ints::zeros(stream, length));
+  auto first = must(cu::PinnedBuffer<int>::from(all(1)));
+  auto second = must(cu::PinnedBuffer<int>::from(all(2)));
+  auto builder = must(GraphBuilder::create());
+  const Node up = must(builder.add_copy({}, first, x));
+  const Node down = must(builder.add_copy({up}, x, second));
+  auto exec = finished(builder);
+  must_fail(cu::update_node(exec, up, [&](cu::Recorder& r) { return cu::copy(r, x, first); }),
+            cudaErrorInvalidValue, {"kinds of memory"});
+  must(cu::update_node(exec, up, [&](cu::Recorder& r) { return cu::copy(r, second, x); }));
+  must(cu::update_node(exec, down, [&](cu::Recorder& r) { return cu::copy(r, x, first); }));
+  must(exec.launch(stream));
+  must(stream.synchronize());
+  CHECK(first.data()[length - 1] == 2);
 }
 
 TEST_CASE("a random graph computes what its dependencies say", "[builder][gpu]") {
@@ -212,7 +257,7 @@ TEST_CASE("an updated node keeps its new buffer, and lets go of the one before",
   node = {};
   must(exec.launch(stream));
   CHECK(must(cu::to_vector(stream, out)) == all(19));
-  exec = {};
+  must(exec.update(must(cu::capture(stream, [&] { return add(stream, 1, out); }))));
   CHECK(drains(*resource));
 }
 

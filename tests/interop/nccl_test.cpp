@@ -1,5 +1,7 @@
 // Rank 0 is the test. Rank 1 is a copy of this program that it starts, on the same GPU, over
-// loopback. links: nccl
+// loopback.
+//
+// links: nccl
 
 #include "support/fresh_thread.hpp"
 #include "support/gate.hpp"
@@ -61,10 +63,11 @@ class Peer {
   Peer(const Peer&) = delete;
   Peer& operator=(const Peer&) = delete;
 
+  void tell(const ncclUniqueId& id) const { REQUIRE(write(input_, &id, sizeof id) == sizeof id); }
   [[nodiscard]] Communicator connect(cu::Timeout timeout = 30s) const {
     const ncclUniqueId id = new_id();
-    REQUIRE(write(input_, &id, sizeof id) == sizeof id);
-    return must(Communicator::create(id, 0, 2, {.timeout = timeout}));
+    tell(id);
+    return must(Communicator::create(id, 0, 2, {.timeout = timeout, .connect_timeout = 30s}));
   }
   void kill() {
     if (pid_ != 0) ::kill(pid_, SIGKILL);
@@ -128,6 +131,8 @@ void run_everything(Communicator ranks) {
   const auto other = must(cu::Stream::create());
   const auto resource = watched();
   must(ranks.run(stream, Collective::all_reduce(sums, sums, cu::Reduction::average)));
+  must(cu::fill(stream, sums, 9.0));  // The driver loads its kernels now, not behind the gate.
+  must(ranks.synchronize(stream));
   Gate gate{stream};
   must(cu::capture(other, [&] {
     on_fresh_thread([&]() -> cu::Result<void> {
@@ -202,17 +207,20 @@ TEST_CASE("work that a peer never joins ends: by a timeout, an abort or the peer
   Peer peer{"peer: one sum each"};
   const auto stream = must(cu::Stream::create());
   auto x = must(Ints::zeros(stream, length));
-  const auto stuck = [&](cu::Timeout timeout) {
+  const auto connected = [&](cu::Timeout timeout) {
     Communicator ranks = peer.connect(timeout);
     sum_once(ranks, stream, x);
-    must(ranks.run(stream, Collective::all_reduce(x, x)));
-    CHECK(is_held_up(stream));
     return ranks;
   };
+  const auto get_stuck = [&](const Communicator& ranks) {
+    must(ranks.run(stream, Collective::all_reduce(x, x)));
+    CHECK(is_held_up(stream));
+  };
   {
-    const auto ranks = stuck(30s);
+    const auto ranks = connected(30s);
     const auto exec =
         executable(stream, [&] { return ranks.run(stream, Collective::all_reduce(x, x)); });
+    get_stuck(ranks);
     must_fail(ranks.synchronize(stream, 10ms), cudaErrorTimeout, {"aborted"});
     must(stream.synchronize(10s));  // Although a graph has it.
     must_fail(ranks.run(stream, Collective::all_reduce(x, x)), cudaErrorTimeout);
@@ -220,20 +228,53 @@ TEST_CASE("work that a peer never joins ends: by a timeout, an abort or the peer
   }
   must(cu::collect());
   {
-    stuck(2s);  // Nobody is left to abort it.
+    get_stuck(connected(3s));  // Nobody is left to abort it.
     must(cu::collect());
     REQUIRE(HandlerLog::messages().size() == 1);
-    CHECK(contains(HandlerLog::messages()[0], "not done after 2"));
+    CHECK(contains(HandlerLog::messages()[0], "not done after 3"));
   }
-  const auto ranks = stuck(30s);
+  const auto ranks = connected(30s);
+  get_stuck(ranks);
   peer.kill();
   must_fail(ranks.synchronize(stream, 10s), cudaErrorOperatingSystem);
   must(stream.synchronize(10s));
   require_usable(stream);
 }
 
+TEST_CASE("connecting and aborting leave another thread's capture unharmed",
+          "[nccl][gpu][no_memcheck]") {
+  const ncclUniqueId id = new_id();
+  const Peer peer{"peer: one sum each"};
+  peer.tell(id);
+  const auto stream = must(cu::Stream::create());
+  const auto other = must(cu::Stream::create());
+  auto x = must(Ints::from(stream, all(2)));
+  Communicator ranks;
+  const auto beside_capture = [&](auto step, cu::Location where = cu::Location::current()) {
+    must(cu::capture(other, [&] { on_fresh_thread(step, where); }), where);
+  };
+  beside_capture([&]() -> cu::Result<void> {
+    CULVERT_ASSIGN(ranks, Communicator::create(id, 0, 2, {.connect_timeout = 30s}));
+    return {};
+  });
+  const auto sum = [&] { return ranks.run(stream, Collective::all_reduce(x, x)); };
+  beside_capture([&] { return sum().and_then([&] { return ranks.synchronize(stream); }); });
+  CHECK(must(cu::to_vector(stream, x)) == all(2));
+  beside_capture([&]() -> cu::Result<void> {
+    CULVERT_TRY(sum());
+    ranks.abort();
+    CULVERT_TRY(stream.synchronize(10s));
+    std::this_thread::sleep_for(
+        1s);  // NCCL cleans up on a thread of its own, and does not say when.
+    return {};
+  });
+  ranks = {};
+  must(cu::collect());
+}
+
 TEST_CASE("a rank that nobody joins gives up", "[nccl][gpu][no_memcheck]") {
-  must_fail(Communicator::create(new_id(), 0, 2, {.timeout = 200ms}), cudaErrorTimeout, {"200"});
+  must_fail(Communicator::create(new_id(), 0, 2, {.connect_timeout = 200ms}), cudaErrorTimeout,
+            {"200"});
   must(cu::collect());
 }
 

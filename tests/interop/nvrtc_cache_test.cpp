@@ -146,7 +146,8 @@ TEST_CASE("a damaged entry is compiled again", "[cache]") {
   std::mt19937 random{18};
   for (int round = 0; round < 12; ++round) {
     std::string bytes = sound;
-    bytes[random() % bytes.size()] ^= static_cast<char>(1 << random() % 7);
+    char& damaged = bytes[random() % bytes.size()];
+    damaged = static_cast<char>(damaged ^ (1 << random() % 7));
     if (round % 2 != 0) bytes = sound.substr(0, round == 1 ? 0 : random() % sound.size());
     folder.write(entry, bytes);
     const auto again = compile();
@@ -190,9 +191,8 @@ TEST_CASE("the cache keeps within its size, and drops what was used longest ago"
 TEST_CASE("the environment chooses the folder, and a useless one does no harm", "[cache]") {
   const Folder folder;
   const char* const before = std::getenv("CULVERT_COMPILE_CACHE");
-  const cu::detail::ScopeExit restore{[setting = std::string{before != nullptr ? before : ""}] {
-    setenv("CULVERT_COMPILE_CACHE", setting.c_str(), 1);
-  }};
+  const std::string earlier = before != nullptr ? before : "";
+  const cu::detail::ScopeExit restore{[&] { setenv("CULVERT_COMPILE_CACHE", earlier.c_str(), 1); }};
   const auto caches_with = [](const fs::path& setting) {
     setenv("CULVERT_COMPILE_CACHE", setting.c_str(), 1);
     must(cu::Program::compile("", {.architecture = {8, 0}}));
@@ -298,13 +298,22 @@ TEST_CASE("an image that needs a C function, a variable or PTX from elsewhere sa
             cudaErrorInvalidKernelImage, {"needs linking", "`absent`"});
   must_fail(load("extern __device__ int absent; __global__ void k() { ++absent; }"),
             cudaErrorInvalidKernelImage, {"needs linking", "`absent`"});
-  must(load("extern __shared__ int all[]; __global__ void k() { printf(\"%d\", *all); }"));
+  must(load("extern __shared__ int dynamic[]; __global__ void k() { printf(\"%d\", *dynamic); }"));
 }
 
 TEST_CASE("kernels and variables of internal linkage are found by name", "[module][gpu]") {
   require_gpu();
-  const auto loaded = must(cu::Module::load_file(
-      GENERATE(INTERNAL_PTX, INTERNAL_CUBIN, INTERNAL_RELOCATABLE, INTERNAL_FATBIN)));
+  const std::string path =
+      GENERATE(INTERNAL_PTX, INTERNAL_CUBIN, INTERNAL_FATBIN, INTERNAL_RELOCATABLE);
+  CAPTURE(path);
+  auto attempt = cu::Module::load_file(path);
+  if (path == INTERNAL_RELOCATABLE) {
+    if (!attempt) must_fail(attempt, cudaErrorInvalidKernelImage, {"needs linking", "relocatable"});
+    attempt =
+        must(cu::link_program({*cu::detail::read_whole_file(path)}, {.cache = {.enabled = false}}))
+            .load();
+  }
+  const auto loaded = must(std::move(attempt));
   const auto stream = must(cu::Stream::create());
   auto out = must(cu::Buffer<int>::zeros(stream, 1));
   int expected = 0;

@@ -13,6 +13,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <complex>
+#include <future>
 #include <numbers>
 #include <numeric>
 #include <random>
@@ -109,7 +110,7 @@ TEST_CASE("a real transform matches the definition on every target, and comes ba
           "[cufft][gpu]") {
   require_gpu();
   constexpr std::size_t batch = 3;
-  const std::size_t n = GENERATE(12U, 10007U);  // A large prime needs a workspace.
+  const std::size_t n = GENERATE(12U, 10007U);
   const auto size = static_cast<std::int64_t>(n);
   const RawStream raw;
   const auto resources = must(cu::Resources::with_stream(raw.get()));
@@ -125,8 +126,10 @@ TEST_CASE("a real transform matches the definition on every target, and comes ba
     const auto last = must(cu::read_element(resources, spectrum, 2 * (n / 2 + 1) + 5));
     return std::abs(last - dft(&signal[2 * n], n, 1, 5)) < 1e-8;
   };
-  const auto exec =
-      executable(resources, [&] { return forward(resources); });  // It plans in there.
+  must(forward(resources));
+  CHECK(is_right());
+  must(cu::fill(resources, spectrum, {}));
+  const auto exec = executable(resources, [&] { return forward(resources); });
   must(exec.launch(resources));
   CHECK(is_right());
   cu::Replay step{resources.stream()};
@@ -138,7 +141,6 @@ TEST_CASE("a real transform matches the definition on every target, and comes ba
   }
   const auto back = must(
       cu::fft_plan<std::complex<double>, double>(resources, {.sizes = {size}, .batch = batch}));
-  CHECK((back.workspace_bytes() != 0 || n == 12));
   auto out = must(cu::Buffer<double>::uninitialized(resources, back.output_size()));
   must(back.inverse(resources, spectrum, out));
   CHECK(std::abs(must(cu::read_element(resources, out, n + 7)) / static_cast<double>(n) -
@@ -206,21 +208,25 @@ TEST_CASE("plans are dropped behind a busy GPU and beside a capture, and their w
   auto resources = must(cu::Resources::create({.workspace = {.large_upstream = workspace}}));
   const auto stream = must(cu::Stream::create());
   const auto other = must(cu::Stream::create());
-  constexpr int n = 1'000'003;
+  constexpr int n = 1 << 22;
   auto x = must(cu::Buffer<Complex>::zeros(stream, n));
   must(cu::fill(stream, x, {1, 0}));
   auto y = must(cu::Buffer<Complex>::zeros(stream, n));
-  cu::FftPlan<Complex> plan;
+  std::future<cu::Result<cu::FftPlan<Complex>>> planned;
   must(cu::capture(other, [&] {
-    on_fresh_thread([&]() -> cu::Result<void> {
-      CULVERT_ASSIGN(plan, cu::fft_plan<Complex>(resources, {.sizes = {n}}));
-      for (int batch = 1; batch <= 40; ++batch)
-        CULVERT_TRY(cu::fft_plan<Complex>(resources, {.sizes = {8}, .batch = batch}));
-      return plan.inverse(stream, x, y);
-    });
+    must_fail(cu::fft_plan<Complex>(resources, {.sizes = {n}}), cudaErrorStreamCaptureUnsupported,
+              {"beforehand"});
+    planned = std::async(std::launch::async,
+                         [&] { return cu::fft_plan<Complex>(resources, {.sizes = {n}}); });
+    CHECK(planned.wait_for(50ms) == std::future_status::timeout);
   }));
-  Gate gate{stream};
+  cu::FftPlan<Complex> plan = must(planned.get());
+  CHECK(plan.workspace_bytes() != 0);
+  for (int batch = 1; batch <= 40; ++batch)
+    must(cu::fft_plan<Complex>(resources, {.sizes = {8}, .batch = batch}));
+  must(cu::capture(other, [&] { on_fresh_thread([&] { return plan.forward(stream, x, y); }); }));
   must(cu::fill(stream, y, {}));
+  Gate gate{stream};
   must(plan.forward(stream, x, y));
   plan = {};
   resources = {};

@@ -176,7 +176,8 @@ TEST_CASE("a continuation may call Culvert, and wait for other work", "[completi
   auto future = promise.get_future();
   CHECK(future.wait_for(20ms) == std::future_status::timeout);
   gate.open();
-  CHECK(must(get(std::move(future))) == 3);
+  const int value = must(get(std::move(future)));
+  CHECK(value == 3);
 }
 
 TEST_CASE("continuations keep their stream's order, and a stuck stream holds up no other",

@@ -87,7 +87,8 @@ class FftPlan {
 };
 
 /// The plan for `options`. `resources` keeps the 32 that were asked for last, so ask as often as
-/// you like. Making one waits for running kernels, but is safe in a capture.
+/// you like. Making one waits for running kernels and for other threads' captures, and is refused
+/// in a capture.
 template <class In, class Out = In>
 Result<FftPlan<In, Out>> fft_plan(const Resources& resources, FftOptions options,
                                   Location where = Location::current()) {

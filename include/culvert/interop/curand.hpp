@@ -3,6 +3,7 @@
 /// @file
 /// cuRAND generators and statuses. Link `CUDA::curand`.
 
+#include <culvert/interop/detail/between_captures.hpp>
 #include <culvert/interop/detail/library_handle.hpp>
 #include <culvert/stream/foreign_handle.hpp>
 
@@ -48,19 +49,15 @@ inline Result<void> check(curandStatus_t status, const char* operation = "a cuRA
 
 namespace detail {
 
-/// Makes a generator's state, which its first use would do otherwise. That synchronizes the device,
-/// and so ruins any capture. The context of `resources` is current.
+/// Makes a generator's state, which its first use would do otherwise. The context of `resources` is
+/// current.
 inline Result<void> generate_seeds(const Resources& resources, const Call& call,
                                    FunctionRef<Result<curandGenerator_t>()> prepare) {
-  CULVERT_DETAIL_ASSIGN(const bool capturing, resources.stream().is_capturing(call.where));
-  const CaptureBan ban{*Internals::block(resources)->context};
-  if (capturing || !ban)
-    return call.refused_in_capture(
-        "seeding a generator would invalidate every capture on this device");
-  const RelaxedScope relaxed;
-  CULVERT_DETAIL_ASSIGN(auto* const generator, prepare());
-  return blame_memory(
-      culvert::check(curandGenerateSeeds(generator), "curandGenerateSeeds", call.where));
+  return between_captures(resources, "seeding a generator", call, [&]() -> Result<void> {
+    CULVERT_DETAIL_ASSIGN(auto* const generator, prepare());
+    return blame_memory(
+        culvert::check(curandGenerateSeeds(generator), "curandGenerateSeeds", call.where));
+  });
 }
 
 template <curandRngType_t Type>
@@ -90,7 +87,7 @@ struct Curand {
 
 /// The generator of that type of `resources`, bound to its stream and seeded with cuRAND's default;
 /// see `Resources::handle`. Generating with it can be captured. But the first call waits for
-/// running kernels, and is refused while any thread has a `Capture` open on the device.
+/// running kernels and for other threads' captures, and is refused in a capture.
 template <curandRngType_t Type = CURAND_RNG_PSEUDO_DEFAULT>
 Result<curandGenerator_t> curand_generator(const Resources& resources,
                                            Location where = Location::current()) {
@@ -99,9 +96,9 @@ Result<curandGenerator_t> curand_generator(const Resources& resources,
   return curand->generator.native();
 }
 
-/// Starts the sequence of that generator again, from `seed`. It waits for running kernels, and is
-/// refused while any thread has a `Capture` open on the device, which stays valid. After a raw call
-/// that seeds, the next generation would ruin those captures instead.
+/// Starts the sequence of that generator again, from `seed`. It waits for running kernels and for
+/// other threads' captures, and is refused in a capture, which stays valid. After a raw call that
+/// seeds, the next generation would ruin those captures instead.
 template <curandRngType_t Type = CURAND_RNG_PSEUDO_DEFAULT>
 Result<void> seed_curand(const Resources& resources, std::uint64_t seed,
                          Location where = Location::current()) {

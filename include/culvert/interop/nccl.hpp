@@ -16,9 +16,12 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 /// For `Communicator::create`.
 struct CommunicatorOptions {
   DeviceChoice device{};  ///< This rank's GPU.
-  /// How long it waits for the other ranks: to connect, and for each `run` to be done, counted from
-  /// that call. Then it is aborted. Launches of a graph are not timed.
+  /// How long each `run` may take to be done, counted from that call. Then the communicator is
+  /// aborted. Launches of a graph are not timed.
   Timeout timeout = std::chrono::minutes{10};
+  /// The same for a call that waits for the other ranks to connect: `create`, and the first `run`
+  /// of each kind.
+  Timeout connect_timeout = std::chrono::minutes{10};
 };
 
 /// Owns one rank of an NCCL communicator. Each rank needs a thread or a process of its own.
@@ -60,8 +63,9 @@ class Communicator {
     });
   }
 
-  /// Takes `handle` over, such as one from `ncclCommSplit`, even if that fails. It is on its own
-  /// device, whatever `options` names. Unless it is non-blocking, connecting has no time limit.
+  /// Takes `handle` over, such as one from `ncclCommSplit`. It is on its own device, whatever
+  /// `options` names. Unless it is non-blocking, connecting has no time limit. Do not use it after
+  /// an error.
   static Result<Communicator> adopt(ncclComm_t handle, CommunicatorOptions options = {},
                                     Location where = Location::current()) {
     const detail::Call call{"Communicator::adopt", where};
@@ -170,7 +174,8 @@ class Communicator {
     detail::ContextScope scope;
     CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
     const detail::RelaxedScope relaxed;
-    const auto supervisor = detail::Supervisor::start(*context, options.timeout);
+    const auto supervisor =
+        detail::Supervisor::start(*context, options.timeout, options.connect_timeout);
     if (!supervisor) return call.fail(cudaErrorOperatingSystem, {"its thread cannot be started"});
     auto block = detail::make_block<detail::CommunicatorBlock>(*context, supervisor);
     const std::scoped_lock lock{supervisor->calls};

@@ -145,7 +145,7 @@ class Compilation {
     if (std::optional<Built> found = cache.find(wanted);
         found && found->symbols.size() == options_.instances.size())
       return *std::move(found);
-    IncludeScan scan{flags_};
+    IncludeScan scan{options_.name, flags_};
     scan.add_source(options_.name, source_);
     for (std::size_t i = 0; i < header_names_.size(); ++i)
       scan.add_source(header_names_[i], header_texts_[i]);

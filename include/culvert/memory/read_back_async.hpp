@@ -18,7 +18,8 @@ Result<Ref<Point>> read_back_later(const Target& target, const char* name, const
 template <class T>
 std::vector<T> elements_at(const Point& point) {
   const T* const first = static_cast<const T*>(point.value);
-  return {first, first + point.bytes / sizeof(T)};
+  const std::size_t count = point.bytes / sizeof(T);
+  return std::vector<T>(first, first + count);
 }
 
 template <class T>

@@ -16,5 +16,6 @@
   X(GreenCtxGetDevResource, 12040) \
   X(StreamGetGreenCtx, 12040) \
   X(GraphAddDependencies, 12030) \
+  X(GraphMemcpyNodeGetParams, 10000) \
   X(GraphNodeSetEnabled, 11060)
 // clang-format on

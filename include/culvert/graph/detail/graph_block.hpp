@@ -38,6 +38,7 @@ struct Lease final : Tracked {
   const Ref<CaptureState> contents;
   /// For work that was copied out of a graph, which may have user objects that the work needs.
   Ref<GraphBlock> source;
+  Ref<Block> patches;  ///< Set if nodes were updated one by one: see node_update.ipp.
 };
 
 /// An executable graph. As a `Proxy` it stands for `lease`, and for the leases in `replaced`.
@@ -48,7 +49,6 @@ struct ExecBlock final : Proxy {
 
   CUgraphExec exec;
   Ref<Lease> lease;
-  Ref<Block> patches;  ///< What the nodes use that were updated one by one: see node_update.ipp.
 
   bool tied;
 

@@ -42,9 +42,7 @@ struct Patches final : Block {
 
 /// Null if there are none, or if `GraphExec::update` has replaced every node since.
 inline const Patches* patches_of(const ExecBlock& exec) noexcept {
-  const auto* const patches = static_cast<const Patches*>(exec.patches.get());
-  return patches != nullptr && patches->contents.get() == exec.lease->contents.get() ? patches
-                                                                                     : nullptr;
+  return static_cast<const Patches*>(exec.lease->patches.get());
 }
 
 /// The patches of `exec`, with `patch` in place of its node's earlier one.
@@ -96,7 +94,7 @@ inline Result<void> apply_patch(ExecBlock& exec, const NodeBlock& node, const Re
   CULVERT_DETAIL_TRY(change());
   if (exec.scopes != 0) exec.replaced.push_back(exec.lease);
   exec.lease = make_block<Lease>(next->contents);
-  exec.patches = std::move(next);
+  exec.lease->patches = std::move(next);
   return {};
 }
 
@@ -128,6 +126,31 @@ inline Result<void> check_attributes(CUgraphNode node, CUfunction function,
   if (changed == nullptr) return {};
   return call.invalid(
       {"the launch differs from the node in its ", changed, ", which CUDA cannot update"});
+}
+
+/// CUDA refuses a copy that names its memory otherwise than the node does.
+inline Result<void> match_memory_types(CUgraphNode node, CUDA_MEMCPY3D& copy, const Call& call) {
+  CUDA_MEMCPY3D before{};
+  CULVERT_DETAIL_TRY(call(driver().GraphMemcpyNodeGetParams(node, &before)));
+  for (const auto& [type, address] : {std::pair{before.srcMemoryType, copy.srcDevice},
+                                      std::pair{before.dstMemoryType, copy.dstDevice}}) {
+    CULVERT_DETAIL_ASSIGN(const PointerFacts facts, inspect(to_pointer(address), call));
+    const bool on_host =
+        facts.residence == Residence::pinned || facts.residence == Residence::pageable;
+    if (type == CU_MEMORYTYPE_UNIFIED || facts.residence == Residence::managed ||
+        on_host == (type == CU_MEMORYTYPE_HOST))
+      continue;
+    return call.invalid({"the memory at ", to_pointer(address), " is on the ",
+                         on_host ? "host" : "device",
+                         ", but a node's copy must keep its kinds of memory"});
+  }
+  copy.srcMemoryType = before.srcMemoryType;
+  copy.dstMemoryType = before.dstMemoryType;
+  if (copy.srcMemoryType == CU_MEMORYTYPE_HOST)
+    copy.srcHost = to_pointer(std::exchange(copy.srcDevice, 0));
+  if (copy.dstMemoryType == CU_MEMORYTYPE_HOST)
+    copy.dstHost = to_pointer(std::exchange(copy.dstDevice, 0));
+  return {};
 }
 
 inline Result<ExecBlock*> open_exec(GraphExec& exec, const Node& node, const Call& call) {
@@ -166,6 +189,8 @@ CULVERT_DETAIL_BODY Result<void> update_node(GraphExec& exec, const Node& node,
     if (type == CU_GRAPH_NODE_TYPE_KERNEL)
       CULVERT_DETAIL_TRY(
           check_attributes(block.last, description.kernel.func, recorder.shape, call));
+    if (type == CU_GRAPH_NODE_TYPE_MEMCPY)
+      CULVERT_DETAIL_TRY(match_memory_types(block.last, description.memcpy.copyParams, call));
     if (patch->has_pageable_source && target->lease->has_host_work())
       return call.invalid(
           {"CUDA would read the pageable source before the graph's callbacks: use a PinnedBuffer"});

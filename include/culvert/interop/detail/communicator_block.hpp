@@ -20,12 +20,13 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 /// Shared by a communicator's block and its thread, which aborts it at the first failure.
 class Supervisor {
  public:
-  Supervisor(Context& context, Timeout limit) noexcept : timeout(limit), context_(context) {}
+  Supervisor(Context& context, Timeout limit, Timeout connect_limit) noexcept
+      : timeout(limit), connect_timeout_(connect_limit), context_(context) {}
 
   /// Null if the system has no thread to give.
-  static std::shared_ptr<Supervisor> start(Context& context, Timeout limit) {
+  static std::shared_ptr<Supervisor> start(Context& context, Timeout limit, Timeout connect_limit) {
     pin_this_library();
-    auto made = std::make_shared<Supervisor>(context, limit);
+    auto made = std::make_shared<Supervisor>(context, limit, connect_limit);
     std::thread thread;
     if (!try_start_thread(thread, [made] { made->run(); })) return {};
     thread.detach();
@@ -49,13 +50,13 @@ class Supervisor {
   /// Waits until NCCL has done what a call that gave `status` began, which is only to connect and
   /// to enqueue. Any failure leaves the ranks out of step, and so aborts. Needs `calls`.
   Result<void> settle(ncclResult_t result, const Call& call) {
-    const Deadline deadline{timeout.length()};
+    const Deadline deadline{connect_timeout_.length()};
     for (bool first = true; result == ncclInProgress || (first && result == ncclSuccess);
          first = false) {
       CULVERT_DETAIL_TRY(status());
       if (!first && !deadline.pause()) {
-        return fail(call.fail(cudaErrorTimeout,
-                              {"the other ranks have not answered after ", to_string(timeout)}));
+        return fail(call.fail(cudaErrorTimeout, {"the other ranks have not answered after ",
+                                                 to_string(connect_timeout_)}));
       }
       if (const ncclResult_t asked = ncclCommGetAsyncError(handle, &result)) result = asked;
     }
@@ -148,6 +149,7 @@ class Supervisor {
     result == ncclSuccess ? ncclCommDestroy(comm) : ncclCommAbort(comm);
   }
 
+  const Timeout connect_timeout_;
   Context& context_;
   std::mutex mutex_;  ///< Guards what follows. Never held across a call of NCCL or CUDA.
   std::condition_variable changed_;

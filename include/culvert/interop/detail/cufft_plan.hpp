@@ -2,6 +2,7 @@
 
 // What is under an `FftPlan`.
 
+#include <culvert/interop/detail/between_captures.hpp>
 #include <culvert/interop/detail/library_handle.hpp>
 #include <culvert/interop/detail/operands.hpp>
 #include <culvert/interop/fft_options.hpp>
@@ -66,20 +67,9 @@ class Cufft {
     CULVERT_DETAIL_ASSIGN(made.input_, side_of(options, options.input, made.is_to_real(), call));
     CULVERT_DETAIL_ASSIGN(made.output_,
                           side_of(options, options.output, made.is_from_real(), call));
-    cufftHandle raw = 0;
-    CULVERT_DETAIL_TRY(blame_memory(culvert::check(cufftCreate(&raw), "cufftCreate")));
-    CULVERT_DETAIL_ASSIGN(made.plan_, ForeignHandle<cufftHandle>::adopt(raw, cufftDestroy));
-    CULVERT_DETAIL_TRY(culvert::check(cufftSetAutoAllocation(raw, 0), "cufftSetAutoAllocation"));
-    std::vector<long long> sizes(options.sizes.begin(), options.sizes.end());
-    Side& in = made.input_;
-    Side& out = made.output_;
-    const bool packed = in.is_packed && out.is_packed;
-    CULVERT_DETAIL_TRY(blame_memory(culvert::check(
-        cufftMakePlanMany64(
-            raw, static_cast<int>(sizes.size()), sizes.data(), packed ? nullptr : in.sizes.data(),
-            in.layout.stride, in.layout.distance, packed ? nullptr : out.sizes.data(),
-            out.layout.stride, out.layout.distance, key.type, options.batch, &made.workspace_bytes),
-        "cufftMakePlanMany64")));
+    // For some sizes cuFFT runs a transform while it plans.
+    CULVERT_DETAIL_TRY(between_captures(resources, "making a plan", call,
+                                        [&] { return made.make_plan(options); }));
     return made;
   }
 
@@ -143,6 +133,24 @@ class Cufft {
     side.elements =
         static_cast<std::size_t>((options.batch - 1) * distance + span - layout.stride + 1);
     return side;
+  }
+
+  Result<void> make_plan(const FftOptions& options) {
+    cufftHandle raw = 0;
+    CULVERT_DETAIL_TRY(blame_memory(culvert::check(cufftCreate(&raw), "cufftCreate")));
+    CULVERT_DETAIL_ASSIGN(plan_, ForeignHandle<cufftHandle>::adopt(raw, cufftDestroy));
+    CULVERT_DETAIL_TRY(culvert::check(cufftSetAutoAllocation(raw, 0), "cufftSetAutoAllocation"));
+    std::vector<long long> sizes(options.sizes.begin(), options.sizes.end());
+    Side& in = input_;
+    Side& out = output_;
+    const bool packed = in.is_packed && out.is_packed;
+    CULVERT_DETAIL_TRY(blame_memory(culvert::check(
+        cufftMakePlanMany64(
+            raw, static_cast<int>(sizes.size()), sizes.data(), packed ? nullptr : in.sizes.data(),
+            in.layout.stride, in.layout.distance, packed ? nullptr : out.sizes.data(),
+            out.layout.stride, out.layout.distance, type_, options.batch, &workspace_bytes),
+        "cufftMakePlanMany64")));
+    return {};
   }
 
   [[nodiscard]] bool is_from_real() const noexcept {

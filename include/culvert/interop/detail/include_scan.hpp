@@ -16,8 +16,10 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 class IncludeScan {
  public:
-  explicit IncludeScan(const std::vector<std::string>& flags) {
+  /// `source` is the name of the main source.
+  IncludeScan(const std::filesystem::path& source, const std::vector<std::string>& flags) {
     folders_.emplace_back();  // The current one.
+    folders_.push_back(source.parent_path());
     for (const std::string& folder : values_of(flags, "-I", "--include-path"))
       folders_.emplace_back(folder);
     for (const std::string& name : values_of(flags, "-include", "--pre-include")) follow(name, {});
@@ -101,7 +103,8 @@ class IncludeScan {
       if (rest.starts_with('"') || rest.starts_with('<')) {
         const bool quoted = rest[0] == '"';
         follow(rest.substr(1, rest.find_first_of("\">\n", 1) - 1), quoted ? folder : "");
-      } else if (is_directive) {
+      } else if (is_directive && !without("_", rest).starts_with("THRUST_")) {
+        // Thrust's macros name its own files, which change only with its version header.
         is_complete_ = false;
       }
     }

@@ -26,9 +26,9 @@ struct ImageContents {
     for (const std::string& symbol : undefined) needs = needs || symbol.starts_with("_Z");
     return needs;
   }
-  /// Whether the `undefined` symbols are the likely cause of a failure to load.
+  /// Whether a lack of linking is the likely cause of a failure to load.
   [[nodiscard]] bool may_explain(cudaError_t code) const noexcept {
-    return !undefined.empty() &&
+    return (is_relocatable || !undefined.empty()) &&
            (code == cudaErrorSymbolNotFound || code == cudaErrorSharedObjectSymbolNotFound ||
             code == cudaErrorInvalidKernelImage || code == cudaErrorInvalidSource);
   }
@@ -50,6 +50,7 @@ struct ImageContents {
   List<Shape> shapes;
   bool is_complete = true;  ///< False if the code is compressed.
   bool has_only_lto = false;
+  bool is_relocatable = false;  ///< The driver loads some such cubins without linking, but not all.
 };
 
 /// For a cubin that has passed `CubinCheck`.
@@ -59,6 +60,8 @@ class CubinContents : CubinLayout {
 
   void add_to(ImageContents& contents) const {
     constexpr std::string_view attributes = ".nv.info.";
+    constexpr std::uint64_t relocatable_file = 1;
+    contents.is_relocatable = field(16, 2) == relocatable_file;
     for (std::uint64_t i = 1; i < section_count(); ++i) {
       const Section part = section(i);
       const std::string_view name = string(names_index(), part.name);

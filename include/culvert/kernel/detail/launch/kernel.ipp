@@ -58,7 +58,8 @@ CULVERT_DETAIL_BODY Result<Kernel> read_kernel(CUfunction function, const Contex
     limits.fixed_cluster = {attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH),
                             attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT),
                             attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)};
-    limits.grid_may_count_clusters = volume(limits.fixed_cluster) > 1;
+    limits.grid_may_count_clusters = volume(limits.fixed_cluster) > 1 &&
+                                     attribute(CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET) == 0;
   }
   CULVERT_DETAIL_TRY(call(status));
   return kernel;

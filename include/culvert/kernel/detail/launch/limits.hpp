@@ -17,7 +17,8 @@ struct KernelLimits {
   Extent fixed_cluster{0};  ///< From `__cluster_dims__`; x is 0 if there is none.
   bool has_clusters = false;
   Extent required_block{0};  ///< From `.reqntid`; x is 0 if there is none, or if it is not known.
-  /// With `__block_size__` the grid counts clusters. CUDA does not tell which kernels have that.
+  /// With `__block_size__` the grid counts clusters. Such a kernel has a cluster that it does not
+  /// insist on, but so may hand-written PTX.
   bool grid_may_count_clusters = false;
 };
 

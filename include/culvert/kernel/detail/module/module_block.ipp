@@ -48,8 +48,9 @@ CULVERT_DETAIL_COLD inline Error explain_unlinked(const ImageContents& contents,
   return call.fail(
       cudaErrorInvalidKernelImage,
       {"it needs linking, as by link_program: ",
-       contents.undefined.empty() ? "it holds only LTO-IR"
-                                  : "it does not define " + list_symbols(contents.undefined)});
+       contents.has_only_lto        ? "it holds only LTO-IR"
+       : contents.undefined.empty() ? "it is relocatable, and the driver cannot load it like that"
+                                    : "it does not define " + list_symbols(contents.undefined)});
 }
 
 CULVERT_DETAIL_COLD inline Error explain_load(cudaError_t code, std::string_view log,

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <culvert/resources/resources.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+/// Runs `body`, a library's set-up that may synchronize the device and so would ruin any capture.
+/// Waits for other threads' captures to end, but not for long: they may be waiting for this thread.
+inline Result<void> between_captures(const Resources& resources, const char* what, const Call& call,
+                                     FunctionRef<Result<void>()> body) {
+  constexpr std::chrono::seconds patience{2};
+  CULVERT_DETAIL_ASSIGN(const bool capturing, resources.stream().is_capturing(call.where));
+  for (const Deadline deadline{patience}; !capturing;) {
+    if (const CaptureBan ban{*Internals::block(resources)->context}; ban) {
+      const RelaxedScope relaxed;
+      return body();
+    }
+    if (this_thread().capture != 0 || !deadline.pause()) break;
+  }
+  return call.fail(
+      cudaErrorStreamCaptureUnsupported,
+      {what, " would invalidate a capture that is open on this device: do it beforehand"});
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
