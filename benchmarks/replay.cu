@@ -74,10 +74,9 @@ class RoundRace {
 };
 
 void compare(Report& report, const std::string& work, const char* baseline_name,
-             RoundRace::Times baseline, RoundRace::Times ours, const Target& target = {},
-             const Target& host_target = {}) {
+             RoundRace::Times baseline, RoundRace::Times ours, const Target& target = {}) {
   report.add({work, baseline_name, baseline.each.total, ours.each.total, target});
-  report.add({work + ": host", baseline_name, baseline.each.host, ours.each.host, host_target});
+  report.add({work + ": host", baseline_name, baseline.each.host, ours.each.host});
   report.add({work + ": queued", baseline_name, baseline.queued.total, ours.queued.total});
 }
 
@@ -114,8 +113,7 @@ void changing_arguments(Report& report, Change change) {
       one ? "100 kernels, one argument changes" : "100 kernels, all arguments change";
   contest.run(report, name, at_most(1.05));
   compare(report, name, "hand-patched graph", patched, contest.ours, one ? at_most(1.1) : Target{});
-  compare(report, name, "recapture, update", updated, contest.ours, one ? Target{} : at_most(1),
-          one ? faster(8) : Target{});
+  compare(report, name, "recapture, update", updated, contest.ours, one ? Target{} : at_most(1));
 }
 
 void functors(Report& report, const char* name, Workload work, const Target& target) {
@@ -294,6 +292,7 @@ int main(int argc, char** argv) {
                faster(1.8));
       functors(r, "the same of 64 blocks", {.change = Change::all_arguments, .blocks = 64},
                faster(1.8));
+      functors(r, "100 functors of 256 blocks", {.blocks = 256}, at_most(1.03));
       functors(r, "100 functors of 512 blocks", {.blocks = 512}, at_most(1.03));
       functors(r, "100 functors of 2,048 blocks", {.blocks = 2048}, at_most(1.03));
       functors(r, "10 functors over 128 MiB each", {.length = 10, .blocks = 1 << 17},

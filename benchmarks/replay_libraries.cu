@@ -25,12 +25,14 @@ struct Decoder {
   Time generate(Enqueue enqueue) {
     tokens = {0};
     int position = 0;
-    const auto step = [&] {
-      enqueue(tokens.back(), position++);
-      finish(raw);
+    Time mean;
+    while (position < length) {
+      const Time step =
+          time_calls(1, [&] { enqueue(tokens.back(), position++); }, [&] { finish(raw); });
       tokens.push_back(model.next[0]);
-    };
-    return time_calls(length, step, [] {});
+      mean = {mean.host + step.host / length, mean.total + step.total / length};
+    }
+    return mean;
   }
 
   cu::Resources resources = must(cu::Resources::create());
@@ -77,6 +79,7 @@ void decode_loop(Report& report) {
   require(replayed.tokens == plain.tokens && by_hand.tokens == plain.tokens, "the tokens differ");
   Report::note(to_string(replay.counters()));
   report.add({"decode loop, a token", "hand-made graph", graph.total, ours.total, at_most(1.1)});
+  report.add({"decode loop, a token: host", "hand-made graph", graph.host, ours.host});
   report.add({"decode loop, a token", "plain launches", launches.total, ours.total, at_most(1.05)});
 }
 

@@ -282,6 +282,26 @@ TEST_CASE_METHOD(Rig, "functors wait for a long kernel that lets them start earl
   CHECK(count_of("programmatic", replay) == expected);
 }
 
+TEST_CASE_METHOD(Rig, "no multiprocessor reads the table of an earlier round", "[replay][gpu]") {
+  constexpr int blocks = 256;
+  constexpr int n = blocks * 32;
+  std::array<cu::Buffer<int>, 4> buffers;
+  for (auto& buffer : buffers) buffer = must(cu::Buffer<int>::zeros(stream, n));
+  const auto body = [&](const cu::Target& on, int round, std::size_t first) {
+    for (std::size_t i = 0; i < 10; ++i) {
+      const auto& in = buffers[first + i % 2];
+      // Most multiprocessors take no part in the first kernels.
+      must(cu::launch(on, {i < 5 ? 1 : blocks, 32}, Mix{round}, n, in, in,
+                      buffers[first + 1 - i % 2]));
+    }
+  };
+  cu::Replay replay{stream};
+  for (int round = 0; round < 1000; ++round) body(stream, round, 0);
+  for (int round = 0; round < 1000; ++round)
+    must(replay.run([&](cu::Recorder& r) { body(r, round, 2); }));
+  CHECK(must(cu::to_vector(stream, buffers[2])) == must(cu::to_vector(stream, buffers[0])));
+}
+
 TEST_CASE_METHOD(Rig, "the changing arguments of functors take one patch for each part of a table",
                  "[replay][gpu][gate]") {
   const std::size_t functors = GENERATE(50U, 1000U);
@@ -312,7 +332,8 @@ TEST_CASE_METHOD(Rig, "the changing arguments of functors take one patch for eac
         must(replay.run([&](cu::Recorder& r) { body(r, round, 2); }));
     }
     // Seven words for each functor. The large one is patched in each round, and the grid twice.
-    CHECK(replay.counters().patched_nodes == 3 * ((7 * functors + 499) / 500 + 1) + 2);
+    if (has_hopper_code())
+      CHECK(replay.counters().patched_nodes == 3 * ((7 * functors + 499) / 500 + 1) + 2);
     replay = cu::Replay{stream};
     must(cu::fill(side, must(cu::Buffer<int>::zeros(side, 1000)), -1));
   }

@@ -30,8 +30,8 @@ Result<void> enqueue_lowered(const Target& target, F& callable, const Lowering& 
 template <class... Params, std::size_t... Index, class F, class... Args>
 Result<void> lower_and_enqueue(Types<Params...>, std::index_sequence<Index...>,
                                const Target& target, F& callable, Args&... args) {
-  Use uses[(use_count<Args&>() + ... + 1)];
-  Lowering lowering{uses, target.location()};
+  UseRoom<(use_count<Args&>() + ... + 1)> room;
+  Lowering lowering{room.uses, target.location()};
   static constexpr Search searches[] = {detail::search_for<Params, Args>()..., {}};
   static constexpr CallParameter parameters[] = {
       {sizeof(Params), detail::role_of<Params, Args>(Index == 0)}..., {}};

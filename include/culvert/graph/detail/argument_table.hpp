@@ -3,7 +3,7 @@
 // The arguments of a round's functors, as one table. A round changes it by patching the few nodes
 // that copy it to the device, not a node for each functor. Calls no CUDA.
 
-#include <culvert/graph/detail/round.hpp>
+#include <culvert/graph/detail/overlaps.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -13,15 +13,19 @@ class ArgumentTable {
   /// With fewer, the node that writes the table costs more than it saves.
   static constexpr std::size_t least_functors = 8;
 
-  ArgumentTable() = default;
-
-  explicit ArgumentTable(const Round& round) {
+  /// Reading the table takes as long as a patch saves, unless it overlaps the kernel before. So it
+  /// has only functors that overlap each other.
+  ArgumentTable(const Round& round, const Overlaps& overlaps) {
+    const auto fits = [&](std::size_t index) {
+      const Round::KernelNote* const kernel = round.kernel(index);
+      return overlaps.is_among_functors(index) && kernel->functor->fits_table(kernel->shape);
+    };
     std::size_t functors = 0;
-    for (std::size_t i = 0; i < round.size(); ++i) functors += fits(round, i) ? 1U : 0U;
+    for (std::size_t i = 0; i < round.size(); ++i) functors += fits(i) ? 1U : 0U;
     if (functors < least_functors) return;
     std::size_t words = 0;
     for (std::size_t i = 0; i < round.size(); ++i) {
-      entries_.push_back({fits(round, i) ? words : absent, {}});
+      entries_.push_back({fits(i) ? words : absent, {}});
       if (!has(i)) continue;
       words += round.values_of(i).size() - Round::shape_words;
       writer_ = round.kernel(i)->functor->write_table;
@@ -70,12 +74,6 @@ class ArgumentTable {
     std::size_t first;
     Bits shape[Round::shape_words];
   };
-
-  static bool fits(const Round& round, std::size_t index) noexcept {
-    const Round::KernelNote* const kernel = round.kernel(index);
-    return kernel != nullptr && kernel->functor != nullptr &&
-           kernel->functor->fits_table(kernel->shape);
-  }
 
   List<Entry> entries_;
   List<Bits> words_;

@@ -22,7 +22,7 @@ class CallCache {
     allocations_ = 0;
     for (const Use& use : footprint.uses)
       allocations_ = mix(allocations_, use.owner != nullptr ? use.owner->serial : 0);
-    for (auto [at, end] = entries_.equal_range(hash_); at != end; ++at) {
+    for (auto at = entries_.lower_bound(hash_); at != entries_.end() && at->first == hash_; ++at) {
       Entry& entry = at->second;
       // A copy in a child graph may refer to the allocation, and addresses are reused.
       if (entry.key != key_ || (entry.work.steps.empty() && entry.allocations != allocations_))

@@ -22,6 +22,8 @@ class Overlaps {
                 : for_functors && dependencies.size() == 1 && is_safe(*earlier, *later);
         if (!early) continue;
         nodes_[node].overlapped = dependency + 1;
+        if (waits(*earlier) && waits(*later))
+          nodes_[dependency].is_among_functors = nodes_[node].is_among_functors = true;
         (for_functors && waits(*later) ? nodes_[dependency].has_waiter
                                        : nodes_[dependency].has_stranger) = true;
       }
@@ -39,9 +41,15 @@ class Overlaps {
     return nodes_[node].has_waiter && !nodes_[node].has_stranger;
   }
 
+  /// Whether `node` is a functor that overlaps another.
+  [[nodiscard]] bool is_among_functors(std::size_t node) const noexcept {
+    return nodes_[node].is_among_functors;
+  }
+
  private:
   struct Node {
     std::uint32_t overlapped = 0;  ///< One more than the node that it overlaps, or zero.
+    bool is_among_functors = false;
     bool has_waiter = false;
     bool has_stranger = false;
   };

@@ -115,8 +115,8 @@ class RoundGraph {
   RoundGraph(const Round& round, const Plan& plan, bool programmatic_edges, Context& context)
       : width(plan.width()),
         context_(&context),
-        table_(round),
         overlaps_(round, plan, programmatic_edges),
+        table_(round, overlaps_),
         nodes_(plan.nodes) {}
 
   /// Valid until the next description.
@@ -185,8 +185,8 @@ class RoundGraph {
   }
 
   Context* context_;
-  ArgumentTable table_;
   Overlaps overlaps_;
+  ArgumentTable table_;
   Ref<Allocation> memory_;
   Graph graph_;  ///< Patching needs it.
   GraphExec exec_;

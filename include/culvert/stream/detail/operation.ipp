@@ -272,6 +272,7 @@ CULVERT_DETAIL_BODY void Operation::note_failure(const Error& error) {
 }
 
 CULVERT_DETAIL_BODY Error refuse(const Target& target, const Error& error) {
+  const Setting<OpenRound*> aside{this_thread().round, nullptr};  // Nothing is enqueued.
   Operation operation{target, ""};
   static_cast<void>(operation.begin());
   operation.finish(error);

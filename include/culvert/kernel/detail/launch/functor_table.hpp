@@ -58,11 +58,11 @@ __device__ constexpr std::size_t words_before(std::size_t count) {
 template <std::size_t Count>
 class TableEntry {
  public:
-  /// Reads past the multiprocessor's cache, which may still have the last round's.
+  /// Reads through the multiprocessor's cache, or all warps would queue for the same bytes.
   __device__ explicit TableEntry(const std::uint64_t* entry) {
 #pragma unroll
     for (std::size_t i = 0; i < Count; ++i)
-      asm volatile("ld.global.cg.u64 %0, [%1];" : "=l"(words_[i]) : "l"(entry + i));
+      asm volatile("ld.global.ca.u64 %0, [%1];" : "=l"(words_[i]) : "l"(entry + i));
   }
 
   [[nodiscard]] __device__ const std::uint64_t* at(std::size_t word) const { return words_ + word; }
