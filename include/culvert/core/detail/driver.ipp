@@ -24,7 +24,7 @@ CULVERT_DETAIL_LOCAL inline void read_driver_log(int status, char* cause,
   unsigned position = unread;
   if (driver().LogsDumpToMemory(&position, buffer.data(), &length, 0) != CUDA_SUCCESS) return;
   unread = position;
-  std::string_view rest{buffer.c_str()};
+  std::string_view rest{buffer.data(), length < most ? length : most};
   std::string_view threads[2];
   std::string_view messages[2];  // The last one first.
   for (std::size_t i = 0; i != 2; ++i) {

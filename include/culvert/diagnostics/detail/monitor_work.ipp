@@ -178,7 +178,7 @@ inline void Monitor::close(Operation& operation, Watched& watched, bool succeede
       slice.awaited.swap(track.awaited);
       track.last_end = slice.end = end;
       track.last_enqueued = slice.enqueued;
-      whole = new Slice{std::move(slice)};
+      whole = new Slice{std::exchange(slice, {})};
     }
   }
   if (is_numbered && !begins_scope)
