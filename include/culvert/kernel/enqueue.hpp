@@ -52,14 +52,20 @@ Result<void> lower_and_enqueue(Types<Params...>, std::index_sequence<Index...>,
 /// work must not depend on globals, nor on later changes to a handle. A cuRAND generator makes it
 /// run in each round. So does a pointer to host memory, such as a descriptor, unless `untracked`.
 template <class F, class... Args>
-detail::EnqueueResult<F, Args...> enqueue(const Target& target, F callable, Args&&... args) {
-  if constexpr (std::is_same_v<detail::EnqueueResult<F, Args...>, Result<void>>) {
-    return detail::lower_and_enqueue(typename detail::CallSignature<F>::type{},
-                                     std::index_sequence_for<Args...>{}, target, callable, args...);
-  } else {
-    return {};
-  }
+  requires std::is_same_v<typename detail::EnqueueOutcome<F, Args...>::type, Result<void>>
+Result<void> enqueue(const Target& target, F callable, Args&&... args) {
+  return detail::lower_and_enqueue(typename detail::CallSignature<F>::type{},
+                                   std::index_sequence_for<Args...>{}, target, callable, args...);
 }
+
+/// @cond
+// Apart, because in `CULVERT_TRY` nvcc cannot spell a return type that depends on a lambda.
+template <class F, class... Args>
+  requires(!std::is_same_v<typename detail::EnqueueOutcome<F, Args...>::type, Result<void>>)
+typename detail::EnqueueOutcome<F, Args...>::type enqueue(const Target&, F, Args&&...) {
+  return {};
+}
+/// @endcond
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
 

@@ -86,17 +86,15 @@ struct AfterStream<Types<cudaStream_t, Params...>> {
 template <class F>
 using CallSignature = AfterStream<typename CallableParameters<F>::type>;
 
+/// `Result<void>` if `enqueue` accepts the callable and the arguments, and otherwise a refusal.
 template <class F, class... Args>
 struct EnqueueOutcome {
   static constexpr CallFault fault =
       std::is_class_v<F> && !std::is_empty_v<F> ? CallFault::captures : CallSignature<F>::fault;
-  using type = typename std::conditional_t<fault == CallFault::none,
-                                           LaunchOutcome<typename CallSignature<F>::type, Args...>,
-                                           std::type_identity<CallableRefusal<fault>>>::type;
+  using type = typename std::conditional_t<
+      fault == CallFault::none,
+      LaunchOutcome<typename CallSignature<F>::type, std::remove_reference_t<Args>...>,
+      std::type_identity<CallableRefusal<fault>>>::type;
 };
-
-/// What `enqueue` returns: `Result<void>` if it accepts the callable and the arguments.
-template <class F, class... Args>
-using EnqueueResult = typename EnqueueOutcome<F, std::remove_reference_t<Args>...>::type;
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
