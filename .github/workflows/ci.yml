@@ -38,7 +38,7 @@ jobs:
           dpkg -i /tmp/cuda-keyring.deb
           apt-get update
           apt-get install -y --no-install-recommends \
-            cuda-compiler-13-0 cuda-libraries-dev-13-0 cuda-nvtx-13-0
+            cuda-compiler-13-0 cuda-libraries-dev-13-0 cuda-nvtx-13-0 libnccl-dev
           echo /usr/local/cuda-13.0/bin >> "$GITHUB_PATH"
 
       - uses: actions/checkout@v5
