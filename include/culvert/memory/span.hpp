@@ -40,6 +40,12 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 /// @cond
 std::string culvert_describe(Count count);
 /// @endcond
+
+namespace detail {
+/// Out of line, so that `subspan` is small enough to be inlined.
+CULVERT_DETAIL_COLD Error refuse_subspan(const Tracked* owner, Count offset, Count count,
+                                         std::size_t size, Location where);
+}  // namespace detail
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
 
 namespace culvert {
@@ -108,11 +114,9 @@ class Span {
   /// result as it is, and report that error. Host only.
   CULVERT_DETAIL_TAGGED Result<Span> subspan(Count offset, Count count,
                                              Location where = Location::current()) const {
-    const detail::Call call{"subspan", where};
-    if (detail::is_lacking(block())) return detail::explain_lack(block(), call);
-    if (offset.value() > size_ || count.value() > size_ - offset.value()) {
-      return call.invalid({to_string(count), " elements at offset ", to_string(offset),
-                           " do not fit in ", size_, " elements"});
+    if (detail::is_lacking(block()) || offset.value() > size_ ||
+        count.value() > size_ - offset.value()) {
+      return detail::refuse_subspan(block(), offset, count, size_, where);
     }
     return Span{data_ + offset.value(), count.value(), key_};
   }

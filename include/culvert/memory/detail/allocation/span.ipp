@@ -9,4 +9,12 @@ CULVERT_DETAIL_BODY std::string culvert_describe(Count count) {
                              : detail::text({count.value()});
 }
 
+CULVERT_DETAIL_BODY Error detail::refuse_subspan(const Tracked* owner, Count offset, Count count,
+                                                 std::size_t size, Location where) {
+  const Call call{"subspan", where};
+  if (is_lacking(owner)) return explain_lack(owner, call);
+  return call.invalid({to_string(count), " elements at offset ", to_string(offset),
+                       " do not fit in ", size, " elements"});
+}
+
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
