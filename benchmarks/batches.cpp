@@ -157,7 +157,7 @@ int main(int argc, char** argv) {
     must(cu::CopyBatch::preload(cu::StreamRef::legacy()));
     report.section("growing", grow);
     report.section("copies on the device",
-                   [](Report& r) { scatter<cu::MemoryKind::device>(r, 50); });
+                   [](Report& r) { scatter<cu::MemoryKind::device>(r, 100); });
     report.section("copies from pinned memory",
                    [](Report& r) { scatter<cu::MemoryKind::pinned>(r, 15); });
   });

@@ -59,7 +59,7 @@ cu::Result<bool> run() {
                    cu::Array<unsigned char>::from(stream, {old_width, old_height}, pixels));
     CULVERT_ASSIGN(const auto image,
                    cu::Texture<float>::create(array, {.addressing = cu::Addressing::mirror,
-                                                      .filter = cu::Filter::linear,
+                                                      .filter = cu::TextureFilter::linear,
                                                       .normalized_coordinates = true,
                                                       .normalized_values = true}));
     const cu::LaunchConfig config{{new_width / 16 + 1, new_height / 16 + 1}, {16, 16}};

@@ -67,7 +67,11 @@ TEST_CASE_METHOD(Stage, "a consumer waits for the producer, and its work outlast
   Gate consumer{raw.get()};
   must(cu::check(cudaMemcpyAsync(out.data(), lent->dl_tensor.data, out.size_bytes(),
                                  cudaMemcpyDeviceToDevice, raw.get())));
-  if (GENERATE(false, true)) {
+  const int way = GENERATE(0, 1, 2);
+  CAPTURE(way);
+  if (way == 0) {
+    must(cu::capture(raw.get(), [lent] { lent->deleter(lent); }));
+  } else if (way == 1) {
     must(cu::launch_host(other, [lent] { lent->deleter(lent); }));
     must(other.synchronize());
   } else {
@@ -100,6 +104,15 @@ TEST_CASE_METHOD(Stage, "a taken tensor is ordered after its producer, and ends 
   offer.shape[0] = 0;
   CHECK(must(cu::from_dlpack<int>(stream, &offer.managed)).empty());
   CHECK(eventually([&] { return offer.ends == 2; }));
+}
+
+TEST_CASE_METHOD(Stage, "a tensor that comes back is freed with its last buffer", "[dlpack][gpu]") {
+  auto taken = must(cu::from_dlpack<int>(
+      raw.get(), must(cu::to_dlpack<Versioned>(stream, filled(4), raw.get()))));
+  CHECK(must(cu::to_vector(other, taken)) == all(4));
+  taken = {};
+  must(cu::collect());
+  CHECK(drains(*memory));
 }
 
 TEST_CASE_METHOD(Stage, "an unfit tensor is explained, and stays the caller's", "[dlpack][gpu]") {

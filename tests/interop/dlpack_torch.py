@@ -46,6 +46,7 @@ def lag():
 
 
 def check_lending(versioned):
+    expect("no buffer is left from before", finish() == 0)
     stream = torch.cuda.current_stream().cuda_stream
     rows = torch.from_dlpack(wrap(lend(versioned, 100, 30, 7, stream), NAMES[versioned], None))
     expect("shape and strides", rows.shape == (30, 100) and rows.stride() == (128, 1))

@@ -101,8 +101,26 @@ TEST_CASE_METHOD(Stage, "shrinking and destroying wait for nothing, and keep wha
   CHECK(eventually([&] { return in_use() == (destroyed ? 0 : 32 * mebibyte); }));
 }
 
+TEST_CASE_METHOD(Stage, "growing again waits for the work that used those bytes",
+                 "[growable][gate][whole_gpu][gpu]") {
+  const cu::StreamRef user = GENERATE(true, false) ? cu::StreamRef{other} : raw.get();
+  auto cache = must(Growable::create(stream, large));
+  must(cache.resize(stream, large));
+  auto tail = must(cache.subspan(large - length));
+  must(cu::fill(user, tail, 9));
+  Gate gate{user};
+  must(assign(user, tail, out));
+  must(add(user, 1, tail));
+  must(cache.resize(stream, GENERATE(std::size_t{0}, large - length)));
+  must(cache.resize(stream, large));
+  gate.open();
+  CHECK(result(user) == all(9));
+  CHECK(must(cu::to_vector(stream, tail)) == all(0));
+}
+
 TEST_CASE_METHOD(Stage, "a graph stays valid through growing, shrinking and destruction",
                  "[growable][whole_gpu][gpu]") {
+  const auto tracker = must(cu::MemoryTracker::start());
   auto cache = must(Growable::create(stream, 2 * large));
   must(cache.resize(stream, large));
   auto exec = executable(stream, [&]() -> cu::Result<void> {
@@ -121,7 +139,7 @@ TEST_CASE_METHOD(Stage, "a graph stays valid through growing, shrinking and dest
   must(exec.launch(other));
   CHECK(result(other) == all(3));
   exec = {};
-  CHECK(shrinks_to(cache, 0));
+  CHECK(eventually([&] { return must(tracker.counters(cu::TrackedKind::device)).current == 0; }));
 }
 
 TEST_CASE_METHOD(Stage, "a Replay follows a buffer whose memory comes and goes",

@@ -1,9 +1,11 @@
 // Fails the first, second, ... last driver call of each scenario.
 
+#include "interop/dlpack_abi.hpp"
 #include "proof/sample_owners.hpp"
 #include "proof/scene.hpp"
 
 #include <culvert/graph/replay.hpp>
+#include <culvert/interop/dlpack.hpp>
 #include <culvert/memory/buffer_3d.hpp>
 #include <culvert/memory/copy_batch.hpp>
 #include <culvert/memory/growable_buffer.hpp>
@@ -223,6 +225,20 @@ TEST_CASE_METHOD(Supplies, "arrays and their descriptors survive any failing cal
     if (has_tensor_maps) CULVERT_TRY(cu::TensorMap::create(volume, {.tile = {8, 8, 1}}));
     CULVERT_TRY(cu::copy(raw.get(), image, mipmap.level(1)));
     return cu::to_vector(raw.get(), mipmap.level(1));
+  });
+}
+
+TEST_CASE_METHOD(Supplies, "lending and taking a tensor survive any failing call",
+                 "[injection][dlpack][gpu]") {
+  inject_faults(all(3), [&]() -> Values {
+    CULVERT_ASSIGN(const auto stream, cu::Stream::create());
+    CULVERT_ASSIGN(auto x, Ints::filled(stream, length, 3, device));
+    CULVERT_ASSIGN(auto* const tensor, cu::to_dlpack<dlpack::Versioned>(stream, x, raw.get()));
+    x = {};
+    const auto taken = cu::from_dlpack<int>(raw.get(), tensor);
+    if (taken) return cu::to_vector(stream, *taken);
+    tensor->deleter(tensor);
+    return taken.error();
   });
 }
 

@@ -8,6 +8,7 @@
 #include <culvert/memory/copy_batch.hpp>
 #include <culvert/memory/growable_buffer.hpp>
 #include <culvert/texture/surface.hpp>
+#include <culvert/texture/tensor_map.hpp>
 #include <culvert/texture/texture.hpp>
 
 #include <algorithm>
@@ -195,6 +196,14 @@ class Program {
     CULVERT_ASSIGN(auto box,
                    cu::Buffer3D<int>::uninitialized(side, width / 2, 2, 1, maybe(common_.device)));
     CULVERT_TRY(cu::copy(side, array, box));
+    CULVERT_TRY(cu::Enqueue::begin(any(streams_).get(), texture.uses()));
+    CULVERT_TRY(cu::Enqueue::begin(side, surface.uses()));
+    if (auto map = cu::TensorMap::create(box, {.tile = {width / 2, 2, 1}})) {
+      CULVERT_TRY(cu::Enqueue::begin(side, map->uses()));
+      drop(*std::move(map));
+    } else {
+      CULVERT_TRY(allowing(cudaErrorNotSupported, map.error()));
+    }
     drop(std::move(array));
     drop(std::move(texture));
     drop(std::move(surface));

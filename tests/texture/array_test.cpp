@@ -63,7 +63,7 @@ TEST_CASE("texture options that CUDA would refuse or ignore are explained", "[te
   constexpr auto bytes = format_of<uchar4>();
   constexpr auto floats = format_of<float4>();
   constexpr auto ints = format_of<int>();
-  constexpr auto linear = cu::Filter::linear;
+  constexpr auto linear = cu::TextureFilter::linear;
   refused({.filter = linear}, {bytes, bytes, plane}, {"linear", "normalized_values"});
   refused({.level_filter = linear}, {ints, ints, plane}, {"linear", "store floats"});
   refused({}, {bytes, floats, plane}, {"8 bits", "normalized_values"});
@@ -73,6 +73,9 @@ TEST_CASE("texture options that CUDA would refuse or ignore are explained", "[te
   refused({.addressing = {cu::Addressing::clamp, cu::Addressing::wrap}}, {floats, floats, plane},
           {"wrap", "normalized_coordinates"});
   refused({.border = {1, 0, 0, 0}}, {ints, ints, plane}, {"border of 0"});
+  refused({.border = {1, 0, 0, 0}}, {floats, floats, plane}, {"needs Addressing::border"});
+  refused({.level_bias = 1}, {floats, floats, plane}, {"need a mipmap"});
+  refused({.addressing = cu::Addressing::border}, {floats, floats, cube}, {"no outside"});
   refused({.anisotropy = 17}, {floats, floats, plane}, {"17", "16"});
   refused({.seamless = true}, {floats, floats, volume}, {"cubes", "volume"});
   refused({.filter = linear}, {floats, floats, buffer}, {"by index"});
@@ -91,14 +94,14 @@ TEST_CASE("a tensor map names the rule that was broken", "[tensor_map]") {
   refused({}, {"`tile` has 0 entries", "needs 1"});
   refused({.tile = {257}}, {"tile[0] is 257", "256"});
   refused({.tile = {6}}, {"24 bytes", "multiple of 16"});
-  refused({.tile = {16}, .swizzle = cu::Swizzle::bytes_32}, {"64 bytes", "swizzle of 32"});
+  refused({.tile = {16}, .swizzle = cu::TileSwizzle::bytes_32}, {"64 bytes", "swizzle of 32"});
   refused({.tile = {4, 4}, .shape = {10, 10}}, {"axis 1 is 40 bytes", "multiple of 16"});
   refused({.tile = {4, 4}, .shape = {64, 65}}, {"16640 bytes", "has 16384"});
   refused({.tile = {4, 4}, .shape = {4, 0}}, {"shape[1] is 0"});
   refused({.tile = {4, 4}, .shape = {4, 1LL << 32}, .pitches = {1LL << 39}}, {"overflow"});
   refused({.tile = {4}, .shape = {4, 1, 1, 1, 1, 1}}, {"at most 5", "6"});
   refused({.tile = {4, 4}, .shape = {4, 4}, .steps = {1, 9}}, {"steps[1] is 9", "8"});
-  refused({.tile = {4}, .l2_bytes = 32}, {"l2_bytes is 32"});
+  refused({.tile = {4}, .l2_fetch_bytes = 32}, {"l2_fetch_bytes is 32"});
 }
 
 TEST_CASE_METHOD(Stage, "arrays of each geometry are filled and copied box by box",
@@ -146,6 +149,7 @@ TEST_CASE_METHOD(Stage, "what a device cannot do with an array is refused with i
             {"(3, 3, 0) overlap"});
   must_fail(Image::from(stream, {8, 7}, out), invalid, {"64 elements", "8 x 7 x 1"});
   const auto stale = must(image.slice(0));
+  const auto holder = must(cu::Texture<int>::create(image.share()));
   image = {};
   must_fail(cu::fill(stream, stale, 0), cudaErrorInvalidResourceHandle, {"stale"});
   must_fail(cu::copy(stream, image, out), cudaErrorInvalidResourceHandle, {"array"});

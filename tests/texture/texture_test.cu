@@ -131,7 +131,7 @@ TEST_CASE_METHOD(Textures, "a texture of each geometry fetches at its coordinate
 
   auto rows = must(cu::Buffer2D<float>::uninitialized(stream, 5, 3));
   must(cu::copy(stream, ramp(15), rows));
-  CHECK(fetched(must(cu::Texture<float>::create(rows, {.filter = cu::Filter::linear})), 2.0f,
+  CHECK(fetched(must(cu::Texture<float>::create(rows, {.filter = cu::TextureFilter::linear})), 2.0f,
                 1.5f) == 6.5f);
   auto growing = must(cu::GrowableBuffer<float>::create(stream, 1 << 30));
   must(growing.resize(stream, 10 << 20));
@@ -148,7 +148,7 @@ TEST_CASE_METHOD(Textures, "each option of a texture has its effect", "[texture]
     return fetched_from<Form::line>({8}, options, x);
   };
   CHECK(at({}, 20) == 7);
-  CHECK(at({.filter = cu::Filter::linear}, 2.75f) == 2.25f);
+  CHECK(at({.filter = cu::TextureFilter::linear}, 2.75f) == 2.25f);
   CHECK(at({.addressing = cu::Addressing::border, .border = {-3, 0, 0, 0}}, 20) == -3);
   CHECK(at({.addressing = cu::Addressing::wrap, .normalized_coordinates = true}, 1.3f) == 2);
   CHECK(at({.addressing = cu::Addressing::mirror, .normalized_coordinates = true}, 1.3f) == 5);
@@ -170,7 +170,7 @@ TEST_CASE_METHOD(Textures, "each option of a texture has its effect", "[texture]
   for (int level = 0; level < 4; ++level)
     must(cu::fill(stream, mipmap.level(level), static_cast<float>(10 * level)));
   const auto blended = must(cu::Texture<float>::create(
-      mipmap, {.normalized_coordinates = true, .level_filter = cu::Filter::linear}));
+      mipmap, {.normalized_coordinates = true, .level_filter = cu::TextureFilter::linear}));
   auto value = must(cu::Buffer<float>::uninitialized(stream, 1));
   must(cu::launch(stream, {1, 1}, sample_level<Form::plane, float, float>, blended, value, 2.25f,
                   0.5f, 0.5f));
@@ -217,6 +217,25 @@ TEST_CASE_METHOD(Textures,
   if (way != 2) must_fail(read(), cudaErrorInvalidResourceHandle, {"argument 1"});
 }
 
+TEST_CASE_METHOD(Textures, "a raw launch in an Enqueue waits for a texture's first contents",
+                 "[texture][gate][gpu]") {
+  using Line = cu::Texture<int, Form::buffer>;
+  must(cu::launch(stream, one_block, read_raw, must(Line::create(filled(1))), out));  // Loads it.
+  must(cu::fill(stream, out, 0));
+  must(stream.synchronize());
+  Gate gate{stream};
+  auto texture = must(Line::create(must(Ints::filled(stream, length, 8, memory))));
+  {
+    const auto scope = must(cu::Enqueue::begin(raw.get(), texture.uses()));
+    read_raw<<<1, length, 0, scope.native()>>>(texture.native(), out.data());
+  }
+  texture = {};
+  CHECK(is_held_up(raw.get()));
+  gate.open();
+  CHECK(result(raw.get()) == all(8));
+  CHECK(drains(*memory));
+}
+
 TEST_CASE_METHOD(Textures, "a Replay orders a surface's writes and a texture's reads of one array",
                  "[texture][surface][threads][gpu]") {
   cu::Array<int> array;
@@ -256,7 +275,7 @@ TEST_CASE_METHOD(Textures, "a tensor map loads a tile, and keeps its buffer", "[
   auto made =
       GENERATE(true, false)
           ? cu::TensorMap::create(std::as_const(rows), {.tile = {8, 8}})
-          : cu::TensorMap::create(flat, {.tile = {8, 8}, .shape = {20, 12}, .l2_bytes = 128});
+          : cu::TensorMap::create(flat, {.tile = {8, 8}, .shape = {20, 12}, .l2_fetch_bytes = 128});
   if (must(cu::Device{0}.compute_capability()).major < 9)
     return must_fail(made, cudaErrorNotSupported, {"9.0"});
   auto map = must(std::move(made));

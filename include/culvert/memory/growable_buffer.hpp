@@ -43,7 +43,10 @@ class GrowableBuffer {
 
   /// Keeps the address and the elements that fit, and never waits for the GPU.
   ///
-  /// New elements are zeroed in stream order, and the next use on another stream waits for that.
+  /// New elements are zeroed in stream order, after the work that used them before a shrink. A
+  /// later call that is given the buffer or a span waits for that on any stream. A graph or a bare
+  /// pointer on another stream does not.
+  ///
   /// Memory that is no longer needed goes back once the work so far is done, and no graph holds the
   /// buffer. A span that reaches beyond the size is stale. After an error nothing has changed. A
   /// new size is refused in a capture and on a `Recorder`.

@@ -7,7 +7,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 /// Pinned memory that may only be read. It goes wherever a `const PinnedBuffer` goes, and lives and
 /// dies like one. Made by `pin_read_only`.
 template <class T>
-class ReadOnlyBuffer {
+class ReadOnlyPinnedBuffer {
  public:
   /// The element type.
   using value_type = T;
@@ -15,10 +15,12 @@ class ReadOnlyBuffer {
   static constexpr MemoryKind kind = MemoryKind::pinned;
 
   /// Like a moved-from buffer: it has no elements, and giving it to an operation is an error.
-  ReadOnlyBuffer() = default;
+  ReadOnlyPinnedBuffer() = default;
 
   /// A second owner of the same memory.
-  [[nodiscard]] ReadOnlyBuffer share() const noexcept { return ReadOnlyBuffer{buffer_.share()}; }
+  [[nodiscard]] ReadOnlyPinnedBuffer share() const noexcept {
+    return ReadOnlyPinnedBuffer{buffer_.share()};
+  }
 
   /// @name As in std::vector
   /// @{
@@ -50,11 +52,11 @@ class ReadOnlyBuffer {
 
  private:
   friend struct detail::Internals;
-  friend std::string culvert_describe(const ReadOnlyBuffer& buffer) {
+  friend std::string culvert_describe(const ReadOnlyPinnedBuffer& buffer) {
     return "ReadOnly" + culvert::to_string(buffer.buffer_);
   }
 
-  explicit ReadOnlyBuffer(PinnedBuffer<T> buffer) noexcept : buffer_(std::move(buffer)) {}
+  explicit ReadOnlyPinnedBuffer(PinnedBuffer<T> buffer) noexcept : buffer_(std::move(buffer)) {}
   [[nodiscard]] detail::Tracked* block() const noexcept {
     return detail::Internals::block(buffer_);
   }
@@ -64,7 +66,7 @@ class ReadOnlyBuffer {
 
 /// Like `pin`, for an owner of memory that may be read-only, such as the mapping of a file.
 template <detail::Contiguous Container>
-Result<ReadOnlyBuffer<std::remove_const_t<detail::ElementOf<Container>>>> pin_read_only(
+Result<ReadOnlyPinnedBuffer<std::remove_const_t<detail::ElementOf<Container>>>> pin_read_only(
     Container&& container, Location where = Location::current()) {
   static_assert(!std::is_reference_v<Container> && !std::is_trivially_destructible_v<Container>,
                 "culvert: pin_read_only takes a container over: std::move it, or borrow it with "
@@ -83,7 +85,7 @@ Result<ReadOnlyBuffer<std::remove_const_t<detail::ElementOf<Container>>>> pin_re
     container = std::move(*kept);
     return block.error();
   }
-  return detail::Internals::make<ReadOnlyBuffer<T>>(
+  return detail::Internals::make<ReadOnlyPinnedBuffer<T>>(
       detail::Internals::make<PinnedBuffer<T>>(detail::Ref<detail::Allocation>{*std::move(block)}));
 }
 

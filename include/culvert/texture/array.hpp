@@ -190,7 +190,7 @@ class Array {
                          array.levels(), " levels)"});
   }
 
-  explicit Array(detail::Ref<detail::ArrayBlock> block) noexcept : block_(std::move(block)) {}
+  explicit Array(detail::Viewed<detail::ArrayBlock> block) noexcept : block_(std::move(block)) {}
 
   [[nodiscard]] detail::ArrayBlock* block() const noexcept { return block_.get(); }
   [[nodiscard]] detail::BoxOf<const T> box() const noexcept {
@@ -216,10 +216,10 @@ class Array {
     CULVERT_DETAIL_ASSIGN(
         auto block,
         detail::ArrayBlock::create(target, name, detail::format_of<T>(), Form, shape, initialize));
-    return Array{std::move(block)};
+    return Array{detail::Viewed{std::move(block)}};
   }
 
-  detail::Ref<detail::ArrayBlock> block_;
+  detail::Viewed<detail::ArrayBlock> block_;
 };
 
 /// Declares that work reads an array.

@@ -120,7 +120,7 @@ class Surface {
                                 Location where = Location::current()) {
     CULVERT_DETAIL_ASSIGN(auto block, detail::make_surface(detail::Internals::block(array), level,
                                                            {"Surface::create", where}));
-    return Surface{std::move(block)};
+    return Surface{detail::Viewed{std::move(block)}};
   }
 
   /// A second owner of the same surface.
@@ -133,6 +133,11 @@ class Surface {
   }
   void view() const&& = delete;
 
+  /// What to give an `Enqueue` whose raw work uses `native()`: the surface and its memory.
+  [[nodiscard]] std::array<Use, 2> uses() const noexcept {
+    return detail::Descriptor::uses(block());
+  }
+
   /// The handle, which stays the surface's. Zero if this is empty.
   [[nodiscard]] cudaSurfaceObject_t native() const noexcept { return block_ ? block_->surface : 0; }
 
@@ -144,10 +149,10 @@ class Surface {
         {"Surface(", to_string(Form), " of ", surface.block_->use.bytes, " bytes)"});
   }
 
-  explicit Surface(detail::Ref<detail::Descriptor> block) noexcept : block_(std::move(block)) {}
+  explicit Surface(detail::Viewed<detail::Descriptor> block) noexcept : block_(std::move(block)) {}
   [[nodiscard]] detail::Tracked* block() const noexcept { return block_.get(); }
 
-  detail::Ref<detail::Descriptor> block_;
+  detail::Viewed<detail::Descriptor> block_;
 };
 
 /// @cond

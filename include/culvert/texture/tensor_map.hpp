@@ -11,7 +11,7 @@ struct __nv_bfloat16;
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
 /// The span within which a tile's pieces of 16 bytes are permuted in shared memory.
-enum class Swizzle : unsigned char {
+enum class TileSwizzle : unsigned char {
   none,       ///< Rows lie as they do in the tensor.
   bytes_32,   ///< A row of the tile may have up to 32 bytes.
   bytes_64,   ///< Up to 64.
@@ -25,9 +25,9 @@ struct TensorMapOptions {
   std::vector<Count> shape{};
   /// With `shape`: the bytes between neighbours along each axis but the first. By default no gaps.
   std::vector<Count> pitches{};
-  std::vector<Count> steps{};       ///< Takes every nth element along each axis: 1 to 8.
-  Swizzle swizzle = Swizzle::none;  ///< Of the tile in shared memory.
-  int l2_bytes = 0;          ///< What a miss in L2 fetches: 64, 128 or 256, or 0 for no more.
+  std::vector<Count> steps{};               ///< Takes every nth element along each axis: 1 to 8.
+  TileSwizzle swizzle = TileSwizzle::none;  ///< Of the tile in shared memory.
+  int l2_fetch_bytes = 0;    ///< What a miss in L2 fetches: 64, 128 or 256, or 0 for no more.
   bool nan_outside = false;  ///< Floats outside the tensor load as NaN instead of 0.
 };
 
@@ -97,6 +97,11 @@ class TensorMap {
     return other;
   }
 
+  /// What to give an `Enqueue` whose raw work uses `native()`: the map and its memory.
+  [[nodiscard]] std::array<Use, 2> uses() const noexcept {
+    return detail::Descriptor::uses(block());
+  }
+
   /// A copy of the descriptor, which keeps nothing alive.
   [[nodiscard]] CUtensorMap native() const noexcept {
     CUtensorMap map;
@@ -118,15 +123,13 @@ class TensorMap {
 };
 
 /// @cond
-std::string culvert_describe(Swizzle swizzle);
+std::string culvert_describe(TileSwizzle swizzle);
 std::string culvert_describe(const TensorMapOptions& options);
 
 template <>
 struct KernelArgument<TensorMap> {
   static CUtensorMap lower(const TensorMap& map) noexcept { return map.native(); }
-  static std::array<Use, 2> uses(const TensorMap& map) noexcept {
-    return detail::Descriptor::uses(detail::Internals::block(map));
-  }
+  static std::array<Use, 2> uses(const TensorMap& map) noexcept { return map.uses(); }
 };
 /// @endcond
 

@@ -135,7 +135,7 @@ class Texture {
       CULVERT_DETAIL_ASSIGN(block,
                             detail::make_texture(detail::box_of(source), sampling, options, call));
     }
-    return Texture{std::move(block)};
+    return Texture{detail::Viewed{std::move(block)}};
   }
 
   /// A second owner of the same texture.
@@ -148,6 +148,11 @@ class Texture {
   }
   void view() const&& = delete;
 
+  /// What to give an `Enqueue` whose raw work uses `native()`: the texture and its memory.
+  [[nodiscard]] std::array<Use, 2> uses() const noexcept {
+    return detail::Descriptor::uses(block());
+  }
+
   /// The handle, which stays the texture's. Zero if this is empty.
   [[nodiscard]] cudaTextureObject_t native() const noexcept { return block_ ? block_->texture : 0; }
 
@@ -159,10 +164,10 @@ class Texture {
         {"Texture(", to_string(Form), " of ", texture.block_->use.bytes, " bytes)"});
   }
 
-  explicit Texture(detail::Ref<detail::Descriptor> block) noexcept : block_(std::move(block)) {}
+  explicit Texture(detail::Viewed<detail::Descriptor> block) noexcept : block_(std::move(block)) {}
   [[nodiscard]] detail::Tracked* block() const noexcept { return block_.get(); }
 
-  detail::Ref<detail::Descriptor> block_;
+  detail::Viewed<detail::Descriptor> block_;
 };
 
 /// @cond

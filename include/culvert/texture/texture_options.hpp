@@ -13,7 +13,7 @@ enum class Addressing : unsigned char {
 };
 
 /// What a coordinate between two elements, or two levels, gives.
-enum class Filter : unsigned char {
+enum class TextureFilter : unsigned char {
   nearest,  ///< One of them.
   linear,   ///< Their blend, by a weight of 8 fractional bits. Needs a texture of floats.
 };
@@ -34,22 +34,23 @@ struct AxisAddressing {
 
 /// For `Texture::create`. A texture over a flat buffer takes only `normalized_values` and `srgb`.
 struct TextureOptions {
-  AxisAddressing addressing{};      ///< A cube has no outside.
-  Filter filter = Filter::nearest;  ///< Between elements. Their centres lie at 0.5, 1.5 and so on.
+  AxisAddressing addressing{};  ///< A cube has no outside.
+  TextureFilter filter =
+      TextureFilter::nearest;  ///< Between elements. Their centres lie at 0.5, 1.5 and so on.
   bool normalized_coordinates = false;  ///< They run from 0 to 1. A mipmap needs this.
   /// Integers of 8 or 16 bits are fetched as floats from 0, or -1 if signed, to 1.
   bool normalized_values = false;
-  bool srgb = false;                      ///< Such values of 8 unsigned bits are made linear.
-  float4 border{};                        ///< For a texture of floats. Others have a border of 0.
-  Filter level_filter = Filter::nearest;  ///< Between the levels of a mipmap.
-  float level_bias = 0;                   ///< Added to the level of each fetch.
-  int anisotropy = 1;                     ///< At most this many samples, up to 16.
-  bool seamless = false;                  ///< A cube is filtered across the edges of its faces.
+  bool srgb = false;  ///< Such values of 8 unsigned bits are made linear.
+  float4 border{};    ///< For a texture of floats. Others have a border of 0.
+  TextureFilter level_filter = TextureFilter::nearest;  ///< Between the levels of a mipmap.
+  float level_bias = 0;                                 ///< Added to the level of each fetch.
+  int anisotropy = 1;                                   ///< At most this many samples, up to 16.
+  bool seamless = false;  ///< A cube is filtered across the edges of its faces.
 };
 
 /// @cond
 std::string culvert_describe(Addressing addressing);
-std::string culvert_describe(Filter filter);
+std::string culvert_describe(TextureFilter filter);
 std::string culvert_describe(const AxisAddressing& addressing);
 std::string culvert_describe(const TextureOptions& options);
 /// @endcond

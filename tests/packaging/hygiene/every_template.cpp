@@ -4,6 +4,7 @@
 #include "execution_templates.hpp"
 
 #include <culvert/culvert.hpp>
+#include <culvert/diagnostics/timing.hpp>
 #include <culvert/interop/cccl.hpp>
 #include <culvert/interop/dlpack.hpp>
 #include <culvert/interop/mdspan.hpp>
@@ -221,6 +222,8 @@ cu::Result<void> hidden(const cu::Stream& stream, Items& items, void (*kernel)(I
                         const cu::Resources& resources) {
   CULVERT_TRY(cu::launch(stream, {1, 1}, kernel, items.subspan(1)));
   CULVERT_TRY(cu::launch(stream, {1, 1}, kernel, cu::untracked(items.data())));
+  CULVERT_TRY(cu::launch(stream, {1, 1}, kernel, cu::concurrent(items)));
+  CULVERT_TRY(cu::time_of(stream, Callable<void>{}));
   CULVERT_TRY(cu::copy(stream, items.subspan(1), items.subspan(0, 1)));
   CULVERT_ASSIGN(const auto handle,
                  cu::ForeignHandle<Item*>::adopt(items.data(), Callable<void>{}));

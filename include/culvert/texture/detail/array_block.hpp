@@ -4,6 +4,7 @@
 #include <culvert/memory/detail/transfer/box.hpp>
 #include <culvert/texture/array_shape.hpp>
 #include <culvert/texture/detail/format.hpp>
+#include <culvert/texture/detail/viewed.hpp>
 #include <culvert/texture/geometry.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
@@ -29,7 +30,6 @@ struct ArrayBlock final : Tracked {
                                         Geometry geometry, const ArrayShape& shape,
                                         FunctionRef<Result<void>(const Box&, bool)> initialize);
 
-  /// Regions go stale when its last reference goes.
   ArrayBlock(Context& owner, Format of, Geometry form);
   ~ArrayBlock();
 

@@ -96,11 +96,6 @@ CULVERT_DETAIL_BODY ArrayBlock::ArrayBlock(Context& owner, Format of, Geometry f
     : Tracked(&owner), format(of), geometry(form) {
   residence = Residence::device;
   serial = next_serial();
-  open_views(*this);
-  recycle = [](Block& self) noexcept {
-    close_views(static_cast<ArrayBlock&>(self));
-    return false;
-  };
 }
 
 CULVERT_DETAIL_BODY ArrayBlock::~ArrayBlock() {
@@ -219,10 +214,12 @@ CULVERT_DETAIL_BODY Result<Ref<ArrayBlock>> ArrayBlock::create(
     CULVERT_DETAIL_ASSIGN(const Sides sides, check_shape(shape, geometry, call));
     CULVERT_DETAIL_TRY(stream.open());
     if (stream.context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
-    auto block = make_block<ArrayBlock>(*stream.context, format, geometry);
+    auto block = make_block<ArrayBlock>(stream.context->base(), format, geometry);
     {
       const Setting capturing{this_thread().in_capture, stream.is_capturing()};
       sweep_if_crowded();
+      ContextScope scope;  // It outlasts a partition.
+      CULVERT_DETAIL_TRY(call(scope.enter(block->context->handle)));
       const RelaxedScope relaxed;
       CULVERT_DETAIL_TRY(block->allocate(sides, shape.levels.value(), call));
     }

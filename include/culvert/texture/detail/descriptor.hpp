@@ -13,7 +13,6 @@ struct Descriptor final : Tracked {
   /// Holds the memory of `of`, which is checked to be within a kernel's reach.
   static Result<Ref<Descriptor>> over(const Use& of, const Call& call);
 
-  /// Views go stale when its last reference goes.
   Descriptor(Context& owner, const Use& of);
   ~Descriptor();
 

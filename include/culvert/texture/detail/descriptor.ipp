@@ -7,11 +7,6 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 CULVERT_DETAIL_BODY Descriptor::Descriptor(Context& owner, const Use& of)
     : Tracked(&owner), use(of) {
   serial = next_serial();
-  open_views(*this);
-  recycle = [](Block& self) noexcept {
-    close_views(static_cast<Descriptor&>(self));
-    return false;
-  };
   if (use.owner != nullptr) memory_.push_back(Ref<Block>{use.owner});
   find_blocks({{&use, 1}}, [this](Tracked& block) {
     if (block.try_retain()) memory_.push_back(Ref<Block>::adopt(&block));
@@ -41,7 +36,7 @@ CULVERT_DETAIL_BODY Result<Ref<Descriptor>> Descriptor::over(const Use& of, cons
     CULVERT_DETAIL_ASSIGN(home, context_holding(of.data, facts.device, call));
   }
   sweep(Sweep::quick);
-  return make_block<Descriptor>(*home, of);
+  return make_block<Descriptor>(home->base(), of);
 }
 
 CULVERT_DETAIL_BODY Result<void> check_options(const TextureOptions& options,
@@ -58,7 +53,7 @@ CULVERT_DETAIL_BODY Result<void> check_options(const TextureOptions& options,
                          " bits are fetched as floats if, and only if, normalized_values is set"});
   }
   if (!fetched.is_float() &&
-      (options.filter == Filter::linear || options.level_filter == Filter::linear)) {
+      (options.filter == TextureFilter::linear || options.level_filter == TextureFilter::linear)) {
     return call.invalid(
         {"linear filtering cannot give integers: ",
          bits == 32 ? "store floats" : "make a texture of floats, with normalized_values"});
@@ -68,7 +63,8 @@ CULVERT_DETAIL_BODY Result<void> check_options(const TextureOptions& options,
     return call.invalid({"srgb needs unsigned integers of 8 bits, with normalized_values"});
   }
   const float4 border = options.border;
-  if (!fetched.is_float() && (border.x != 0 || border.y != 0 || border.z != 0 || border.w != 0))
+  const bool has_border = border.x != 0 || border.y != 0 || border.z != 0 || border.w != 0;
+  if (!fetched.is_float() && has_border)
     return call.invalid({"a texture of integers has a border of 0"});
   if (options.anisotropy < 1 || options.anisotropy > 16)
     return call.invalid({"the anisotropy is ", options.anisotropy, ", but must be from 1 to 16"});
@@ -84,12 +80,19 @@ CULVERT_DETAIL_BODY Result<void> check_options(const TextureOptions& options,
     return call.invalid({"Addressing::", to_string(mode),
                          " needs normalized_coordinates: without them CUDA would clamp"});
   }
-  if (geometry == Geometry::buffer &&
-      (is_addressed || options.filter == Filter::linear || options.normalized_coordinates)) {
+  if (geometry == Geometry::buffer && (is_addressed || options.filter == TextureFilter::linear ||
+                                       options.normalized_coordinates || options.anisotropy != 1)) {
     return call.invalid(
         {"a texture over a flat buffer is fetched by index, without addressing, filtering or "
          "normalized coordinates: use an Array, or view the buffer with as_2d"});
   }
+  if (is_cube && is_addressed) return call.invalid({"a cube has no outside, and so no addressing"});
+  const auto [along_x, along_y, along_z] = options.addressing;
+  if (has_border && along_x != Addressing::border && along_y != Addressing::border &&
+      along_z != Addressing::border)
+    return call.invalid({"`border` needs Addressing::border"});
+  if (levels == 1 && (options.level_filter == TextureFilter::linear || options.level_bias != 0))
+    return call.invalid({"level_filter and level_bias need a mipmap, but there is only one level"});
   if (levels > 1 && !options.normalized_coordinates && !is_cube)
     return call.invalid({"a mipmap of ", levels, " levels needs normalized_coordinates"});
   return {};

@@ -88,12 +88,13 @@ CULVERT_DETAIL_BODY Result<TensorLayout> lay_out_tensor(const Box& memory, unsig
   if (row % 16 != 0)
     return call.invalid({"a row of the tile has ", row, " bytes, but must be a multiple of 16"});
   if (const std::size_t span = std::size_t{16} << static_cast<int>(options.swizzle);
-      options.swizzle != Swizzle::none && row > span) {
+      options.swizzle != TileSwizzle::none && row > span) {
     return call.invalid(
         {"a row of the tile has ", row, " bytes, which exceeds its swizzle of ", span});
   }
-  if (const int bytes = options.l2_bytes; bytes != 0 && bytes != 64 && bytes != 128 && bytes != 256)
-    return call.invalid({"l2_bytes is ", bytes, ", but must be 0, 64, 128 or 256"});
+  if (const int bytes = options.l2_fetch_bytes;
+      bytes != 0 && bytes != 64 && bytes != 128 && bytes != 256)
+    return call.invalid({"l2_fetch_bytes is ", bytes, ", but must be 0, 64, 128 or 256"});
   if (options.nan_outside && !holds_floats)
     return call.invalid({"nan_outside needs elements of a floating-point type"});
   return layout;
@@ -133,7 +134,7 @@ CULVERT_DETAIL_BODY Result<TensorMap> TensorMap::encode(const detail::Box& memor
       detail::check_tile_fits(layout, memory.element_size, Device{context.device}, call));
   alignas(128) CUtensorMap map{};
   static_assert(sizeof map == sizeof made.bytes_);
-  const int l2 = options.l2_bytes == 256 ? 3 : options.l2_bytes / 64;
+  const int l2 = options.l2_fetch_bytes == 256 ? 3 : options.l2_fetch_bytes / 64;
   CULVERT_DETAIL_TRY(call(detail::run_in(context, [&] {
     return detail::driver().TensorMapEncodeTiled(
         &map, type, layout.rank, const_cast<void*>(memory.data), layout.shape, layout.pitches,
@@ -151,7 +152,7 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const TensorMap& map) {
   return detail::text({"TensorMap(", to_string(map.block_->use), ")"});
 }
 
-CULVERT_DETAIL_BODY std::string culvert_describe(Swizzle swizzle) {
+CULVERT_DETAIL_BODY std::string culvert_describe(TileSwizzle swizzle) {
   constexpr const char* names[] = {"none", "32 bytes", "64 bytes", "128 bytes"};
   return names[static_cast<int>(swizzle)];
 }

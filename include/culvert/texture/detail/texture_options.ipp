@@ -10,8 +10,8 @@ CULVERT_DETAIL_BODY std::string culvert_describe(Addressing addressing) {
   return names[static_cast<int>(addressing)];
 }
 
-CULVERT_DETAIL_BODY std::string culvert_describe(Filter filter) {
-  return filter == Filter::linear ? "linear" : "nearest";
+CULVERT_DETAIL_BODY std::string culvert_describe(TextureFilter filter) {
+  return filter == TextureFilter::linear ? "linear" : "nearest";
 }
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const AxisAddressing& addressing) {

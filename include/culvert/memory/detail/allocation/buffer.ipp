@@ -30,11 +30,16 @@ CULVERT_DETAIL_BODY Result<void> fill_now(Allocation& block, std::size_t offset,
 
 CULVERT_DETAIL_BODY Result<void> fill_now_with(Allocation& block, std::span<const std::byte> value,
                                                const Call& call) {
-  if (block.residence != Residence::managed) {
+  int concurrent = 1;
+  if (block.residence == Residence::managed) {
+    CULVERT_DETAIL_ASSIGN(concurrent, Device{block.context->device}.attribute(
+                                          cudaDevAttrConcurrentManagedAccess, call.where));
+  }
+  if (concurrent != 0) {
     fill_on_host(static_cast<std::byte*>(block.data), block.bytes, value);
     return {};
   }
-  // The host may not be allowed to touch it, which `fill_now` sees to.
+  // The host must not touch it, which `fill_now` sees to.
   CULVERT_DETAIL_ASSIGN(const Ref<Allocation> values,
                         allocate_now(MemoryKind::host, block.bytes, nullptr, nullptr, call));
   fill_on_host(static_cast<std::byte*>(values->data), block.bytes, value);

@@ -32,7 +32,7 @@ class BatchPlan {
     CULVERT_DETAIL_TRY(sort_copies());
     CULVERT_DETAIL_TRY(check_overlaps(copies_, call_));
     if (!lists_each_use_) CULVERT_DETAIL_TRY(operation_.admit(memory_));
-    auto& gather = operation_.context->parts.get<Gather>();
+    auto& gather = Gather::of(*operation_.context);
     if (is_kernel_faster() && gather.is_ready(operation_)) {
       CULVERT_DETAIL_TRY(submit_gathered(gather));
     } else {
@@ -135,9 +135,14 @@ class BatchPlan {
       CULVERT_DETAIL_TRY(
           call_(driver().PointerGetAttributes(2, questions, answers, address_of(use.data))));
       known.end = known.begin + size;
-      if (!known.holds(use)) {  // The driver will judge it. A kernel might fault.
+      if (!known.holds(
+              use)) {  // It may go on in a neighbouring allocation, which the driver will judge.
         known = {};
-        return {};
+        const void* const last = to_pointer(address_of(use.data) + use.bytes - 1);
+        CULVERT_DETAIL_ASSIGN(const PointerFacts facts, inspect(last, call_));
+        if (facts.residence == residence) return {};
+        return call_.invalid(
+            {"the ", use.bytes, " bytes at ", use.data, " run past the end of their allocation"});
       }
     }
     if (is_reached) known.place = residence == Residence::device ? Place::device : Place::pinned;
@@ -237,7 +242,7 @@ CULVERT_DETAIL_BODY Result<void> CopyBatch::preload(const Target& target) {
   CULVERT_DETAIL_TRY(stream.open());
   if (stream.context == nullptr) return stream.call.fail(cudaErrorStreamCaptureInvalidated);
   const detail::Setting capturing{detail::this_thread().in_capture, stream.is_capturing()};
-  auto& gather = stream.context->parts.get<detail::Gather>();
+  auto& gather = detail::Gather::of(*stream.context);
   return stream.call(detail::with_reclaim([&] { return gather.load(*stream.context); }));
 }
 

@@ -12,13 +12,16 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-/// The kernel in one context, where it stays loaded. Contexts have no other part of this name.
+/// The kernel in one context and its partitions, where it stays loaded. Contexts have no other part
+/// of this name.
 class Gather {
  public:
   static constexpr Part part = Part::memory;
   /// A launch costs more the longer its parameters are, so there is a kernel for each of these.
   static constexpr std::size_t table_rows[] = {16, 64, 256, 1024, 2040};
   static constexpr std::size_t most_rows = 2040;
+
+  static Gather& of(Context& context) { return context.base().parts.get<Gather>(); }
 
   /// Waits for running kernels, unless it is loaded already.
   CUresult load(const Context& context) noexcept;
@@ -35,6 +38,7 @@ class Gather {
   std::atomic<bool> loaded_{false};
   std::atomic<bool> refused_{false};  ///< The GPU is too old, or the driver cannot compile PTX.
   CUfunction functions_[std::size(table_rows)]{};
+  Parameter parameters_[std::size(table_rows)]{};  ///< A round points to these.
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -15,12 +15,13 @@ CULVERT_DETAIL_BODY CUresult Gather::load(const Context& context) noexcept {
     ptx += text({".visible .entry ", name(rows), "(.param .align 8 .b8 table[",
                  rows * sizeof(GatherRow), "])", static_cast<const char*>(gather_body)});
   }
-  const CUresult status = run_in(context, [&] {
+  const CUresult status = run_in(context.base(), [&] {
     const Driver& api = driver();
     CUmodule image = nullptr;
     CUresult step = api.ModuleLoadDataEx(&image, ptx.c_str(), 0, nullptr, nullptr);
     if (step != CUDA_SUCCESS) return step;
     for (std::size_t i = 0; step == CUDA_SUCCESS && i < std::size(table_rows); ++i) {
+      parameters_[i] = {0, static_cast<std::uint32_t>(table_rows[i] * sizeof(GatherRow))};
       step = api.ModuleGetFunction(&functions_[i], image, name(table_rows[i]).c_str());
       if (step == CUDA_SUCCESS) step = api.FuncLoad(functions_[i]);
     }
@@ -45,7 +46,8 @@ inline bool seems_idle(const Operation& operation) noexcept {
   forget_unused_lanes();
   for (const Ref<Block>& block : process().parts.get<Lanes>().all()) {
     auto& lane = static_cast<Lane&>(*block);
-    if (&lane == operation.lane || &lane.stream_context != operation.context) continue;
+    if (&lane == operation.lane || &lane.stream_context.base() != &operation.context->base())
+      continue;
     const Lane::Visit visit{lane};
     if (!visit) return false;
     if (lane.stream != nullptr && driver().StreamQuery(lane.stream) != CUDA_SUCCESS) return false;
@@ -84,12 +86,11 @@ CULVERT_DETAIL_BODY Result<void> Gather::submit(Operation& operation,
   const std::size_t allowed = (total / share + 8192) / count + 1;
   const auto blocks = static_cast<unsigned>(wanted < allowed ? wanted : allowed);
 
-  const Parameter parameter{0, static_cast<std::uint32_t>(table_rows[variant] * sizeof(GatherRow))};
   void* argument = table.data();
   KernelWork work{};
   work.function = functions_[variant];
   work.shape = {{static_cast<unsigned>(count), blocks, 1}, {threads, 1, 1}, 0, {}, 0, 0};
-  work.parameters = {&parameter, 1};
+  work.parameters = {&parameters_[variant], 1};
   work.arguments = &argument;
   return operation.submit(work, {uses});
 }

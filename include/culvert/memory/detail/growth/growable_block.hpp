@@ -49,6 +49,8 @@ class GrowableBlock final : public Proxy {
 
   Result<void> grow(const Target& target, const StreamAccess& stream, std::size_t bytes);
   void set_bytes(std::size_t bytes) noexcept;
+  /// Notes the work that may still use the bytes that shrinking gives up.
+  void note_last_uses();
   /// Gives back the memory beyond `bytes_`, once all that may use it is done.
   void retire_extent();
 
@@ -58,6 +60,7 @@ class GrowableBlock final : public Proxy {
   std::size_t reach_ = 0;  ///< The largest size that work on `extent_` may have seen.
   Ref<Extent> extent_;     ///< Replaced under `mutex`, as is `growth_`.
   Ref<Growth> growth_;
+  List<Ref<Fence>> last_uses_;  ///< Growing reuses those bytes, and so waits for these.
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -51,7 +51,7 @@ CULVERT_DETAIL_BODY Result<Ref<GrowableBlock>> GrowableBlock::create(const Targe
     const Setting capturing{this_thread().in_capture, stream.is_capturing()};
     sweep(Sweep::quick);
     const RelaxedScope relaxed;
-    auto memory = make_block<Reservation>(stream.context);
+    auto memory = make_block<Reservation>(&stream.context->base());
     CULVERT_DETAIL_TRY(memory->reserve(bytes, stream.call));
     return make_block<GrowableBlock>(std::move(memory), stream.lane, bytes);
   };
@@ -87,6 +87,8 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const Target& target,
   }
   CULVERT_DETAIL_TRY(call(status));
 
+  for (const Ref<Fence>& fence : last_uses_)
+    CULVERT_DETAIL_TRY(call(fence->hold_back(stream.stream)));
   reach_ = reach_ < bytes ? bytes : reach_;  // The zeroing may be enqueued, whatever fails later.
   constexpr std::byte zero[1]{};
   const Use added{to_pointer(memory_->start + bytes_), bytes - bytes_, Access::write, this};
@@ -95,11 +97,28 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const Target& target,
   growth->set_home(stream.lane);
   CULVERT_DETAIL_TRY(call(stream.lane->mark_birth(growth->birth)));
   if (!growth->birth) growth.reset();
+  last_uses_.clear();
   if (home() != stream.lane) set_home(nullptr);
   set_bytes(bytes);
   const std::scoped_lock lock{mutex};  // It ends before `growth`, which takes the old one.
   std::swap(growth, growth_);
   return {};
+}
+
+CULVERT_DETAIL_BODY void GrowableBlock::note_last_uses() {
+  last_uses_.erase_if([](const Ref<Fence>& fence) { return fence->is_done(); });
+  const auto note = [this](Lane* lane) {
+    Wait wait{nullptr, 0, {}};
+    if (lane != nullptr && lane->cover(wait) && wait.fence) last_uses_.push_back(wait.fence);
+  };
+  note(extent_->home());
+  History& past = extent_->history();
+  const std::scoped_lock lock{past.mutex};
+  for (const auto* cells : {&past.cells, &past.keepers}) {
+    for (; cells != nullptr; cells = cells->more) {
+      for (Lane* const lane : cells->lanes) note(lane);
+    }
+  }
 }
 
 CULVERT_DETAIL_BODY void GrowableBlock::retire_extent() {
@@ -140,12 +159,14 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::resize(const Target& target, Cou
       return call.invalid({"the buffer is on device ", context->device,
                            " and the stream on device ", stream.context->device});
     }
+    catch_up(stream.stream);
     const RelaxedScope relaxed;
     const std::size_t before = bytes_;
     Result<void> outcome;
     if (bytes > before) {
       outcome = grow(target, stream, bytes);
-    } else {
+    } else if (bytes < before) {
+      note_last_uses();
       set_bytes(bytes);
     }
     if (Watcher* const watching = watcher(); watching != nullptr && bytes_ != before)

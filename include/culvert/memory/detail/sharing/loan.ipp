@@ -46,15 +46,19 @@ CULVERT_DETAIL_BODY Result<Loan> Loan::begin(const Target& lender, const Target&
 CULVERT_DETAIL_BODY void Loan::end() noexcept {
   // In a callback the context cannot be asked, and entering it fails.
   if (process().exiting || (!in_callback() && is_lost(context_->status()))) return blocks_.clear();
-  ContextScope scope;  // A default stream is that of the current context.
-  const bool is_tracked =
-      scope.enter(context_->handle) == CUDA_SUCCESS &&
-      enqueue_on(stream_, "ending a loan of memory", [&](Operation& operation) -> Result<void> {
-        for (const Ref<Block>& block : blocks_)
-          CULVERT_DETAIL_TRY(operation.admit(static_cast<Tracked*>(block.get())));
-        return {};
-      });
-  if (!is_tracked) make_block<UntrackedLoan>(context_, std::move(blocks_));
+  bool is_tracked = false;
+  const auto track = [&](Operation& operation) -> Result<void> {
+    for (const Ref<Block>& block : blocks_)
+      CULVERT_DETAIL_TRY(operation.admit(static_cast<Tracked*>(block.get())));
+    is_tracked =
+        !operation.capture;  // The graph keeps it, but not for the work before the capture.
+    return {};
+  };
+  // Releases run in relaxed mode, inside calls that were not given the stream and must not touch
+  // it.
+  if (ContextScope scope; !this_thread().relaxed && scope.enter(context_->handle) == CUDA_SUCCESS)
+    static_cast<void>(enqueue_on(stream_, "ending a loan of memory", track));
+  if (!is_tracked) make_block<UntrackedLoan>(&context_->base(), std::move(blocks_));
   blocks_.clear();
 }
 

@@ -93,7 +93,7 @@ CULVERT_DETAIL_BODY Result<ImportedPool> import_pool(int descriptor, DeviceChoic
   const detail::Call call{"import_pool", where};
   if (descriptor < 0) return call.invalid({descriptor, " is not a file descriptor"});
   CULVERT_DETAIL_ASSIGN(detail::Context* const context, detail::chosen_context(device, call));
-  auto block = detail::make_block<detail::PoolImport>(context);
+  auto block = detail::make_block<detail::PoolImport>(&context->base());
   CUmemoryPool handle = nullptr;
   const CUresult status = detail::run_in(*context, [&] {
     return detail::driver().MemPoolImportFromShareableHandle(
