@@ -44,7 +44,7 @@ cu::Result<void> run() {
   CULVERT_TRY(first.synchronize());
 
   std::cout << "\nThe time so far\n";
-  CULVERT_ASSIGN(const auto table, cu::time_table());
+  CULVERT_ASSIGN(const auto table, cu::work_times());
   for (const cu::WorkTime& row : table) std::cout << "  " << row << '\n';
 
   std::cout << "\n3. An illegal address, among innocent launches\n";

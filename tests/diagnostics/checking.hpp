@@ -44,7 +44,7 @@ class Checking {
   cu::Buffer<int> x;
 
  private:
-  cu::Checks before_ = cu::checks();
+  cu::Checks before_ = cu::enabled_checks();
   HandlerLog log_;
   std::size_t taken_ = 0;
 };

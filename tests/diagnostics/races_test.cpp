@@ -1,4 +1,5 @@
 #include "diagnostics/checking.hpp"
+#include "simulator/simulator.hpp"
 
 #include <culvert/memory/buffer_3d.hpp>
 #include <culvert/memory/copy_batch.hpp>
@@ -17,21 +18,22 @@ namespace {
 struct Races : Checking {
   Races() : Checking({.races = true}) {}
 
+  /// It counts as a write of all of `memory`, but touches nothing, so that the simulator bears it.
   template <class Memory>
   static void write(const cu::Target& target, Memory&& memory) {
-    must(cu::launch(target, {1, 32}, set_all, 1, 7, memory));
+    must(cu::launch(target, {1, 32}, set_all, 0, 7, memory));
   }
 };
 
 TEST_CASE_METHOD(Races, "a race is reported once, with both kernels, the bytes and the cure",
-                 "[diagnostics][gpu]") {
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
   const std::string made = here(1);
   auto y = must(cu::Buffer<int>::zeros(a, n));
   must(b.wait(a));
   const std::string first = here(3);
   const std::string second = here(4);
   for (int i = 0; i < 3; ++i) {
-    must(cu::launch(a, {1, 32}, set_all, 30, 1, y.subspan(0, 30)));
+    must(cu::launch(a, {1, 32}, set_all, 0, 1, y.subspan(0, 30)));
     std::this_thread::sleep_for(2ms);  // The work is over, but nobody has asked.
     must(cu::launch(b, {1, 32}, scale, 10, 1, 0, y.subspan(20, 44), x));
   }
@@ -41,47 +43,14 @@ TEST_CASE_METHOD(Races, "a race is reported once, with both kernels, the bytes a
 }
 
 TEST_CASE_METHOD(Races, "reads, and writes of neighbouring bytes, do not race",
-                 "[diagnostics][gpu]") {
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
   auto y = must(cu::Buffer<int>::zeros(a, n));
   must(cu::launch(a, {1, 32}, scale, 32, 1, 0, x, y.subspan(0, 32)));
   must(cu::launch(b, {1, 32}, scale, 32, 1, 0, x, y.subspan(32, 32)));
   reports(0);
 }
 
-TEST_CASE_METHOD(Races, "regions of an image race only where they share a byte",
-                 "[diagnostics][gpu][2d]") {
-  auto image = must(cu::Buffer2D<int>::zeros(a, 100, 80));
-  must(cu::fill(a, image.region(0, 0, 50, 80), 1));
-  must(cu::fill(b, image.region(50, 0, 50, 80), 2));
-  reports(0);
-  must(cu::fill(b, image.region(49, 78, 10, 2), 3));
-  check_words(reports(1), {"share 8 bytes, from 40132 to 40647"});
-}
-
-TEST_CASE_METHOD(Races, "so do the regions of a volume", "[diagnostics][gpu][2d]") {
-  auto volume = must(cu::Buffer3D<int>::zeros(a, 8, 8, 8));
-  must(cu::fill(a, volume.region(0, 0, 0, 4, 4, 8), 1));
-  must(cu::fill(b, volume.region(4, 0, 0, 4, 8, 8), 2));
-  must(cu::fill(b, volume.region(0, 4, 0, 4, 4, 8), 2));
-  reports(0);
-  must(cu::fill(b, volume.region(3, 3, 7, 2, 2, 1), 3));
-  check_words(reports(1), {"share 4 bytes"});
-}
-
-TEST_CASE_METHOD(Races, "a batch of copies races by its entries, and growth orders its zeroing",
-                 "[diagnostics][gpu][raw]") {
-  auto grown = must(cu::GrowableBuffer<int>::create(a, 1000));
-  must(grown.resize(a, n));
-  cu::CopyBatch batch;
-  for (int i = 0; i < n; i += 2) batch.add(grown.subspan(i, 1), x.subspan(i, 1));
-  must(cu::copy(b, batch));
-  write(a, x.subspan(5, 1));
-  reports(0);
-  must(cu::fill(a, x.subspan(5, 2), 1));
-  check_words(reports(1), {"share 4 bytes, from 24 to 27"});
-}
-
-TEST_CASE_METHOD(Races, "every kind of operation can race", "[diagnostics][gpu]") {
+TEST_CASE_METHOD(Races, "every kind of operation can race", "[diagnostics]" CULVERT_DRIVER_TAG) {
   auto pinned = must(cu::PinnedBuffer<int>::zeros(n));
   const auto graph = must(cu::capture(b, [&] { write(b, x); }));
   const auto exec = must(graph.instantiate());
@@ -103,15 +72,16 @@ TEST_CASE_METHOD(Races, "every kind of operation can race", "[diagnostics][gpu]"
   };
   for (const auto& [name, operation] : operations) {
     must(b.synchronize());
-    must(cu::launch(a, {1, 32}, add_to, n, 1, x));
+    must(cu::launch(a, {1, 32}, add_to, 0, 1, x));
     operation();
     check_words(reports(1), {"add_to", name});
     must(a.synchronize());
   }
 }
 
-TEST_CASE_METHOD(Races, "every order that Culvert can make is known", "[diagnostics][gpu]") {
-  const auto event = must(cu::Event::create({.timing = true}));
+TEST_CASE_METHOD(Races, "every order that Culvert can make is known",
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
+  const auto event = must(cu::Event::create());
   const auto third = must(cu::Stream::create());
   std::atomic<bool> called{false};
   const auto await_call = [&] {
@@ -169,7 +139,8 @@ TEST_CASE_METHOD(Races, "every order that Culvert can make is known", "[diagnost
   reports(1);
 }
 
-TEST_CASE_METHOD(Races, "an event orders only what came before its record", "[diagnostics][gpu]") {
+TEST_CASE_METHOD(Races, "an event orders only what came before its record",
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
   const auto event = must(cu::Event::create());
   must(event.record(a));
   write(a, x);
@@ -180,7 +151,7 @@ TEST_CASE_METHOD(Races, "an event orders only what came before its record", "[di
 }
 
 TEST_CASE_METHOD(Races, "the legacy stream orders blocking streams, and no others",
-                 "[diagnostics][gpu]") {
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
   const auto blocking = must(cu::Stream::create({.blocking = true}));
   write(blocking, x);
   write(cudaStreamLegacy, x);
@@ -194,7 +165,7 @@ TEST_CASE_METHOD(Races, "the legacy stream orders blocking streams, and no other
 }
 
 TEST_CASE_METHOD(Races, "an owned stream and its borrowed handle are one stream",
-                 "[diagnostics][gpu]") {
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
   write(a, x);
   write(a.native(), x);
   reports(0);
@@ -202,8 +173,113 @@ TEST_CASE_METHOD(Races, "an owned stream and its borrowed handle are one stream"
   reports(2);
 }
 
+TEST_CASE_METHOD(Races, "branches of a capture race unless they are joined",
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
+  const bool joins = GENERATE(true, false);
+  const auto graph = must(cu::capture(a, [&] {
+    write(a, x);
+    must(b.wait(a));
+    write(b, x);
+    if (joins) must(a.wait(b));
+    write(a, x);
+    must(a.wait(b));
+  }));
+  const std::string report = reports(joins ? 0 : 1);
+  if (!joins) check_words(report, {"branches of a capture"});
+  const auto exec = must(graph.instantiate());
+  must(exec.launch(b));
+  must(exec.launch(b));
+  reports(0);
+}
+
+TEST_CASE_METHOD(Races, "concurrent arguments and bare pointers raise no alarm",
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
+  write(a, x);
+  write(b, cu::concurrent(x));
+  write(b, cu::concurrent(x.subspan(0, 1)));
+  write(b, x.data());
+  must(cu::Enqueue::begin(b, {cu::concurrent(cu::writes(x))}));
+  reports(0);
+  auto y = must(cu::Buffer<int>::zeros(b, n));
+  must(cu::launch(b, {1, 32}, scale, 0, 1, 0, x, cu::concurrent(y)));
+  reports(1);
+}
+
+TEST_CASE_METHOD(Races, "memory that is used again starts with no past",
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
+  Gate gate{a};
+  for (int i = 0; i < 20; ++i) {
+    auto scratch = must(cu::Buffer<int>::zeros(a, n));
+    write(i % 2 == 0 ? a : b, scratch);
+  }
+  gate.open();
+  reports(0);
+}
+
+TEST_CASE_METHOD(Races, "a graph whose nodes are not known may wait for anything",
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
+  cu::set_checks({});
+  const auto event = must(cu::Event::recorded(a));
+  const auto exec = must(
+      must(cu::capture(b, [&] { return b.wait(event, cu::InCapture::external); })).instantiate());
+  cu::set_checks({.races = true});
+  write(a, x);
+  must(event.record(a));
+  must(exec.launch(b));
+  write(b, x);
+  reports(0);
+}
+
+TEST_CASE_METHOD(Races, "an event whose handle was given out may be recorded anywhere",
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
+  const auto event = must(cu::Event::create());
+  const auto third = must(cu::Stream::create());
+  cudaEvent_t raw = event.native();
+  must(event.record(third));
+  write(a, x);
+  must(cu::check(cudaEventRecord(raw, a.native())));
+  must(b.wait(event));
+  write(b, x);
+  reports(0);
+}
+
+#if !defined(CULVERT_SIMULATED)
+
+TEST_CASE_METHOD(Races, "regions of an image race only where they share a byte",
+                 "[diagnostics][gpu]") {
+  auto image = must(cu::Buffer2D<int>::zeros(a, 100, 80));
+  must(cu::fill(a, image.region(0, 0, 50, 80), 1));
+  must(cu::fill(b, image.region(50, 0, 50, 80), 2));
+  reports(0);
+  must(cu::fill(b, image.region(49, 78, 10, 2), 3));
+  check_words(reports(1), {"share 8 bytes, from 40132 to 40647"});
+}
+
+TEST_CASE_METHOD(Races, "so do the regions of a volume", "[diagnostics][gpu]") {
+  auto volume = must(cu::Buffer3D<int>::zeros(a, 8, 8, 8));
+  must(cu::fill(a, volume.region(0, 0, 0, 4, 4, 8), 1));
+  must(cu::fill(b, volume.region(4, 0, 0, 4, 8, 8), 2));
+  must(cu::fill(b, volume.region(0, 4, 0, 4, 4, 8), 2));
+  reports(0);
+  must(cu::fill(b, volume.region(3, 3, 7, 2, 2, 1), 3));
+  check_words(reports(1), {"share 4 bytes"});
+}
+
+TEST_CASE_METHOD(Races, "a batch of copies races by its entries, and growth orders its zeroing",
+                 "[diagnostics][gpu]") {
+  auto grown = must(cu::GrowableBuffer<int>::create(a, 1000));
+  must(grown.resize(a, n));
+  cu::CopyBatch batch;
+  for (int i = 0; i < n; i += 2) batch.add(grown.subspan(i, 1), x.subspan(i, 1));
+  must(cu::copy(b, batch));
+  write(a, x.subspan(5, 1));
+  reports(0);
+  must(cu::fill(a, x.subspan(5, 2), 1));
+  check_words(reports(1), {"share 4 bytes, from 24 to 27"});
+}
+
 TEST_CASE_METHOD(Races, "value waits order streams, whichever is enqueued first",
-                 "[diagnostics][gpu][values]") {
+                 "[diagnostics][gpu]") {
   const auto flag = must(cu::Flag::create());
   must(cu::wait_value(b, flag, 1));
   write(b, x);
@@ -230,24 +306,6 @@ TEST_CASE_METHOD(Races, "value waits order streams, whichever is enqueued first"
   reports(1);
 }
 
-TEST_CASE_METHOD(Races, "branches of a capture race unless they are joined", "[diagnostics][gpu]") {
-  const bool joins = GENERATE(true, false);
-  const auto graph = must(cu::capture(a, [&] {
-    write(a, x);
-    must(b.wait(a));
-    write(b, x);
-    if (joins) must(a.wait(b));
-    write(a, x);
-    must(a.wait(b));
-  }));
-  const std::string report = reports(joins ? 0 : 1);
-  if (!joins) check_words(report, {"branches of a capture"});
-  const auto exec = must(graph.instantiate());
-  must(exec.launch(b));
-  must(exec.launch(b));
-  reports(0);
-}
-
 TEST_CASE_METHOD(Races, "a conditional body races with another branch, not with its own",
                  "[diagnostics][gpu][conditional]") {
   must(cu::capture(a, [&] {
@@ -257,12 +315,15 @@ TEST_CASE_METHOD(Races, "a conditional body races with another branch, not with 
                         [&](const cu::StreamRef& body) { write(body, x); }));
     reports(0);
     must(cu::fill(b, x, 1));
+    check_words(reports(1), {"branches of a capture", "set_all", "fill"});
+    must(b.wait(a));
+    must(cu::launch(b, {1, 32}, add_to, n, 1, x));
     must(a.wait(b));
   }));
-  check_words(reports(1), {"branches of a capture", "set_all", "fill"});
+  reports(0);
 }
 
-TEST_CASE_METHOD(Races, "order made by raw calls can be declared", "[diagnostics][gpu][raw]") {
+TEST_CASE_METHOD(Races, "order made by raw calls can be declared", "[diagnostics][gpu]") {
   const auto event = must(cu::Event::create());
   write(a, x);
   must(cu::check(cudaEventRecord(event.native(), a.native())));
@@ -279,29 +340,6 @@ TEST_CASE_METHOD(Races, "order made by raw calls can be declared", "[diagnostics
   must(cu::check(cudaEventRecord(event.native(), b.native())));
   must(a.wait(event));
   write(a, x);
-  reports(0);
-}
-
-TEST_CASE_METHOD(Races, "concurrent arguments and bare pointers raise no alarm",
-                 "[diagnostics][gpu]") {
-  write(a, x);
-  write(b, cu::concurrent(x));
-  write(b, cu::concurrent(x.subspan(0, 1)));
-  write(b, x.data());
-  must(cu::Enqueue::begin(b, {cu::concurrent(cu::writes(x))}));
-  reports(0);
-  auto y = must(cu::Buffer<int>::zeros(b, n));
-  must(cu::launch(b, {1, 32}, scale, n, 1, 0, x, cu::concurrent(y)));
-  reports(1);
-}
-
-TEST_CASE_METHOD(Races, "memory that is used again starts with no past", "[diagnostics][gpu]") {
-  Gate gate{a};
-  for (int i = 0; i < 20; ++i) {
-    auto scratch = must(cu::Buffer<int>::zeros(a, n));
-    write(i % 2 == 0 ? a : b, scratch);
-  }
-  gate.open();
   reports(0);
 }
 
@@ -327,6 +365,29 @@ TEST_CASE_METHOD(Races, "threads are checked beside a capture", "[diagnostics][g
   CHECK(must(cu::to_vector(a, x)) == std::vector<int>(n, 500));
   reports(0);
 }
+
+TEST_CASE_METHOD(Races, "a flag orders the work that was given it", "[diagnostics][gpu]") {
+  const auto flag = must(cu::Flag::create());
+  const auto set = [](cudaStream_t, int*, cu::FlagView done) { done.store(1); };
+  must(cu::enqueue(a, set, x, flag));
+  must(flag.wait(1, 10s));
+  write(b, x);
+  reports(0);
+}
+
+TEST_CASE_METHOD(Races, "prefetching, and a 3D copy to the host, raise no alarm",
+                 "[diagnostics][gpu]") {
+  auto managed = must(cu::ManagedBuffer<int>::zeros(n));
+  write(a, managed);
+  must(cu::prefetch(b, managed));
+  auto volume = must(cu::Buffer3D<int>::zeros(a, 8, 8, 8));
+  std::vector<int> host(64);
+  must(cu::copy(a, volume.region(1, 1, 1, 4, 4, 4), host));
+  must(cu::fill(b, volume, 1));
+  reports(0);
+}
+
+#endif
 
 }  // namespace
 }  // namespace testing

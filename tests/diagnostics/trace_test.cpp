@@ -6,6 +6,12 @@
 
 #include <thread>
 
+#if defined(__linux__)
+#include <sys/wait.h>
+#include <unistd.h>
+#include <csignal>
+#endif
+
 namespace testing {
 namespace {
 
@@ -48,6 +54,35 @@ TEST_CASE("a trace that cannot be written is reported, and the program goes on",
   must(cu::stop_trace());
   CHECK(trace.with({}).back() == "]");
 }
+
+#if defined(__linux__)
+TEST_CASE("the trace takes no signal from the program, and leaves a forked child out",
+          "[diagnostics]") {
+  const TraceLines trace;
+  must(cu::start_trace(trace.path));
+  sigset_t wanted;
+  sigemptyset(&wanted);
+  sigaddset(&wanted, SIGUSR1);
+  const pid_t child = fork();
+  if (child == 0) {
+    {
+      const cu::NamedScope scope{"in the child"};
+    }
+    // Here the trace's thread is the only other one, and the signal would end the process.
+    const bool restarted = cu::stop_trace() && cu::start_trace("/dev/null");
+    pthread_sigmask(SIG_BLOCK, &wanted, nullptr);
+    kill(getpid(), SIGUSR1);
+    int signal = 0;
+    _exit(restarted && sigwait(&wanted, &signal) == 0 && cu::stop_trace() ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+  must(cu::stop_trace());
+  CHECK(trace.with({"in the child"}).empty());
+  CHECK(trace.with({}).back() == "]");
+}
+#endif
 
 struct Timed : Checking {
   Timed() : Checking({}) {}
@@ -129,7 +164,7 @@ TEST_CASE_METHOD(Timed, "the table adds up each kernel, in a Replay and beside a
   must(cu::fill(a, x, 0));
   must(a.synchronize());
 
-  const std::vector<cu::WorkTime> table = must(cu::time_table());
+  const std::vector<cu::WorkTime> table = must(cu::work_times());
   REQUIRE(table.size() == 3);
   for (const cu::WorkTime& row : table) {
     CAPTURE(cu::to_string(row));
@@ -142,7 +177,19 @@ TEST_CASE_METHOD(Timed, "the table adds up each kernel, in a Replay and beside a
   }
   CHECK(table[0].total >= table[1].total);
   must(cu::start_timing());
-  CHECK(must(cu::time_table()).empty());
+  CHECK(must(cu::work_times()).empty());
+}
+
+TEST_CASE_METHOD(Timed, "an Enqueue's time is its own", "[diagnostics][gpu]") {
+  must(cu::start_timing());
+  must(cu::Enqueue::begin(a));
+  hold_up(a);
+  must(cu::Enqueue::begin(a, {cu::reads(x)}));
+  must(a.synchronize());
+  const std::vector<cu::WorkTime> table = must(cu::work_times());
+  REQUIRE(table.size() == 2);
+  CHECK(contains(table[0].name, "spin"));
+  CHECK(table[1].total < table[0].total);
 }
 
 TEST_CASE_METHOD(Timed, "time_of times a body, and passes its error on", "[diagnostics][gpu]") {

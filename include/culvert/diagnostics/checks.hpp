@@ -28,7 +28,7 @@ struct Checks {
 void set_checks(Checks wanted);
 
 /// Those that are on.
-Checks checks() noexcept;
+Checks enabled_checks() noexcept;
 
 /// Tells the race check that raw calls have made the later work of `waiter` wait for the work that
 /// `other` has now. It orders nothing itself.

@@ -26,7 +26,7 @@ Result<void> start_timing(Location where = Location::current());
 Result<void> stop_timing(Location where = Location::current());
 
 /// The work that was timed and is done, the largest total first. It does not wait for the GPU.
-Result<std::vector<WorkTime>> time_table(Location where = Location::current());
+Result<std::vector<WorkTime>> work_times(Location where = Location::current());
 
 namespace detail {
 Result<Milliseconds> time_of(const Target& target, FunctionRef<Result<void>()> body);

@@ -65,7 +65,9 @@ Result<void> enqueue_on_managed(const Target& target, const char* name, const Us
     if (operation.capture) {
       return operation.call.refused_in_capture("a graph has no node for it; do it before launch");
     }
-    CULVERT_DETAIL_TRY(operation.admit({&use, 1}));
+    Use moved = use;
+    moved.is_concurrent = true;  // Moving memory does not race with using it.
+    CULVERT_DETAIL_TRY(operation.admit({&moved, 1}));
     const RelaxedScope relaxed;
     return body(operation);
   });

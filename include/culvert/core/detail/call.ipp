@@ -32,7 +32,10 @@ CULVERT_DETAIL_BODY std::string explain(cudaError_t code) {
 CULVERT_DETAIL_BODY std::string explain_status(cudaError_t code) {
   std::string cause = detail::explain(code);
   const auto read_log = process().read_driver_log.load();
-  if (!cause.empty() || read_log == nullptr || this_thread().in_callback) return cause;
+  if (!cause.empty() || read_log == nullptr || this_thread().in_callback ||
+      code == cudaErrorNotReady || process().exiting) {
+    return cause;
+  }
   char logged[512] = "";
   read_log(code, logged, sizeof logged);
   if (logged[0] == '\0') return cause;

@@ -4,6 +4,10 @@
 
 #include <cstring>
 
+#if defined(__linux__)
+#include <pthread.h>
+#endif
+
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 /// Stands in for any function that the installed driver lacks. Callers clean up their arguments on
@@ -39,7 +43,12 @@ CULVERT_DETAIL_LOCAL inline void read_driver_log(int status, char* cause,
   }
   char returning[32];
   std::snprintf(returning, sizeof returning, "Returning %d ", status);
-  if (threads[0] == threads[1] && messages[0].starts_with(returning) &&
+  bool is_own = threads[0] == threads[1];
+#if defined(__linux__)
+  is_own = is_own && threads[0] == text({"][", static_cast<unsigned long long>(pthread_self())});
+#endif
+  // Reading a kernel's parameters always ends in a failure.
+  if (is_own && messages[0].starts_with(returning) && !messages[0].ends_with("GetParamInfo") &&
       !messages[1].starts_with("Returning ")) {
     cause[messages[1].copy(cause, size - 1)] = '\0';
   }

@@ -48,7 +48,7 @@ struct Deed {
     scope_end,    ///< An `Enqueue` ends. The footprint has its owners, without their ranges.
     graph,        ///< `what` is the `CaptureState`, or null. `exec` is the executable, or null.
     round,        ///< What the `Recorder` at `what` has noted since its last such deed.
-    record,       ///< `what` is a `CUevent`.
+    record,       ///< `what` is a `CUevent`. `number` is 1 if raw calls may record it too.
     wait,         ///< `what` is a `CUevent`, and `number` its `EventBlock::recorded_in`.
     values,       ///< `what` is the first of `number` `ValueStep`s.
   };
@@ -74,7 +74,7 @@ class Watcher {
  public:
   /// Call it once the uses are admitted, just before the driver.
   virtual void see(Operation& operation, const Deed& deed) = 0;
-  /// Ends an operation that has an attachment.
+  /// Ends an operation that has an attachment, or is in a capture.
   virtual void finish(Operation& operation, bool succeeded) = 0;
   /// The recorder has dropped its notes.
   virtual void forget(const Recorder& recorder) = 0;

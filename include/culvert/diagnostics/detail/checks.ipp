@@ -11,7 +11,7 @@ CULVERT_DETAIL_BODY void set_checks(Checks wanted) {
   detail::monitoring::Monitor::get().set_checks(wanted.faults, wanted.races, wanted.bounds);
 }
 
-CULVERT_DETAIL_BODY Checks checks() noexcept {
+CULVERT_DETAIL_BODY Checks enabled_checks() noexcept {
   if (detail::watcher() == nullptr) return {};
   const auto& monitor = detail::monitoring::Monitor::get();
   return {monitor.checks_faults(), monitor.checks_races(), monitor.checks_bounds()};

@@ -15,6 +15,8 @@ struct GraphMarks final : Attachment {
   }
 
   Station& station;
+  bool has_script = false;
+  unsigned depth = 0;  ///< Of the sightings that are its nodes.
   List<Beacon> beacons;
   List<Sighting> kernels;  ///< One for each beacon.
 };

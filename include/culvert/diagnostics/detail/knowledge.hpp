@@ -75,13 +75,21 @@ struct Strand;
 
 /// What a stream knows at some point of its work.
 struct Stamp final : Note {
-  bool is_spent() override { return orders_nothing() && !is_from_graph && !arrow; }
+  bool is_spent() override { return orders_nothing() && !is_from_graph && !is_exposed && !arrow; }
   bool orders_nothing() { return pending_on == nullptr && known.prune(); }
+
+  /// Whether `latest`, which may be null, is all that there is to an event. `is_unsure` says that
+  /// raw calls or a graph may have recorded that last.
+  static bool is_trusted(const Stamp* latest, bool is_unsure) noexcept {
+    return latest != nullptr ? !latest->is_exposed && (!is_unsure || latest->is_from_graph)
+                             : !is_unsure;
+  }
 
   Knowledge known;
   Strand* pending_on = nullptr;  ///< Set until that strand has come as far.
   bool is_from_graph = false;
-  Ref<Attachment> arrow;  ///< Where the trace starts the arrow of a wait for it.
+  bool is_exposed = false;  ///< Raw calls may record its event again.
+  Ref<Attachment> arrow;    ///< Where the trace starts the arrow of a wait for it.
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

@@ -58,11 +58,13 @@ class Monitor final : public Watcher {
   Monitor() = default;
   ~Monitor() = default;
 
-  /// Follows a change of what is on. Needs `control_`.
+  /// Follows a change of what is on.
   void publish();
   Result<void> restart_timeline(const Call& call);
   /// Reads the guards and finishes the trace, before the runtime is gone.
   static void end_at_exit();
+  /// Gives the child a new monitor, since other threads may have held the locks of this one.
+  static void restart_after_fork();
 
   // These call CUDA, so they take the lock themselves.
   Station& station_of(Context& any);
@@ -99,9 +101,9 @@ class Monitor final : public Watcher {
   std::atomic<bool> races_{false};
   std::atomic<bool> bounds_{false};
   std::atomic<bool> times_{false};  ///< For the table, the trace, or both.
-  bool has_table_ = false;
-  bool has_trace_ = false;
-  long process_id_ = 0;
+  std::atomic<bool> has_table_{false};
+  std::atomic<bool> has_trace_{false};
+  std::mutex publishing_;
   std::atomic<unsigned> hidden_waits_{0};
   std::atomic<Station*> stations_{nullptr};
   std::mutex reading_guards_;  ///< Taken before `mutex_`.

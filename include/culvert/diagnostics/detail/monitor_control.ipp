@@ -7,6 +7,7 @@
 #if defined(_WIN32)
 #include <process.h>
 #else
+#include <pthread.h>
 #include <unistd.h>
 #endif
 
@@ -25,17 +26,28 @@ inline Monitor& Monitor::get() {
   if (known != nullptr) return static_cast<Monitor&>(*known);
   pin_this_library();
   auto* const made = new Monitor;
-  made->process_id_ = process_id();
   if (process().made_watcher.compare_exchange_strong(known, made)) {
     static_cast<void>(std::atexit(&end_at_exit));
+#if !defined(_WIN32)
+    pthread_atfork(nullptr, nullptr, &restart_after_fork);
+#endif
     return *made;
   }
   delete made;
   return static_cast<Monitor&>(*known);
 }
 
+inline void Monitor::restart_after_fork() {
+  Monitor& parents = get();
+  parents.timeline.file.abandon();
+  auto* const own = new Monitor;
+  process().made_watcher = own;
+  own->set_checks(parents.faults_, parents.races_, parents.bounds_);
+}
+
 inline void Monitor::publish() {
-  times_ = has_table_ || has_trace_;
+  const std::scoped_lock lock{publishing_};
+  times_ = has_table_ || (has_trace_ && timeline.file.is_open());
   guard_bytes = bounds_ ? BufferNote::guard : 0;
   wants_plain_rounds = faults_ || times_;
   process().watcher = faults_ || races_ || bounds_ || times_ ? this : nullptr;
@@ -57,9 +69,10 @@ inline void Monitor::set_checks(bool faults, bool races, bool bounds) {
 }
 
 inline Result<void> Monitor::restart_timeline(const Call& call) {
-  const bool is_running = !(has_table_ || has_trace_) || timeline.start();
+  const bool is_running = !(has_table_ || has_trace_) || timeline.start([] { get().publish(); });
   if (!is_running) {
-    has_table_ = has_trace_ = false;
+    has_table_ = false;
+    has_trace_ = false;
     timeline.file.write(true);
   }
   publish();
@@ -92,7 +105,7 @@ inline Result<void> Monitor::start_trace(const Path& path, const Call& call) {
 inline Result<void> Monitor::stop_trace(const Call& call) {
   CULVERT_DETAIL_TRY(check_may_wait(timeline, call));
   const std::scoped_lock control{control_};
-  if (!std::exchange(has_trace_, false)) return {};
+  if (!has_trace_.exchange(false)) return {};
   publish();
   timeline.stop(true);
   CULVERT_DETAIL_TRY(restart_timeline(call));
@@ -110,7 +123,6 @@ inline Result<void> Monitor::set_timing(bool on, const Call& call) {
 
 inline void Monitor::end_at_exit() {
   Monitor& self = get();
-  if (self.process_id_ != process_id()) return;  // A forked child has neither thread nor GPU.
   if (self.bounds_ && !process().exiting && !in_callback()) self.read_guards(nullptr);
   {
     const Guard guard{self, true};

@@ -28,8 +28,7 @@ inline Ref<Attachment> Monitor::begin_wait(const Goal& goal, const Call& call) {
   bool is_unseen = false;
   if (goal.event != nullptr && goal.recorded_in != EventBlock::never) {
     Stamp* const stamp = model_.recorded(address_of(goal.event));
-    is_unseen =
-        goal.recorded_in == EventBlock::unknown && (stamp == nullptr || !stamp->is_from_graph);
+    is_unseen = !Stamp::is_trusted(stamp, goal.recorded_in == EventBlock::unknown);
     if (!is_unseen && stamp != nullptr) wait->stamps.push_back(Ref<Stamp>{stamp});
   }
   if (!is_unseen && goal.context == nullptr && goal.block == nullptr) return wait;
@@ -55,7 +54,7 @@ inline void Monitor::end_wait(Attachment& attachment, bool reached) {
          json_string(text({wait.call.where.file_name(), ":", wait.call.where.line()})), "}"});
   }
   if (!reached) return;
-  if (bounds_) read_guards(nullptr);
+  if (bounds_ && !in_callback()) read_guards(nullptr);
   const Guard guard{*this, true};
   for (const Ref<Stamp>& stamp : wait.stamps) model_.learn(*stamp);
 }
@@ -124,21 +123,27 @@ inline void Monitor::check_guards(Allocation& block) noexcept {
 inline void Monitor::read_guards(BufferNote* only) {
   const std::scoped_lock reading{reading_guards_};
   List<Ref<Ledger>> due;
+  List<Ref<Track>> due_on;
   if (only != nullptr) due.push_back(Ref<Ledger>{only});
   if (const Guard guard{*this}; only == nullptr || only->last_track) {
     unchecked_.erase_if([&](const Ref<Ledger>& ledger) {
       auto& note = static_cast<BufferNote&>(*ledger);
       if (only != nullptr ? &note != only : !note.last_track->has_passed(note.last_number))
         return false;
-      note.last_track.reset();
+      due_on.push_back(std::move(note.last_track));
       if (only == nullptr) due.push_back(ledger);
       return true;
     });
   }
   for (const Ref<Ledger>& ledger : due) {
     auto& note = static_cast<BufferNote&>(*ledger);
-    const std::string damage = note.guarded_in != nullptr ? note.read_guards() : "";
+    const bool is_held_up = note.guarded_in != nullptr && note.guarded_in->is_held_up();
+    const std::string damage = note.guarded_in != nullptr && !is_held_up ? note.read_guards() : "";
     const Guard guard{*this};
+    if (is_held_up && only == nullptr && !note.last_track) {
+      note.last_track = due_on[static_cast<std::size_t>(&ledger - due.begin())];
+      unchecked_.push_back(ledger);
+    }
     if (!damage.empty() &&
         findings_.is_new(*note.made, note.suspects.empty() ? *note.made : *note.suspects.back(),
                          1)) {
@@ -167,6 +172,12 @@ inline CUresult Monitor::with_marks(CUgraph graph, const CaptureState* contents,
   marked.unmark();
   if (status != CUDA_SUCCESS) return is_marked && !is_new ? status : make();
 
+  const Script* script = nullptr;
+  unsigned depth = 1;  // A `GraphBuilder` captures each of its nodes as a body.
+  if (const Guard guard{*this}; contents != nullptr && contents->watched) {
+    script = static_cast<const Script*>(contents->watched.get());
+    for (const Sighting& any : script->sightings) depth = any.depth == 0 ? 0 : depth;
+  }
   List<Sighting> kernels;
   std::size_t next = 0;
   for (CUgraphNode node : marked.kernels) {
@@ -178,15 +189,9 @@ inline CUresult Monitor::with_marks(CUgraph graph, const CaptureState* contents,
     // Nodes and launches come in the same order, but raw launches make nodes too.
     const Site& raw = site_of(name, true, {"a raw launch", 0});
     Sighting& sighting = kernels.push_back({&raw, Deed::Kind::raw});
-    const auto* const script =
-        contents != nullptr ? static_cast<const Script*>(contents->watched.get()) : nullptr;
-    // A `GraphBuilder` captures each of its nodes as a body.
-    bool is_built = true;
-    for (std::size_t i = 0; script != nullptr && is_built && i != script->sightings.size(); ++i)
-      is_built = script->sightings[i].is_in_body;
     for (std::size_t i = next; script != nullptr && i != script->sightings.size(); ++i) {
       const Sighting& launch = script->sightings[i];
-      if (launch.kind != Deed::Kind::kernel || launch.is_in_body != is_built) continue;
+      if (launch.kind != Deed::Kind::kernel || launch.depth != depth) continue;
       if (launch.site->name == raw.name) {
         sighting = launch;
         next = i + 1;
@@ -196,6 +201,8 @@ inline CUresult Monitor::with_marks(CUgraph graph, const CaptureState* contents,
   }
   const Guard guard{*this};
   own->kernels.swap(kernels);
+  own->has_script = script != nullptr;
+  own->depth = depth;
   marks = std::move(own);
   return status;
 }

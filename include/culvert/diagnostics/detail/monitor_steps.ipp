@@ -40,6 +40,8 @@ inline void Monitor::list_accesses(const Operation& operation, const Deed& deed,
                                    const Watched& watched) {
   const std::span<const Use> uses = deed.footprint->uses;
   const bool is_scope_end = deed.kind == Deed::Kind::scope_end;
+  bool has_flag =
+      false;  // The work may wait for that or set it, at any point between its accesses.
   // All that the work waits for comes before any of its accesses.
   for (const Use& use : uses) {
     const bool keeps = use.access == Access::keep;
@@ -54,7 +56,9 @@ inline void Monitor::list_accesses(const Operation& operation, const Deed& deed,
     if (keeps) continue;
     if (is_scope_end) add(Step::Kind::scope_end);
     if (deed.kind == Deed::Kind::scope_begin) add(Step::Kind::scope_begin);
-    if (use.owner->is_flag && !is_scope_end) add(Step::Kind::signal);
+    if (!use.owner->is_flag || is_scope_end) continue;
+    add(Step::Kind::signal);
+    has_flag = has_flag || (deed.kind != Deed::Kind::copy && deed.kind != Deed::Kind::fill);
   }
 
   const bool may_stray = bounds_ && deed.kind != Deed::Kind::copy &&
@@ -67,7 +71,7 @@ inline void Monitor::list_accesses(const Operation& operation, const Deed& deed,
     const Use& use = uses[i];
     const bool writes = use.access == Access::write;
     if (may_stray && writes && use.owner != nullptr) blame(note_of(*use.owner));
-    if (!races_ || use.access == Access::keep || use.bytes == 0 || use.is_concurrent ||
+    if (!races_ || has_flag || use.access == Access::keep || use.bytes == 0 || use.is_concurrent ||
         (use.owner != nullptr && use.owner->is_flag)) {
       continue;
     }
@@ -111,7 +115,8 @@ inline void Monitor::list_steps(const Operation& operation, const Deed& deed,
       (deed.kind == Deed::Kind::host && deed.footprint != nullptr)) {
     steps_.push_back({.kind = Step::Kind::record,
                       .number = address_of(deed.what),
-                      .is_unsure = deed.is_external});
+                      .is_unsure = deed.is_external,
+                      .is_exposed = deed.kind == Deed::Kind::record && deed.number != 0});
   }
   for (std::size_t i = 0; deed.kind == Deed::Kind::values && races_ && i != deed.number; ++i) {
     const ValueStep& value = static_cast<const ValueStep*>(deed.what)[i];
@@ -146,7 +151,10 @@ inline void Monitor::note_deferred(Operation& operation, const Deed& deed, const
   const bool is_recorded = operation.recorder != nullptr;
   Script& script =
       is_recorded ? script_of(operation.recorder) : script_of(operation.capture->root());
-  const bool is_in_body = !is_recorded && operation.capture->parent;
+  unsigned depth = 0;
+  for (const CaptureState* at = operation.capture.get(); at != nullptr && at->parent;
+       at = at->parent.get())
+    ++depth;
   const bool is_event = deed.kind == Deed::Kind::record || deed.kind == Deed::Kind::wait;
 
   const auto* inner = watched.round.get();
@@ -154,16 +162,16 @@ inline void Monitor::note_deferred(Operation& operation, const Deed& deed, const
   if (deed.kind == Deed::Kind::graph || deed.kind == Deed::Kind::round) {
     if (inner != nullptr) steps_ = inner->steps;
     for (std::size_t i = 0; deed.kind == Deed::Kind::round && i != inner->sightings.size(); ++i)
-      script.sightings.push_back(inner->sightings[i]).is_in_body = is_in_body;
+      script.sightings.push_back(inner->sightings[i]).depth = depth;
   }
   if (deed.footprint != nullptr || deed.kind == Deed::Kind::graph) {
-    Sighting& sighting = script.sightings.push_back({watched.site, deed.kind, is_in_body});
+    Sighting& sighting = script.sightings.push_back({watched.site, deed.kind, depth});
     sighting.script = watched.script;
     if (deed.kind == Deed::Kind::kernel)
       sighting.note_launch(*static_cast<const KernelWork*>(deed.what), deed.footprint->uses);
   }
   if (is_recorded || !is_event || deed.is_external) {
-    for (const Step& step : steps_) script.steps.push_back(step);
+    for (const Step& step : steps_) script.add(step, depth != 0);
   }
   if (is_recorded || !races_ || deed.is_external) return;
 
@@ -172,7 +180,7 @@ inline void Monitor::note_deferred(Operation& operation, const Deed& deed, const
   for (const Step& step : steps_) {
     own.branches.add(branch, step);
     if (step.kind != Step::Kind::access) continue;
-    if (is_in_body) script_of(*operation.capture->parent).of_bodies.push_back(step);
+    if (depth != 0) script_of(*operation.capture->parent).of_bodies.push_back(step);
   }
 }
 

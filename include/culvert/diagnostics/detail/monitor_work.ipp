@@ -16,8 +16,9 @@ inline void Monitor::see(Operation& operation, const Deed& deed) {
   auto& watched = static_cast<Watched&>(*operation.watched);
   const bool is_kernel = deed.kind == Deed::Kind::kernel;
   // The parts of one call, such as those of a fill, count as one piece of work.
-  const bool continues = watched.is_open && deed.footprint != nullptr && !is_kernel &&
-                         watched.kind != Deed::Kind::kernel && takes_time(watched.kind);
+  const bool continues = watched.is_open && !watched.is_awaited && deed.footprint != nullptr &&
+                         !is_kernel && watched.kind != Deed::Kind::kernel &&
+                         takes_time(watched.kind);
   if (!continues) close(operation, watched, true);
 
   watched.site =
@@ -59,15 +60,19 @@ inline void Monitor::see(Operation& operation, const Deed& deed) {
     steps_.clear();
   }
   if (is_deferred) return;
-  if (deed.kind == Deed::Kind::copy && deed.footprint != nullptr) {
+  if (deed.kind == Deed::Kind::copy && deed.footprint != nullptr && !continues) {
     const auto& copy = *static_cast<const CopyWork*>(deed.what);
-    if (!continues) watched.slice.bytes = copy.width * copy.rows;
+    watched.slice.bytes = copy.width * copy.rows;
+  }
+  const bool may_copy =
+      deed.footprint != nullptr && (deed.kind == Deed::Kind::copy || deed.kind == Deed::Kind::raw);
+  for (std::size_t i = 0; may_copy && i != deed.footprint->uses.size(); ++i) {
+    const Use& use = deed.footprint->uses[i];
+    const bool is_pageable = use.owner != nullptr
+                                 ? use.owner->residence == Residence::pageable
+                                 : i < watched.strays.size() && watched.strays[i].is_pageable;
     // A copy to pageable memory is over when it returns.
-    const std::size_t last = deed.footprint->uses.size() - 1;
-    const Tracked* const owner = deed.footprint->uses[last].owner;
-    watched.is_awaited = owner != nullptr
-                             ? owner->residence == Residence::pageable
-                             : last < watched.strays.size() && watched.strays[last].is_pageable;
+    if (is_pageable && use.access == Access::write) watched.is_awaited = true;
   }
   watched.is_open = opens;
   if (is_timed && !watched.slice.start)
@@ -84,6 +89,7 @@ inline void Monitor::note_enqueued(Watched& watched, const Deed& deed) {
                                  : nullptr;
   const List<Step>& steps = script != nullptr ? script->steps : steps_;
   play(track, steps);
+  if (races_ && deed.kind == Deed::Kind::graph && script == nullptr) model_.add_unseen_graph(track);
   for (const Step& step : steps) {
     if (step.kind != Step::Kind::stray) continue;
     static_cast<BufferNote&>(*step.ledger).suspect(*step.site);
@@ -192,9 +198,9 @@ inline void Monitor::close(Operation& operation, Watched& watched, bool succeede
 }
 
 inline void Monitor::finish(Operation& operation, bool succeeded) {
-  auto& watched = static_cast<Watched&>(*operation.watched);
-  close(operation, watched, succeeded);
-  if (races_ && (watched.has_findings || operation.capture)) {
+  auto* const watched = static_cast<Watched*>(operation.watched.get());
+  if (watched != nullptr) close(operation, *watched, succeeded);
+  if (races_ && (operation.capture || (watched != nullptr && watched->has_findings))) {
     const Guard guard{*this, true};
     // A conditional node does all that its bodies do.
     if (operation.capture && operation.capture->watched) {

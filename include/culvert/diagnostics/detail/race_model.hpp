@@ -37,6 +37,7 @@ struct Step {
   /// A record is a graph's. A wait is for an event that raw calls or a graph may have recorded.
   bool is_unsure = false;
   bool is_brief = false;
+  bool is_exposed = false;  ///< Of a record: see `Stamp`.
   Ref<Stamp> stamp{};
 };
 
@@ -85,6 +86,14 @@ class RaceModel {
   }
 
   void add(Strand& strand, const Step& step);
+
+  /// A graph whose nodes are not known may wait for any event, and record any that a graph has.
+  void add_unseen_graph(Strand& strand) {
+    submit(strand, {Step::Kind::wait_unseen});
+    for (const Table::Cell& cell : records_.cells()) {
+      if (cell.note) static_cast<Stamp&>(*cell.note).is_from_graph = false;
+    }
+  }
 
   /// What `strand` knows after its steps so far.
   CULVERT_DETAIL_OUT_OF_LINE Ref<Stamp> stamp(Strand& strand) {

@@ -40,13 +40,16 @@ inline void RaceModel::add(Strand& strand, const Step& step) {
       });
       step.ledger->scopes.push_back({stamp(strand), strand.source, step.writes});
       return;
-    case Step::Kind::record:
-      records_.put(step.number, stamp(strand).detach()).is_from_graph = step.is_unsure;
+    case Step::Kind::record: {
+      Stamp& made = records_.put(step.number, stamp(strand).detach());
+      made.is_from_graph = step.is_unsure;
+      made.is_exposed = step.is_exposed;
       return;
+    }
     case Step::Kind::wait: {
       Stamp* const until = recorded(step.number);
-      const bool is_known = !step.is_unsure || (until != nullptr && until->is_from_graph);
-      return is_known ? wait(strand, Ref<Stamp>{until}) : submit(strand, {Step::Kind::wait_unseen});
+      return Stamp::is_trusted(until, step.is_unsure) ? wait(strand, Ref<Stamp>{until})
+                                                      : submit(strand, {Step::Kind::wait_unseen});
     }
     default: return submit(strand, step);
   }

@@ -21,6 +21,20 @@ struct Script final : Note {
     return made;
   }
 
+  /// A `GraphBuilder`'s nodes, which come as bodies, may be linked in any order later. So their
+  /// waits go first, and what others may wait for goes last.
+  void add(const Step& step, bool is_in_body) {
+    const bool waits = step.kind == Step::Kind::wait || step.kind == Step::Kind::wait_value;
+    const bool tells = step.kind == Step::Kind::record || step.kind == Step::Kind::store;
+    if (is_in_body && tells) {
+      steps.push_back(step);
+      ++last_steps;
+    } else {
+      steps.insert(is_in_body && waits ? 0 : steps.size() - last_steps, step);
+    }
+  }
+
+  std::size_t last_steps = 0;
   List<Step> steps;  ///< In the order of the calls, which is one order that a launch may take.
   List<Sighting> sightings;
 

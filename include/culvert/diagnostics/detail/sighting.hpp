@@ -69,7 +69,7 @@ struct Sighting {
 
   const Site* site = nullptr;  ///< Null if it could not be enqueued.
   Deed::Kind kind{};
-  bool is_in_body = false;  ///< Of a conditional node.
+  unsigned depth = 0;  ///< How many bodies it is inside of.
   CUfunction function = nullptr;
   LaunchShape shape{};
   List<std::uint64_t> arguments{};  ///< For each, its size and then its first words.

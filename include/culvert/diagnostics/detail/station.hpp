@@ -82,11 +82,29 @@ class Station {
     if (event != nullptr) events_.push_back(event);
   }
 
+  /// Whether work on the private stream would wait, as it does where that shares one of the GPU's
+  /// queues with a stream that waits for the host. Needs the lock for reading guards.
+  bool is_held_up() {
+    CUstream idle = nullptr;
+    if (!context.is_alive() || get_private_stream(context, idle) != CUDA_SUCCESS) return false;
+    if (probe_ == nullptr) probe_ = take_event();
+    const auto ask = [&] {
+      if (driver().EventQuery(probe_) == CUDA_ERROR_NOT_READY) return CUDA_ERROR_NOT_READY;
+      CUresult status = driver().EventRecord(probe_, idle);
+      const Deadline limit{std::chrono::milliseconds{200}};
+      if (status != CUDA_SUCCESS) return status;
+      while ((status = driver().EventQuery(probe_)) == CUDA_ERROR_NOT_READY && limit.pause()) {
+      }
+      return status;
+    };
+    return probe_ != nullptr && run_in(context, ask) == CUDA_ERROR_NOT_READY;
+  }
+
   Context& context;
   Station* const next;
   std::atomic<bool> is_gone{false};  ///< The context was found to be destroyed.
 
-  unsigned char* guards_read = nullptr;  ///< Under the lock of `Guards`.
+  unsigned char* guards_read = nullptr;  ///< Under the lock for reading guards.
 
   // For the timeline's collector. Times are in nanoseconds.
   CUevent base = nullptr;       ///< What other events are measured from.
@@ -97,6 +115,7 @@ class Station {
  private:
   static constexpr std::size_t page_bytes = 65536;
 
+  CUevent probe_ = nullptr;
   std::mutex mutex_;
   List<Beacon> beacons_;
   List<CUevent> events_;

@@ -3,6 +3,7 @@
 // Times work with events. A thread of its own reads them, adds them up and writes the trace.
 
 #include <culvert/core/detail/queue.hpp>
+#include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/core/detail/start_thread.hpp>
 #include <culvert/diagnostics/detail/station.hpp>
 #include <culvert/diagnostics/detail/trace_file.hpp>
@@ -122,10 +123,20 @@ class Timeline {
     totals_from_ = host_time();
   }
 
-  /// False if the system has no thread to give.
-  bool start() {
+  /// False if the system has no thread to give. The thread calls `on_failure` if the trace ends
+  /// early.
+  bool start(void (*on_failure)()) {
     is_stopping_ = false;
-    return try_start_thread(thread_, [this] { run(); });
+#if !defined(_WIN32)
+    // The thread inherits this mask. It must take no signal that the program means to wait for, and
+    // a size limit or a closed pipe must only fail its write.
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    const ScopeExit restore{[&before] { pthread_sigmask(SIG_SETMASK, &before, nullptr); }};
+#endif
+    return try_start_thread(thread_, [this, on_failure] { run(on_failure); });
   }
 
   /// Ends the thread, after it has written all that is over. `closes` ends the trace too.
@@ -149,13 +160,14 @@ class Timeline {
     return is_own;
   }
 
-  void run() {
+  void run(void (*on_failure)()) {
     this_thread_is_own() = true;
-    LineFile::block_signals_on_this_thread();
     for (bool is_last = false; !is_last;) {
       is_last = is_stopping_;
       collect(is_last && closes_);
+      const bool was_open = file.is_open();
       file.write(is_last && closes_);
+      if (was_open && !file.is_open()) on_failure();
       if (!is_last) std::this_thread::sleep_for(std::chrono::milliseconds{5});
     }
   }

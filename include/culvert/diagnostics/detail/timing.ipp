@@ -15,10 +15,10 @@ CULVERT_DETAIL_BODY Result<void> stop_timing(Location where) {
   return detail::monitoring::Monitor::get().set_timing(false, {"stop_timing", where});
 }
 
-CULVERT_DETAIL_BODY Result<std::vector<WorkTime>> time_table(Location where) {
+CULVERT_DETAIL_BODY Result<std::vector<WorkTime>> work_times(Location where) {
   using std::chrono::nanoseconds;
   detail::monitoring::Timeline& timeline = detail::monitoring::Monitor::get().timeline;
-  CULVERT_DETAIL_TRY(detail::monitoring::check_may_wait(timeline, {"time_table", where}));
+  CULVERT_DETAIL_TRY(detail::monitoring::check_may_wait(timeline, {"work_times", where}));
   timeline.collect();
   std::vector<WorkTime> rows;
   timeline.each_total([&rows](const detail::monitoring::Total& total) {

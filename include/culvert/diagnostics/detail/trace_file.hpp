@@ -90,6 +90,9 @@ class TraceFile {
     report_error(written.error());
   }
 
+  /// For the child of a fork, which has no thread to write.
+  void abandon() noexcept { is_open_ = false; }
+
   /// The first failure since `open`. Gives it once.
   Result<void> take_outcome() { return std::exchange(outcome_, {}); }
 

@@ -103,8 +103,14 @@ struct Track final : Strand {
     std::string all;
     const auto* const marks = static_cast<const GraphMarks*>(launch.marks.get());
     for (std::size_t i = 0; marks != nullptr && i != marks->kernels.size(); ++i) {
-      if (marks->beacons[i].read() != 0)
-        all += text({all.empty() ? "" : ", or ", marks->kernels[i].describe(lookup)});
+      if (marks->beacons[i].read() == 0) continue;
+      const Sighting& kernel = marks->kernels[i];
+      // Updating a node leaves the executable without a script.
+      all += text(
+          {all.empty() ? "" : ", or ",
+           marks->has_script && !launch.script
+               ? text({"the node that was ", kernel.site->describe(), " before nodes were updated"})
+               : kernel.describe(lookup)});
     }
     if (!all.empty()) return text({all, ", in ", graph});
 
@@ -112,7 +118,8 @@ struct Track final : Strand {
     std::size_t count = 0;
     if (const auto* const script = static_cast<const Script*>(launch.script.get())) {
       for (const Sighting& kernel : script->sightings) {
-        if (kernel.kind != Deed::Kind::kernel || (marks != nullptr && !kernel.is_in_body)) continue;
+        if (kernel.kind != Deed::Kind::kernel || (marks != nullptr && kernel.depth == marks->depth))
+          continue;
         if (++count <= most)
           all += text({count == 1 ? ", perhaps in " : ", or ", kernel.describe(lookup)});
       }

@@ -142,7 +142,10 @@ CULVERT_DETAIL_BODY Result<void> Enqueue::admit_in(detail::Operation& operation,
   }
   if (waited) operation.follow();
   const detail::Footprint footprint{uses};
-  operation.watch({detail::Deed::Kind::scope_begin, nullptr, &footprint});
+  using Kind = detail::Deed::Kind;
+  // Only a scope that holds something does any work at its end.
+  if (!uses.empty())
+    operation.watch({admitted_.empty() ? Kind::raw : Kind::scope_begin, nullptr, &footprint});
   return {};
 }
 

@@ -144,6 +144,7 @@ CULVERT_DETAIL_BODY Result<void> EventRef::record_in(detail::Operation& operatio
   };
   operation.watch({.kind = detail::Deed::Kind::record,
                    .what = handle(),
+                   .number = block_ && block_->exposed ? 1U : 0U,
                    .is_external = operation.capture && mode == InCapture::external});
   cuuint64_t place = detail::EventBlock::outside;
   if (!operation.capture) {

@@ -223,7 +223,8 @@ CULVERT_DETAIL_BODY Result<CaptureEdge> Operation::capture_edge() {
 }
 
 CULVERT_DETAIL_BODY void Operation::finish(const Result<void>& outcome) {
-  if (watched) former_watcher().finish(*this, outcome.has_value());
+  if (watched || (capture && watcher() != nullptr))
+    former_watcher().finish(*this, outcome.has_value());
   if (context != nullptr && lane != nullptr && !is_deferred()) {
     lane->note_work(stream, tracked_);
     // Legacy-stream work puts every blocking stream behind the host work of any one of them.
