@@ -136,7 +136,7 @@ void look_up(Report& report) {
 void update(Report& report) {
   Work work;
   auto builder = must(cu::GraphBuilder::create());
-  std::vector<cu::Node> last;
+  std::vector<cu::BuilderNode> last;
   for (int i = 0; i < 100; ++i)
     last = {must(builder.add_kernel(last, {1, 1}, work.store, work.out, i))};
   const auto graph = must(builder.finish());
@@ -160,7 +160,7 @@ void build(Report& report, int nodes) {
   };
   const auto add = [&] {
     auto builder = must(cu::GraphBuilder::create());
-    std::vector<cu::Node> last;
+    std::vector<cu::BuilderNode> last;
     for (int i = 0; i < nodes; ++i)
       last = {must(builder.add_kernel(last, {1, 1}, work.store, work.out, i))};
   };

@@ -26,7 +26,7 @@ __global__ void count_primes(int limit, int* count) {
 /// Stands in for your own event loop, such as Asio's.
 class Loop {
  public:
-  void post(cu::Task task) {
+  void post(cu::ReadyTask task) {
     const std::scoped_lock lock{mutex_};
     tasks_.push_back(std::move(task));
     posted_.notify_one();
@@ -35,7 +35,7 @@ class Loop {
   void run_one() {
     std::unique_lock lock{mutex_};
     posted_.wait(lock, [this] { return !tasks_.empty(); });
-    const cu::Task task = std::move(tasks_.front());
+    const cu::ReadyTask task = std::move(tasks_.front());
     tasks_.pop_front();
     lock.unlock();
     task();
@@ -44,12 +44,12 @@ class Loop {
  private:
   std::mutex mutex_;
   std::condition_variable posted_;
-  std::deque<cu::Task> tasks_;
+  std::deque<cu::ReadyTask> tasks_;
 };
 
 /// An executor is any callable that takes a task.
 struct OnLoop {
-  void operator()(cu::Task task) const { loop->post(std::move(task)); }
+  void operator()(cu::ReadyTask task) const { loop->post(std::move(task)); }
   Loop* loop;
 };
 

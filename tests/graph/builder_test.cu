@@ -10,8 +10,8 @@
 #include <stdexcept>
 
 using namespace testing;
+using cu::BuilderNode;
 using cu::GraphBuilder;
-using cu::Node;
 
 namespace {
 
@@ -39,13 +39,13 @@ TEST_CASE("a built graph has the nodes and the edges that were asked for", "[bui
   {
     auto a = must(Ints::uninitialized(stream.get(), length, resource));
     auto b = must(Ints::from(stream.get(), all(2), resource));
-    const Node filled = must(builder.add_fill({}, a, 1));
-    const Node left = must(builder.add_kernel({filled}, one_block, add_to, length, 10, a));
-    const Node right =
+    const BuilderNode filled = must(builder.add_fill({}, a, 1));
+    const BuilderNode left = must(builder.add_kernel({filled}, one_block, add_to, length, 10, a));
+    const BuilderNode right =
         must(builder.add_kernel({filled, filled}, one_block, add_to, length, 20, b.data()));
-    const Node both = must(builder.add_join(std::vector{left, right}));
-    const Node mixed = must(builder.add_kernel({both}, one_block, mix, length, 0, b, b, a));
-    const Node copied = must(builder.add_copy({mixed}, a, out));
+    const BuilderNode both = must(builder.add_join(std::vector{left, right}));
+    const BuilderNode mixed = must(builder.add_kernel({both}, one_block, mix, length, 0, b, b, a));
+    const BuilderNode copied = must(builder.add_copy({mixed}, a, out));
     must(builder.add_host({copied}, [seen, first = out.data()] { *seen = *first; }));
   }
   auto graph = must(builder.finish());
@@ -81,7 +81,7 @@ TEST_CASE("a launch waits for the first contents of a node's buffer", "[builder]
   auto builder = must(GraphBuilder::create());
   Gate gate{slow};
   const auto late = must(Ints::from(slow, five));
-  const Node node = must(builder.add(
+  const BuilderNode node = must(builder.add(
       {}, [&](const cu::StreamRef& s) { return assign(s, by_update ? out : late, out); }));
   CHECK(slow.progress().is_pending());
   auto exec = finished(builder);
@@ -101,8 +101,8 @@ TEST_CASE("a copy between the host and the device is updated", "[builder][gpu]")
   auto first = must(cu::PinnedBuffer<int>::from(all(1)));
   auto second = must(cu::PinnedBuffer<int>::from(all(2)));
   auto builder = must(GraphBuilder::create());
-  const Node up = must(builder.add_copy({}, first, x));
-  const Node down = must(builder.add_copy({up}, x, second));
+  const BuilderNode up = must(builder.add_copy({}, first, x));
+  const BuilderNode down = must(builder.add_copy({up}, x, second));
   auto exec = finished(builder);
   must_fail(cu::update_node(exec, up, [&](cu::Recorder& r) { return cu::copy(r, x, first); }),
             cudaErrorInvalidValue, {"kinds of memory"});
@@ -113,6 +113,26 @@ TEST_CASE("a copy between the host and the device is updated", "[builder][gpu]")
   CHECK(first.data()[length - 1] == 2);
 }
 
+TEST_CASE("a programmatic node stays so", "[builder][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  auto builder = must(GraphBuilder::create());
+  const BuilderNode first = must(builder.add_kernel({}, {1, 1}, do_nothing));
+  const BuilderNode second =
+      must(builder.add_kernel({first}, one_block.programmatic(), do_nothing));
+  const auto graph = must(builder.finish());
+  auto exec = must(graph.instantiate());
+  const auto update = [&](const cu::LaunchConfig& config) {
+    return cu::update_node(exec, second,
+                           [&](cu::Recorder& r) { return cu::launch(r, config, do_nothing); });
+  };
+  must(update(one_block.programmatic()));
+  if (must(cu::Device{0}.compute_capability()).major < 9)
+    return;  // There it is an ordinary launch.
+  CHECK(must(graph.edges()).at(0).programmatic);
+  must_fail(update(one_block), cudaErrorInvalidValue, {"programmatic"});
+}
+
 TEST_CASE("a random graph computes what its dependencies say", "[builder][gpu]") {
   require_gpu();
   constexpr std::size_t count = 1000;
@@ -121,7 +141,7 @@ TEST_CASE("a random graph computes what its dependencies say", "[builder][gpu]")
   const auto at = [&](std::size_t i) { return must(values.subspan(i, 1)); };
   std::mt19937 random{18};
   auto builder = must(GraphBuilder::create());
-  std::vector<Node> nodes{must(builder.add_fill({}, at(0), 1))};
+  std::vector<BuilderNode> nodes{must(builder.add_fill({}, at(0), 1))};
   std::vector<unsigned> expected{1};
   for (std::size_t i = 1; i < count; ++i) {
     const std::size_t a = random() % i;
@@ -139,15 +159,15 @@ TEST_CASE("a mistake names its cause, and the builder gives no graph", "[builder
   const auto stream = must(cu::Stream::create());
   auto x = must(Ints::zeros(stream, length));
   auto builder = must(GraphBuilder::create());
-  const Node first = must(builder.add_join({}));
-  const Node second = must(builder.add_join({first}));
+  const BuilderNode first = must(builder.add_join({}));
+  const BuilderNode second = must(builder.add_join({first}));
   const auto refused = [&](const auto& result, cudaError_t code, const char* words) {
     must_fail(result, code, {words, "builder_test.cu"});
     must_fail(builder.add_join({}), code, {words});
     must_fail(builder.finish(), code, {words});
   };
   std::vector<int> pageable(length);
-  switch (GENERATE(0, 1, 2, 3, 4, 5, 6, 7)) {
+  switch (GENERATE(0, 1, 2, 3, 4, 5, 6, 7, 8, 9)) {
     case 0:
       refused(builder.add_kernel({}, {1, 2048}, add_to, length, 1, x), cudaErrorInvalidValue,
               "2048 threads");
@@ -161,7 +181,7 @@ TEST_CASE("a mistake names its cause, and the builder gives no graph", "[builder
       break;
     case 3: refused(builder.add_dependency(second, first), cudaErrorInvalidValue, "cycle"); break;
     case 4:
-      refused(builder.add_join({Node{}}), cudaErrorInvalidResourceHandle, "node is empty");
+      refused(builder.add_join({BuilderNode{}}), cudaErrorInvalidResourceHandle, "node is empty");
       break;
     case 5:
       refused(builder.add_join({must(must(GraphBuilder::create()).add_join({}))}),
@@ -171,6 +191,17 @@ TEST_CASE("a mistake names its cause, and the builder gives no graph", "[builder
       CHECK_THROWS(builder.add({}, [](const cu::StreamRef&) { throw std::runtime_error{""}; }));
       refused(builder.add_join({}), cudaErrorUnknown, "exception");
       break;
+    case 7:
+      refused(builder.add({}, [&](const cu::StreamRef&) { return add(stream, 1, x); }),
+              cudaErrorInvalidValue, "enqueued nothing");
+      break;
+    case 8: {
+      const BuilderNode copied =
+          must(builder.add_copy({}, pageable, x, cu::Pageable::outlives_graph));
+      refused(builder.add_dependency(must(builder.add_host({}, [] {})), copied),
+              cudaErrorStreamCaptureUnsupported, "pageable source");
+      break;
+    }
     default:
       refused(builder.add({first},
                           [](const cu::StreamRef& s) {
@@ -200,12 +231,12 @@ TEST_CASE("events, child graphs and several operations are nodes, beside a captu
   must(cu::capture(other, [&] {
     on_fresh_thread([&]() -> cu::Result<void> {
       CULVERT_ASSIGN(auto builder, GraphBuilder::create());
-      CULVERT_ASSIGN(const Node twice, builder.add({}, [&](const cu::StreamRef& s) {
+      CULVERT_ASSIGN(const BuilderNode twice, builder.add({}, [&](const cu::StreamRef& s) {
         return add(s, 1, x).and_then([&] { return add(s, 2, x); });
       }));
       CULVERT_TRY(builder.add_record({twice}, done));
-      CULVERT_ASSIGN(const Node waited, builder.add_wait({}, go));
-      CULVERT_ASSIGN(const Node inner, builder.add_graph({waited}, child));
+      CULVERT_ASSIGN(const BuilderNode waited, builder.add_wait({}, go));
+      CULVERT_ASSIGN(const BuilderNode inner, builder.add_graph({waited}, child));
       CULVERT_TRY(builder.add_dependency(inner, twice));
       CULVERT_ASSIGN(const auto graph, builder.finish());
       CULVERT_ASSIGN(exec, graph.instantiate());
@@ -232,7 +263,7 @@ TEST_CASE("an updated node keeps its new buffer, and lets go of the one before",
   const auto resource = watched();
   auto out = must(Ints::zeros(stream, length));
   auto builder = must(GraphBuilder::create());
-  Node node = must(builder.add_kernel({}, one_block, set_all, length, -1, out));
+  BuilderNode node = must(builder.add_kernel({}, one_block, set_all, length, -1, out));
   auto exec = finished(builder);
   auto results = must(Ints::zeros(stream, 20));
   Gate gate{stream};
@@ -271,11 +302,11 @@ TEST_CASE("copies, fills and callbacks are updated, and a refused update changes
   auto wide = must(cu::Buffer<Wide>::zeros(stream, 4));
   int called = 0;
   auto builder = must(GraphBuilder::create());
-  const Node filled = must(builder.add_fill({}, x, 1));
-  const Node added = must(builder.add_kernel({filled}, one_block, add_to, length, 10, x));
-  const Node copied = must(builder.add_copy({added}, x, y));
-  const Node host = must(builder.add_host({copied}, [&] { called = 1; }));
-  const Node several = must(builder.add_fill({}, wide, {{1, 2, 3}}));
+  const BuilderNode filled = must(builder.add_fill({}, x, 1));
+  const BuilderNode added = must(builder.add_kernel({filled}, one_block, add_to, length, 10, x));
+  const BuilderNode copied = must(builder.add_copy({added}, x, y));
+  const BuilderNode host = must(builder.add_host({copied}, [&] { called = 1; }));
+  const BuilderNode several = must(builder.add_fill({}, wide, {{1, 2, 3}}));
   const auto graph = must(builder.finish());
   auto exec = must(graph.instantiate());
   must(cu::update_node(exec, filled, [&](cu::Recorder& r) { return cu::fill(r, x, 2); }));
@@ -339,7 +370,7 @@ TEST_CASE("a switch runs the body that a kernel chose, or none", "[builder][cond
   if (GENERATE(false, true)) {
     auto builder = must(GraphBuilder::create());
     const cu::Selector selector = must(builder.make_selector());
-    const Node chosen = must(builder.add_kernel({}, {1, 1}, choose, selector, number));
+    const BuilderNode chosen = must(builder.add_kernel({}, {1, 1}, choose, selector, number));
     must(builder.add({chosen}, [&](const cu::StreamRef& s) { return bodies(s, selector); }));
     exec = finished(builder);
   } else {

@@ -131,16 +131,19 @@ void run_everything(Communicator ranks) {
   const auto other = must(cu::Stream::create());
   const auto resource = watched();
   must(ranks.run(stream, Collective::all_reduce(sums, sums, cu::Reduction::average)));
-  must(cu::fill(stream, sums, 9.0));  // The driver loads its kernels now, not behind the gate.
+  auto part = must(cu::Buffer<double>::uninitialized(other, many, resource));
+  must(cu::fill(other, part, rank + 1.0));
+  must(other.synchronize());
   must(ranks.synchronize(stream));
   Gate gate{stream};
   must(cu::capture(other, [&] {
-    on_fresh_thread([&]() -> cu::Result<void> {
-      CULVERT_ASSIGN(auto part, cu::Buffer<double>::uninitialized(stream, many, resource));
-      CULVERT_TRY(cu::fill(stream, part, rank + 1.0));
+    on_fresh_thread([&] {
       return ranks.run(stream, Collective::all_reduce(part, sums, cu::Reduction::average));
     });
   }));
+  part = {};
+  try_to_release();
+  CHECK(resource->live == 1);
   gate.open();
   CHECK(must(cu::read_element(stream, sums, many - 1)) == 1.5);
 
@@ -230,7 +233,7 @@ TEST_CASE("work that a peer never joins ends: by a timeout, an abort or the peer
   {
     get_stuck(connected(3s));  // Nobody is left to abort it.
     must(cu::collect());
-    REQUIRE(HandlerLog::messages().size() == 1);
+    REQUIRE(eventually([] { return HandlerLog::messages().size() == 1; }));
     CHECK(contains(HandlerLog::messages()[0], "not done after 3"));
   }
   const auto ranks = connected(30s);

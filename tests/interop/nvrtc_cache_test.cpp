@@ -135,6 +135,27 @@ TEST_CASE("a source whose inputs cannot be told is not cached", "[cache]") {
   CHECK_FALSE(must(cu::Program::compile(source, options)).was_cached());
 }
 
+TEST_CASE("an include is followed however it is written", "[cache]") {
+  const Folder folder;
+  folder.write("outer.h", GENERATE("\xef\xbb\xbf#include \"inner.h\"\n",
+                                   "#/**/include \"inner.h\"\n", "#\\\ninclude \"inner.h\"\n"));
+  for (const std::string name : {"first", "other"}) {
+    folder.write("inner.h", kernel_called(name));
+    CHECK(contains(bytes_of(must(cu::Program::compile(
+                       "#include <outer.h>", folder.options({"-I" + folder.path.string()})))),
+                   name));
+  }
+}
+
+TEST_CASE("flags from the environment keep the cache out", "[cache]") {
+  const Folder folder;
+  must(cu::Program::compile("", folder.options()));
+  setenv("NVRTC_APPEND_FLAGS", "-DA", 1);
+  const auto again = cu::Program::compile("", folder.options());
+  unsetenv("NVRTC_APPEND_FLAGS");
+  CHECK_FALSE(must(again).was_cached());
+}
+
 TEST_CASE("a damaged entry is compiled again", "[cache]") {
   const Folder folder;
   const auto compile = [&] {
@@ -352,7 +373,7 @@ TEST_CASE("a cubin as CuPy saves it loads, and a required block size is named", 
   cu::Replay step{stream};
   must_fail(step.run([&](cu::Recorder& r) { return cu::launch(r, {1, 32}, count, out); }),
             cudaErrorInvalidValue, {"required block size of 64x2"});
-  CHECK(must(cu::best_block_size(count)).block_size == 128);
+  must_fail(cu::best_block_size(count), cudaErrorInvalidValue, {"required block size is 64x2"});
 }
 
 #if CUDART_VERSION >= 13000
@@ -370,6 +391,7 @@ TEST_CASE("the grid of a kernel with __block_size__ counts clusters", "[module][
   CHECK(must(cu::read_element(stream, out)) == 3 * 2 * 32);
   must_fail(cu::launch(stream, {2, 64}, sized, out), cudaErrorInvalidValue,
             {"required block size of 32"});
+  CHECK(must(cu::best_block_size(sized)).block_size == 32);
   cu::Replay step{stream};
   must(step.run([&](cu::Recorder& r) { return cu::launch(r, {3, 32}, sized, out); }));
   must_fail(step.run([&](cu::Recorder& r) {

@@ -5,10 +5,12 @@
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
 
+#include <culvert/graph/graph_builder.hpp>
 #include <culvert/graph/replay.hpp>
 #include <culvert/interop/cublaslt.hpp>
 #include <culvert/interop/cufft.hpp>
 #include <culvert/interop/curand.hpp>
+#include <culvert/stream/partition.hpp>
 
 #include <catch2/generators/catch_generators.hpp>
 
@@ -162,11 +164,10 @@ TEST_CASE("a transform runs along columns, over two axes, in place and by raw ca
   CHECK(std::abs(std::complex<double>(must(cu::read_element(resources, a, 4 * 10 + 3))) -
                  dft(&image[3], 6, 10, 4)) < 1e-4);
   const auto rows = must(cu::fft_plan<Complex>(resources, {.sizes = {10}, .batch = 6}));
-  {
-    auto scope = must(resources.begin_enqueue({cu::writes(a)}));
+  must(rows.with_handle(resources, {cu::writes(a)}, [&](cufftHandle plan) {
     auto* const data = reinterpret_cast<cufftComplex*>(a.data());
-    must(cu::check(cufftExecC2C(must(rows.bind(scope)), data, data, CUFFT_FORWARD)));
-  }
+    return cu::check(cufftExecC2C(plan, data, data, CUFFT_FORWARD));
+  }));
   const auto by_axes = must(cu::to_vector(resources, a));
   const auto at_once = must(cu::to_vector(resources, b));
   for (std::size_t i = 0; i < image.size(); ++i) CHECK(std::abs(by_axes[i] - at_once[i]) < 1e-3F);
@@ -286,6 +287,38 @@ TEST_CASE("a product is right in every layout, on a stream, in a capture and in 
            .run(resources, halves(host_a), halves(host_b), c, 2, 1));
   CHECK(must(cu::to_vector(resources, c)) == expected);
   CHECK(must(cu::cublaslt_handle(resources)) == must(cu::cublaslt_handle(resources)));
+}
+
+TEST_CASE("plans run on a partition, and library calls are nodes of a built graph",
+          "[plans][gpu]") {
+  require_gpu();
+  auto resources = must(cu::Resources::create());
+  const auto stream = must(cu::Stream::create({.device = must(cu::Partition::split({8}))[0]}));
+  auto signal = must(cu::Buffer<Complex>::from(stream, std::vector<Complex>(16, 1)));
+  must(must(cu::fft_plan<Complex>(resources, {.sizes = {16}})).forward(stream, signal, signal));
+  CHECK(must(cu::read_element(stream, signal)) == Complex{16});
+  auto a = must(cu::Buffer<float>::from(stream, std::vector<float>(16, 1)));
+  auto c = must(cu::Buffer<float>::zeros(stream, 16));
+  const auto product = must(cu::matmul_plan<float>(resources, {.m = 4, .n = 4, .k = 4}));
+  must(product.run(stream, a, a, c));
+  CHECK(must(cu::read_element(stream, c)) == 4);
+
+  auto* const blas = must(cu::cublas_handle(resources));
+  auto builder = must(cu::GraphBuilder::create());
+  const auto multiplied =
+      must(builder.add({}, [&](const cu::StreamRef& on) { return product.run(on, a, a, c); }));
+  must(builder.add({multiplied}, resources.stream(), [&](const cu::StreamRef&) {
+    const float ten = 10;
+    const auto scope = must(resources.begin_enqueue({cu::writes(c)}));
+    return cu::check(cublasSscal(blas, 16, &ten, c.data(), 1));
+  }));
+  const auto exec = must(must(builder.finish()).instantiate());
+  CHECK(must(cu::read_element(resources, c)) == 4);
+  const auto other = must(cu::Stream::create());
+  resources = {};
+  must(cu::collect());
+  must(exec.launch(other));
+  CHECK(must(cu::read_element(other, c)) == 40);
 }
 
 TEST_CASE("a generator is seeded outside captures, and then ruins none", "[curand][gpu]") {

@@ -29,6 +29,11 @@ class Queue {
     };
   }
 
+  bool is_empty() {
+    const std::scoped_lock lock{mutex_};
+    return tasks_.empty();
+  }
+
   /// Waits for a task, and runs it. False after 10 seconds.
   bool run_one() {
     std::function<void()> task;
@@ -219,9 +224,20 @@ TEST_CASE("a coroutine goes on where its executor runs it, unless it was destroy
   const auto value = must(cu::read_element_async(stream, x, 1));
   Queue queue;
   std::optional<cu::Result<int>> out;
-  await_into(value.share(), queue, out);
+  {
+    const Coroutine destroyed = await_into(value.share(), queue, out);
+    must(get(continued(value)));  // Its task is in the queue by now.
+  }
   REQUIRE(queue.run_one());
   CHECK_FALSE(out);
+  {
+    Gate gate{stream};
+    const auto late = must(cu::read_element_async(stream, x));
+    await_into(late.share(), queue, out);
+    gate.open();
+    must(get(continued(late)));
+    CHECK(queue.is_empty());
+  }
 
   const Coroutine waiting = await_into(value.share(), queue, out);
   CHECK_FALSE(waiting.is_done());

@@ -10,6 +10,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include <future>
 #include <set>
 #include <unordered_set>
 
@@ -109,7 +110,7 @@ TEST_CASE("kernels stay on their partition, however they are launched", "[partit
     }
     CHECK(distinct(stream, places) == used);
     auto builder = must(cu::GraphBuilder::create(part));
-    const cu::Node node = must(builder.add({}, run));
+    const cu::BuilderNode node = must(builder.add({}, run));
     auto exec = must(must(builder.finish()).instantiate());
     must(exec.launch(stream));
     CHECK(distinct(stream, places) == used);
@@ -195,6 +196,32 @@ TEST_CASE("partitions share buffers and events, beside a capture and a busy GPU"
   CHECK(first.progress().is_done());
 }
 
+TEST_CASE("threads with a partition each release what the others made", "[partition][gpu]") {
+  require_gpu();
+  const HandlerLog log;
+  const auto work = [](Partition part) -> cu::Result<void> {
+    for (int round = 0; round < 50; ++round) {
+      CULVERT_ASSIGN(const auto stream, cu::Stream::create({.device = part}));
+      CULVERT_ASSIGN(auto x, Ints::zeros(stream, length));
+      CULVERT_ASSIGN(const auto graph, cu::capture(stream, [&] { return add(stream, 1, x); }));
+      CULVERT_ASSIGN(const auto exec, graph.instantiate());
+      CULVERT_TRY(exec.launch(stream));
+      CULVERT_TRY(cu::collect(0ms).or_else([](const cu::Error&) { return cu::Result<void>{}; }));
+    }
+    CULVERT_TRY(cu::Module::load(
+        ".version 8.0\n.target sm_75\n.address_size 64\n.visible .entry k() { ret; }\n",
+        {.device = part}));
+    return {};
+  };
+  std::vector<std::future<cu::Result<void>>> threads;
+  for (const Partition part : must(Partition::split({8, 8, 8, 8})))
+    threads.push_back(std::async(std::launch::async, work, part));
+  for (auto& thread : threads) must(thread.get());
+  must(cu::collect());
+  CHECK(cu::pending_releases() == 0);
+  CHECK(HandlerLog::messages().empty());
+}
+
 TEST_CASE("memory outlasts the green context that it was made in", "[partition][gpu]") {
   require_gpu();
   const auto used = [] {
@@ -223,6 +250,7 @@ TEST_CASE("memory outlasts the green context that it was made in", "[partition][
     must(stream.synchronize());
   }
   const auto stream = must(cu::Stream::create());
+  must(cu::builtin_pool())->trim();
   CHECK(must(cu::to_vector(stream, survivor)) == all(4));
   CHECK(must(cu::to_vector(stream, pinned)) == all(4));
   survivor = {};

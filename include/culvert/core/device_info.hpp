@@ -28,7 +28,8 @@ struct DeviceUuid {
 /// Creates no context.
 Result<DeviceUuid> device_uuid(Device device, Location where = Location::current());
 
-/// One of `cudaDeviceGetLimit`'s, such as `cudaLimitMallocHeapSize`. Safe in a capture.
+/// One of `cudaDeviceGetLimit`'s, such as `cudaLimitMallocHeapSize`. Safe in a capture. The
+/// hardware's fixed ones are in `Device::limits`.
 Result<std::size_t> device_limit(Device device, cudaLimit which,
                                  Location where = Location::current());
 

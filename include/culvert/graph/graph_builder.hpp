@@ -3,7 +3,7 @@
 /// @file
 /// Making a graph node by node. Not part of `culvert.hpp`.
 
-#include <culvert/graph/node.hpp>
+#include <culvert/graph/builder_node.hpp>
 #include <culvert/graph/switch.hpp>
 #include <culvert/kernel/function.hpp>
 #include <culvert/kernel/launch.hpp>
@@ -23,17 +23,17 @@ class After {
   /// None.
   After(Location where = Location::current()) noexcept : where_(where) {}
   /// From a braced list.
-  After(std::initializer_list<Node> nodes, Location where = Location::current()) noexcept
+  After(std::initializer_list<BuilderNode> nodes, Location where = Location::current()) noexcept
       : nodes_(nodes.begin(), nodes.size()), where_(where) {}
   /// From a vector.
-  After(const std::vector<Node>& nodes, Location where = Location::current()) noexcept
+  After(const std::vector<BuilderNode>& nodes, Location where = Location::current()) noexcept
       : nodes_(nodes), where_(where) {}
 
  private:
   friend class GraphBuilder;
   friend std::string culvert_describe(const After& after);
 
-  std::span<const Node> nodes_;
+  std::span<const BuilderNode> nodes_;
   Location where_;
 };
 
@@ -57,17 +57,26 @@ class GraphBuilder {
                                      Location where = Location::current());
 
   /// Adds whatever `body(const StreamRef&)` enqueues on the stream that it is given, under the
-  /// rules of captures: a library call, a conditional, or several operations. It is called once,
-  /// now.
+  /// rules of captures: a conditional, or several operations. It is called once, now. Enqueuing
+  /// nothing there is an error.
   template <std::invocable<const StreamRef&> Body>
-  Result<Node> add(const After& after, Body&& body) {
-    return add_node(after, [&](const StreamRef& stream) { return detail::run_body(body, stream); });
+  Result<BuilderNode> add(const After& after, Body&& body) {
+    return add(after, stream_, body);
+  }
+
+  /// The same, but `body` is given `stream`, which is captured meanwhile. This is for a library
+  /// whose handle is bound to that stream, as those of a `Resources` are.
+  template <std::invocable<const StreamRef&> Body>
+  Result<BuilderNode> add(const After& after, const StreamRef& stream, Body&& body) {
+    return add_node(
+        after, [&](const StreamRef& on) { return detail::run_body(body, on); }, &stream);
   }
 
   /// Adds a `launch` of a kernel, a `Function` or a functor.
   template <class Kernel, class... Args>
-  CULVERT_DETAIL_LOCAL Result<Node> add_kernel(const After& after, const LaunchConfig& config,
-                                               const Kernel& kernel, Args&&... args) {
+  CULVERT_DETAIL_LOCAL Result<BuilderNode> add_kernel(const After& after,
+                                                      const LaunchConfig& config,
+                                                      const Kernel& kernel, Args&&... args) {
     return add_node(after, [&](const StreamRef& stream) -> Result<void> {
       return culvert::launch({stream, after.where_}, config, kernel, args...);
     });
@@ -75,8 +84,8 @@ class GraphBuilder {
 
   /// Adds a `copy`.
   template <detail::Contiguous Source, detail::Contiguous Destination>
-  Result<Node> add_copy(const After& after, Source&& source, Destination&& destination,
-                        Pageable pageable = Pageable::refuse) {
+  Result<BuilderNode> add_copy(const After& after, Source&& source, Destination&& destination,
+                               Pageable pageable = Pageable::refuse) {
     return add_node(after, [&](const StreamRef& stream) {
       return culvert::copy({stream, after.where_}, source, destination, pageable);
     });
@@ -84,8 +93,8 @@ class GraphBuilder {
 
   /// Adds a `fill`.
   template <detail::Contiguous Destination>
-  Result<Node> add_fill(const After& after, Destination&& destination,
-                        const std::remove_const_t<detail::ElementOf<Destination>>& value) {
+  Result<BuilderNode> add_fill(const After& after, Destination&& destination,
+                               const std::remove_const_t<detail::ElementOf<Destination>>& value) {
     return add_node(after, [&](const StreamRef& stream) {
       return culvert::fill({stream, after.where_}, destination, value);
     });
@@ -93,23 +102,23 @@ class GraphBuilder {
 
   /// Adds a `launch_host`.
   template <std::invocable F, bool Catches = CULVERT_DETAIL_EXCEPTIONS>
-  Result<Node> add_host(const After& after, F callable) {
+  Result<BuilderNode> add_host(const After& after, F callable) {
     return add_node(after, [&](const StreamRef& stream) {
       return culvert::launch_host<F, Catches>({stream, after.where_}, std::move(callable));
     });
   }
 
   /// Adds a node that records `event` at each launch.
-  Result<Node> add_record(const After& after, const EventRef& event);
+  Result<BuilderNode> add_record(const After& after, const EventRef& event);
   /// Adds a node that waits for what `event` has last recorded at each launch.
-  Result<Node> add_wait(const After& after, const EventRef& event);
+  Result<BuilderNode> add_wait(const After& after, const EventRef& event);
   /// Adds a node that runs a copy of `child`, which must have no conditional or allocation nodes.
-  Result<Node> add_graph(const After& after, const Graph& child);
+  Result<BuilderNode> add_graph(const After& after, const Graph& child);
   /// Adds a node that does nothing, to stand for several.
-  Result<Node> add_join(const After& after);
+  Result<BuilderNode> add_join(const After& after);
 
   /// Makes `later` wait for `earlier` too. A cycle is an error.
-  Result<void> add_dependency(const Node& earlier, const Node& later,
+  Result<void> add_dependency(const BuilderNode& earlier, const BuilderNode& later,
                               Location where = Location::current());
 
   /// For kernel nodes to set, and for one `capture_if` or `capture_while` in the body of an `add`.
@@ -127,14 +136,15 @@ class GraphBuilder {
   using Body = detail::FunctionRef<Result<void>(const StreamRef&)>;
 
   Result<void> check_usable(const detail::Call& call) const;
-  Result<const detail::NodeBlock*> own(const Node& node, const detail::Call& call) const;
+  Result<const detail::NodeBlock*> own(const BuilderNode& node, const detail::Call& call) const;
   /// Fails the builder with `error`.
   Error spoil(const Error& error) const;
-  /// Runs `body` while the stream is captured into the graph.
-  Result<void> capture_into(Body body, const detail::Call& call);
-  Result<Node> add_node(const After& after, Body body);
+  /// Runs `body` while `stream` is captured into the graph.
+  Result<void> capture_into(const StreamRef& stream, Body body, const detail::Call& call);
+  /// `users` is set if the body is a user's, which might send its work to another stream.
+  Result<BuilderNode> add_node(const After& after, Body body, const StreamRef* users = nullptr);
   /// Finds CUDA's nodes that were added for `node`, and joins them if several come last.
-  Result<void> close_node(detail::NodeBlock& node, detail::Operation& operation);
+  Result<void> close_node(detail::NodeBlock& node, detail::Operation& operation, bool may_be_empty);
   [[nodiscard]] bool waits_for(std::size_t later, std::size_t earlier) const;
 
   Stream stream_;

@@ -41,12 +41,17 @@ class FftPlan {
                detail::is_fft_real<Out> ? Access::write : Access::read, output, CUFFT_INVERSE);
   }
 
-  /// The handle, for raw calls in `scope`, with its stream and a work area set. Nothing else may
-  /// use the plan until the scope ends.
-  Result<cufftHandle> bind(Enqueue& scope, Location where = Location::current()) const {
-    const detail::Call call{"FftPlan::bind", where};
-    if (plan_.get() == nullptr) return call.moved_from("plan");
-    return plan_->bind(scope, culvert::keeps(plan_), call);
+  /// Enqueues raw calls that touch `uses`: `body(cufftHandle)` gets the handle to itself, with its
+  /// stream and a work area set. It returns a `Result<void>` or nothing, and must not run this plan
+  /// otherwise.
+  template <std::invocable<cufftHandle> Body>
+  Result<void> with_handle(const Target& target, std::initializer_list<Use> uses, Body body) const {
+    const detail::Call call{"FftPlan::with_handle", target.location()};
+    if (plan_.get() == nullptr) return detail::refuse(target, call.moved_from("plan"));
+    auto all = detail::List<Use>::only(culvert::keeps(plan_));
+    for (const Use& use : uses) all.push_back(use);
+    return plan_->with_handle(target, call, all.view(),
+                              [&body](cufftHandle plan) { return detail::run_body(body, plan); });
   }
 
   /// The elements of the input. With gaps in its layout, the least.

@@ -86,8 +86,8 @@ struct Curand {
 }  // namespace detail
 
 /// The generator of that type of `resources`, bound to its stream and seeded with cuRAND's default;
-/// see `Resources::handle`. Generating with it can be captured. But the first call waits for
-/// running kernels and for other threads' captures, and is refused in a capture.
+/// see `Resources::handle`. Generating with the default type can be captured. But the first call
+/// waits for running kernels and for other threads' captures, and is refused in a capture.
 template <curandRngType_t Type = CURAND_RNG_PSEUDO_DEFAULT>
 Result<curandGenerator_t> curand_generator(const Resources& resources,
                                            Location where = Location::current()) {

@@ -136,7 +136,8 @@ class Communicator {
   }
 
   /// Makes its queued work end soon, done or not, and all later calls fail. Never blocks. Any
-  /// thread may call it, even while another waits in a call of this communicator.
+  /// thread may call it, even while another waits in a call of this communicator. For an adopted
+  /// one that is blocking, it takes effect once that call has returned.
   void abort(Location where = Location::current()) const {
     if (!block_) return;
     block_->supervisor->fail(detail::Call{"communication between ranks", where}.fail(
@@ -179,7 +180,9 @@ class Communicator {
     if (!supervisor) return call.fail(cudaErrorOperatingSystem, {"its thread cannot be started"});
     auto block = detail::make_block<detail::CommunicatorBlock>(*context, supervisor);
     const std::scoped_lock lock{supervisor->calls};
-    CULVERT_DETAIL_TRY(supervisor->settle(begin(supervisor->handle), call));
+    const ncclResult_t begun = begin(supervisor->handle);
+    detail::Supervisor::guard_exit();
+    CULVERT_DETAIL_TRY(supervisor->settle(begun, call));
     CULVERT_DETAIL_TRY(
         supervisor->settle(ncclCommUserRank(supervisor->handle, &block->rank), call));
     CULVERT_DETAIL_TRY(supervisor->settle(ncclCommCount(supervisor->handle, &block->ranks), call));
@@ -220,7 +223,7 @@ class Communicator {
   Result<void> issue(std::span<const Collective> group, CUstream stream,
                      const detail::Call& call) const {
     detail::Supervisor& supervisor = *block_->supervisor;
-    const std::scoped_lock lock{supervisor.calls};
+    std::unique_lock lock{supervisor.calls};
     CULVERT_DETAIL_TRY(supervisor.status());
     CULVERT_DETAIL_TRY(culvert::check(ncclGroupStart(), call.operation, call.where));
     ncclResult_t failure = ncclSuccess;
@@ -230,7 +233,10 @@ class Communicator {
       if (failure == ncclSuccess && result != ncclInProgress) failure = result;
     }
     const ncclResult_t ended = ncclGroupEnd();
-    return supervisor.settle(failure != ncclSuccess ? failure : ended, call);
+    Result<void> outcome = supervisor.settle(failure != ncclSuccess ? failure : ended, call);
+    lock.unlock();
+    if (!outcome) supervisor.await_abort();
+    return outcome;
   }
 
   detail::Ref<detail::CommunicatorBlock> block_;

@@ -53,7 +53,7 @@ struct LinkOptions {
   /// The compute capability to link for, which needs no GPU. By default that of `device`. An
   /// `-arch` flag overrides both.
   VersionNumber architecture{};
-  CacheOptions cache{};  ///< Where results are kept between runs.
+  CompileCacheOptions cache{};  ///< Where results are kept between runs.
 };
 
 namespace detail {

@@ -49,7 +49,7 @@ struct CompileOptions {
   /// `-arch` flag overrides both.
   VersionNumber architecture{};
   CompileOutput output = CompileOutput::loadable;  ///< Whether it is to be linked.
-  CacheOptions cache{};                            ///< Where results are kept between runs.
+  CompileCacheOptions cache{};                     ///< Where results are kept between runs.
 };
 
 /// The result of a compilation or a link. A plain value.
@@ -140,7 +140,7 @@ class Compilation {
       CULVERT_DETAIL_ASSIGN(header_texts_.emplace_back(), source_text(header.text, header.name));
     }
     const CompileCache cache{options_.cache};
-    if (!cache.is_on()) return run();
+    if (!cache.is_on() || !is_cacheable()) return run();
     const std::string wanted = key();
     if (std::optional<Built> found = cache.find(wanted);
         found && found->symbols.size() == options_.instances.size())
@@ -155,6 +155,18 @@ class Compilation {
   }
 
  private:
+  /// False if NVRTC takes flags from the environment, or is to read or write files of its own.
+  [[nodiscard]] bool is_cacheable() const {
+    for (const char* name : {"NVRTC_APPEND_FLAGS", "NVRTC_PREPEND_FLAGS"}) {
+      if (const char* const value = std::getenv(name); value != nullptr && *value != '\0')
+        return false;
+    }
+    for (const std::string name : {"create-pch", "use-pch", "time", "fdevice-time-trace"}) {
+      if (has_flag(flags_, "-" + name, "--" + name)) return false;
+    }
+    return true;
+  }
+
   /// All that the result depends on, but for the files that the source includes.
   [[nodiscard]] std::string key() const {
     int first = 0;

@@ -83,6 +83,11 @@ Result<BlockChoice> best_block_size(const AnyKernel& kernel, SharedMemory&& shar
         const DeviceLimits& device = loaded.limits.device;
         const int multiprocessors = detail::multiprocessors_of(context, device);
         const auto required = static_cast<int>(detail::volume(loaded.limits.required_block));
+        if (required != 0 && (required != loaded.limits.required_block.x ||
+                              (options.max_block_size != 0 && options.max_block_size < required))) {
+          return call.invalid({"there is nothing to choose: this kernel's required block size is ",
+                               to_string(loaded.limits.required_block)});
+        }
         const int limit = required != 0 ? required : options.max_block_size;
         BlockChoice best;
         std::size_t shared = 0;

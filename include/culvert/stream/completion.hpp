@@ -17,30 +17,30 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
 /// What an executor is given. Call it once, on any thread. It can be copied, and so fits in a
 /// `std::function<void()>`.
-class Task {
+class ReadyTask {
  public:
   /// Runs the continuation, or resumes the coroutine. Only the first call, on any copy, does so.
-  void operator()() const { job_->run_once(); }
+  void operator()() const { std::shared_ptr{job_}->run_once(); }
 
  private:
   friend struct detail::Internals;
-  friend std::string culvert_describe(const Task& /*task*/) { return "Task"; }
+  friend std::string culvert_describe(const ReadyTask& /*task*/) { return "ReadyTask"; }
 
-  explicit Task(std::shared_ptr<detail::Job> job) noexcept : job_(std::move(job)) {}
+  explicit ReadyTask(std::shared_ptr<detail::Job> job) noexcept : job_(std::move(job)) {}
 
   std::shared_ptr<detail::Job> job_;
 };
 
-/// Where continuations run: any callable that takes a `Task`, and sees to it that it is called. It
-/// is itself called on Culvert's thread, so it should only queue the task.
+/// Where continuations run: any callable that takes a `ReadyTask`, and sees to it that it is
+/// called. It is itself called on Culvert's thread, so it should only queue the task.
 template <class E>
-concept Executor = std::move_constructible<E> && std::invocable<E&, Task>;
+concept Executor = std::move_constructible<E> && std::invocable<E&, ReadyTask>;
 
 namespace detail {
 
 /// Runs a task on Culvert's thread.
 struct InPlace {
-  void operator()(const Task& task) const { task(); }
+  void operator()(const ReadyTask& task) const { task(); }
 };
 
 }  // namespace detail
@@ -96,7 +96,7 @@ class Completion {
     return then<detail::InPlace, F, Catches>({}, std::move(continuation), where);
   }
 
-  /// The same, but `executor` runs it.
+  /// The same, but `executor` runs it. What that refers to must outlive the work.
   template <Executor E, std::invocable<Result<T>> F, bool Catches = CULVERT_DETAIL_EXCEPTIONS>
   Result<void> then(E executor, F continuation, Location where = Location::current()) const {
     const detail::Call call{"a continuation", where};
@@ -104,7 +104,9 @@ class Completion {
         call, [self = share(), f = std::move(continuation), where]() mutable {
           return detail::run_body(f, self.wait(where));
         });
-    return schedule<Catches>(std::move(executor), std::move(job), {"Completion::then", where});
+    return detail::watch_point(point_,
+                               hand_over<Catches>(std::move(executor), std::move(job), where),
+                               {"Completion::then", where});
   }
 
   /// For `co_await completion.on(executor)`, which gives a `Result<T>`. The coroutine goes on where
@@ -125,16 +127,16 @@ class Completion {
   Completion(detail::Ref<detail::Point> point, Read read) noexcept
       : point_(std::move(point)), read_(read) {}
 
+  /// A job that gives `job` to `executor`.
   template <bool Catches, class E>
-  Result<void> schedule(E executor, std::shared_ptr<detail::Job> job,
-                        const detail::Call& call) const {
-    const auto hand_over = detail::make_job<Catches>(
-        {"an executor", call.where},
-        [e = std::move(executor), task = detail::Internals::make<Task>(std::move(job))]() mutable {
+  static std::shared_ptr<detail::Job> hand_over(E executor, std::shared_ptr<detail::Job> job,
+                                                Location where) {
+    return detail::make_job<Catches>(
+        {"an executor", where}, [e = std::move(executor), task = detail::Internals::make<ReadyTask>(
+                                                              std::move(job))]() mutable {
           static_cast<void>(e(std::move(task)));
           return Result<void>{};
         });
-    return detail::watch_point(point_, hand_over, call);
   }
 
   template <class E, bool Catches>
@@ -145,7 +147,7 @@ class Completion {
     Awaiter(Awaiter&&) = default;  // NOLINT(*-noexcept-move-*): as the executor's
     Awaiter& operator=(Awaiter&&) = delete;
     ~Awaiter() {
-      if (resume_) resume_->cancel();
+      if (resume_ && resume_->cancel() && hand_over_) hand_over_->cancel_and_wait();
     }
 
     static bool await_ready() noexcept { return false; }
@@ -155,9 +157,10 @@ class Completion {
         coroutine.resume();
         return Result<void>{};
       });
+      hand_over_ = hand_over<Catches>(std::move(executor_), resume_, where_);
       // Once it is scheduled, another thread may resume the coroutine and destroy this awaiter.
-      const Result<void> scheduled = completion_.share().template schedule<Catches>(
-          std::move(executor_), resume_, {"co_await", where_});
+      const Result<void> scheduled =
+          detail::watch_point(detail::Ref{completion_.point_}, hand_over_, {"co_await", where_});
       if (scheduled) return true;
       refusal_ = scheduled.error();
       return false;
@@ -173,6 +176,7 @@ class Completion {
     E executor_;
     Location where_;
     std::shared_ptr<detail::Job> resume_;
+    std::shared_ptr<detail::Job> hand_over_;
     std::optional<Error> refusal_;
   };
 

@@ -17,5 +17,6 @@
   X(StreamGetGreenCtx, 12040) \
   X(GraphAddDependencies, 12030) \
   X(GraphMemcpyNodeGetParams, 10000) \
+  X(GraphNodeGetDependencies, 12030) \
   X(GraphNodeSetEnabled, 11060)
 // clang-format on

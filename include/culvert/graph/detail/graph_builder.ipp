@@ -33,14 +33,15 @@ CULVERT_DETAIL_BODY Error GraphBuilder::spoil(const Error& error) const {
 }
 
 CULVERT_DETAIL_BODY Result<const detail::NodeBlock*> GraphBuilder::own(
-    const Node& node, const detail::Call& call) const {
+    const BuilderNode& node, const detail::Call& call) const {
   const detail::NodeBlock* const block = detail::Internals::block(node);
   if (block == nullptr) return spoil(call.moved_from("node"));
   if (block->graph.get() == graph_.get()) return block;
   return spoil(call.invalid({to_string(node), " belongs to another graph"}));
 }
 
-CULVERT_DETAIL_BODY Result<void> GraphBuilder::capture_into(Body body, const detail::Call& call) {
+CULVERT_DETAIL_BODY Result<void> GraphBuilder::capture_into(const StreamRef& stream, Body body,
+                                                            const detail::Call& call) {
   CULVERT_DETAIL_TRY(check_usable(call));
   detail::CaptureState& contents = *graph_->contents;
   Result<void> outcome = call.fail(cudaErrorUnknown, {"its body threw an exception"});
@@ -51,9 +52,9 @@ CULVERT_DETAIL_BODY Result<void> GraphBuilder::capture_into(Body body, const det
   }};
   outcome = [&]() -> Result<void> {
     CULVERT_DETAIL_ASSIGN(const auto open,
-                          detail::OpenCapture::begin(stream_, CU_STREAM_CAPTURE_MODE_RELAXED, call,
+                          detail::OpenCapture::begin(stream, CU_STREAM_CAPTURE_MODE_RELAXED, call,
                                                      graph_->graph, graph_->contents));
-    if (const Result<void> ran = body(stream_); !ran)
+    if (const Result<void> ran = body(stream); !ran)
       return detail::first_cause(ran.error(), *open->state);
     CUgraph unused = nullptr;
     CULVERT_DETAIL_TRY(open->finish(unused, call));
@@ -62,12 +63,13 @@ CULVERT_DETAIL_BODY Result<void> GraphBuilder::capture_into(Body body, const det
   return outcome;
 }
 
-CULVERT_DETAIL_BODY Result<Node> GraphBuilder::add_node(const After& after, Body body) {
+CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_node(const After& after, Body body,
+                                                               const StreamRef* users) {
   const detail::Call call{"GraphBuilder::add", after.where_};
   CULVERT_DETAIL_TRY(check_usable(call));
   detail::List<std::size_t> indices;
   detail::List<CUgraphNode> handles;
-  for (const Node& earlier : after.nodes_) {
+  for (const BuilderNode& earlier : after.nodes_) {
     CULVERT_DETAIL_ASSIGN(const detail::NodeBlock* const block, own(earlier, call));
     indices.erase(block->index);  // CUDA refuses a dependency that is named twice.
     handles.erase(block->last);
@@ -76,32 +78,46 @@ CULVERT_DETAIL_BODY Result<Node> GraphBuilder::add_node(const After& after, Body
   }
   auto node = detail::make_block<detail::NodeBlock>();
   const auto place = [&](detail::Operation& operation) {
+    if (&operation.context->base() != &graph_->context->base()) {
+      return Result<void>{call.fail(
+          cudaErrorInvalidDevice,
+          {"the graph is for device ", graph_->context->device,
+           ", but the stream is in another context, on device ", operation.context->device})};
+    }
     if (handles.empty()) return Result<void>{};
     return call(detail::driver().StreamUpdateCaptureDependencies(
         operation.stream, handles.data(), nullptr, handles.size(),
         CU_STREAM_SET_CAPTURE_DEPENDENCIES));
   };
   CULVERT_DETAIL_TRY(capture_into(
+      users != nullptr ? *users : static_cast<const StreamRef&>(stream_),
       [&](const StreamRef& stream) -> Result<void> {
         CULVERT_DETAIL_TRY(detail::enqueue_on({stream, call.where}, call.operation, place));
         CULVERT_DETAIL_TRY(body(stream));
-        return detail::enqueue_on(
-            {stream, call.where}, call.operation,
-            [&](detail::Operation& operation) { return close_node(*node, operation); });
+        return detail::enqueue_on({stream, call.where}, call.operation,
+                                  [&](detail::Operation& operation) {
+                                    return close_node(*node, operation, users == nullptr);
+                                  });
       },
       call));
   node->graph = graph_;
   node->index = dependencies_.size();
   dependencies_.push_back(std::move(indices));
-  return detail::Internals::make<Node>(std::move(node));
+  return detail::Internals::make<BuilderNode>(std::move(node));
 }
 
 CULVERT_DETAIL_BODY Result<void> GraphBuilder::close_node(detail::NodeBlock& node,
-                                                          detail::Operation& operation) {
+                                                          detail::Operation& operation,
+                                                          bool may_be_empty) {
   const detail::Call& call = operation.call;
   std::size_t count = 0;
   CULVERT_DETAIL_ASSIGN(detail::CaptureEdge edge, operation.capture_edge());
   CULVERT_DETAIL_TRY(call(detail::driver().GraphGetNodes(edge.graph, nullptr, &count)));
+  if (count == parts_ && !may_be_empty) {
+    return call.invalid(
+        {"the body enqueued nothing on the stream that it was given. If it calls a library whose "
+         "handle is bound to another stream, that work has run now: pass that stream to `add`"});
+  }
   if (count == parts_ || edge.count != 1) {
     CUgraphNodeParams join{};
     join.type = CU_GRAPH_NODE_TYPE_EMPTY;
@@ -120,24 +136,26 @@ CULVERT_DETAIL_BODY Result<void> GraphBuilder::close_node(detail::NodeBlock& nod
   return {};
 }
 
-CULVERT_DETAIL_BODY Result<Node> GraphBuilder::add_record(const After& after,
-                                                          const EventRef& event) {
+CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_record(const After& after,
+                                                                 const EventRef& event) {
   return add_node(after, [&](const StreamRef& stream) {
     return event.record({stream, after.where_}, InCapture::external);
   });
 }
 
-CULVERT_DETAIL_BODY Result<Node> GraphBuilder::add_wait(const After& after, const EventRef& event) {
+CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_wait(const After& after,
+                                                               const EventRef& event) {
   return add_node(after, [&](const StreamRef& stream) {
     return stream.wait(event, InCapture::external, after.where_);
   });
 }
 
-CULVERT_DETAIL_BODY Result<Node> GraphBuilder::add_join(const After& after) {
+CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_join(const After& after) {
   return add_node(after, [](const StreamRef& /*stream*/) { return Result<void>{}; });
 }
 
-CULVERT_DETAIL_BODY Result<Node> GraphBuilder::add_graph(const After& after, const Graph& child) {
+CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_graph(const After& after,
+                                                                const Graph& child) {
   const auto add_child = [&](detail::Operation& operation) -> Result<void> {
     detail::GraphBlock* const source = detail::Internals::block(child);
     if (source == nullptr) return operation.call.moved_from("graph");
@@ -177,8 +195,9 @@ CULVERT_DETAIL_BODY bool GraphBuilder::waits_for(std::size_t later, std::size_t 
   return false;
 }
 
-CULVERT_DETAIL_BODY Result<void> GraphBuilder::add_dependency(const Node& earlier,
-                                                              const Node& later, Location where) {
+CULVERT_DETAIL_BODY Result<void> GraphBuilder::add_dependency(const BuilderNode& earlier,
+                                                              const BuilderNode& later,
+                                                              Location where) {
   const detail::Call call{"GraphBuilder::add_dependency", where};
   CULVERT_DETAIL_TRY(check_usable(call));
   CULVERT_DETAIL_ASSIGN(const detail::NodeBlock* const from, own(earlier, call));
@@ -189,6 +208,11 @@ CULVERT_DETAIL_BODY Result<void> GraphBuilder::add_dependency(const Node& earlie
   }
   for (const std::size_t known : dependencies_[to->index]) {
     if (known == from->index) return {};
+  }
+  if (graph_->contents->has_pageable_source && graph_->contents->has_host_work) {
+    return spoil(call.refused_in_capture(
+        "CUDA reads the pageable source of a copy before any callback has run: add the callback "
+        "first and name it when you add the copy, or use a PinnedBuffer"));
   }
   for (CUgraphNode part : to->parts) {
     const Result<void> added = call(detail::run_in(*graph_->context, [&] {
@@ -205,6 +229,7 @@ CULVERT_DETAIL_BODY Result<Condition> GraphBuilder::make_condition(ConditionOpti
   const detail::Call call{"GraphBuilder::make_condition", where};
   Result<Condition> made = call.fail(cudaErrorUnknown);
   CULVERT_DETAIL_TRY(capture_into(
+      stream_,
       [&](const StreamRef& stream) {
         made = Condition::create({stream, where}, options);
         return Result<void>{};
@@ -217,6 +242,7 @@ CULVERT_DETAIL_BODY Result<Selector> GraphBuilder::make_selector(unsigned initia
   const detail::Call call{"GraphBuilder::make_selector", where};
   Result<Selector> made = call.fail(cudaErrorUnknown);
   CULVERT_DETAIL_TRY(capture_into(
+      stream_,
       [&](const StreamRef& stream) {
         made = Selector::create({stream, where}, initial);
         return Result<void>{};

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <culvert/graph/builder_node.hpp>
 #include <culvert/graph/detail/node_recorder.hpp>
-#include <culvert/graph/node.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
@@ -98,6 +98,21 @@ inline Result<void> apply_patch(ExecBlock& exec, const NodeBlock& node, const Re
   return {};
 }
 
+/// Whether `node` may start before one of its dependencies has ended.
+inline Result<bool> starts_early(CUgraphNode node, const Call& call) {
+  std::size_t count = 0;
+  CULVERT_DETAIL_TRY(call(driver().GraphNodeGetDependencies(node, nullptr, nullptr, &count)));
+  if (count == 0) return false;
+  List<CUgraphNode> before(count);
+  List<CUgraphEdgeData> edges(count);
+  CULVERT_DETAIL_TRY(
+      call(driver().GraphNodeGetDependencies(node, before.data(), edges.data(), &count)));
+  bool any = false;
+  for (const CUgraphEdgeData& edge : edges)
+    any = any || edge.type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  return any;
+}
+
 /// CUDA would keep the node's own attributes without a word.
 inline Result<void> check_attributes(CUgraphNode node, CUfunction function,
                                      const LaunchShape& shape, const Call& call) {
@@ -123,6 +138,8 @@ inline Result<void> check_attributes(CUgraphNode node, CUfunction function,
   if ((cooperative.cooperative != 0) != ((shape.options & LaunchShape::cooperative) != 0))
     changed = "cooperativeness";
   if (priority.priority != shape.priority) changed = "priority";
+  CULVERT_DETAIL_ASSIGN(const bool early, starts_early(node, call));
+  if (early && (shape.options & LaunchShape::programmatic) == 0) changed = "programmatic start";
   if (changed == nullptr) return {};
   return call.invalid(
       {"the launch differs from the node in its ", changed, ", which CUDA cannot update"});
@@ -153,14 +170,14 @@ inline Result<void> match_memory_types(CUgraphNode node, CUDA_MEMCPY3D& copy, co
   return {};
 }
 
-inline Result<ExecBlock*> open_exec(GraphExec& exec, const Node& node, const Call& call) {
+inline Result<ExecBlock*> open_exec(GraphExec& exec, const BuilderNode& node, const Call& call) {
   if (exec.native() == nullptr) return call.moved_from("executable graph");
   if (node.native() == nullptr) return call.moved_from("node");
   if (in_callback()) return call.fail(cudaErrorNotPermitted);
   return static_cast<ExecBlock*>(Internals::block(exec));
 }
 
-CULVERT_DETAIL_BODY Result<void> update_node(GraphExec& exec, const Node& node,
+CULVERT_DETAIL_BODY Result<void> update_node(GraphExec& exec, const BuilderNode& node,
                                              FunctionRef<Result<void>(Recorder&)> body,
                                              const Call& call) {
   CULVERT_DETAIL_ASSIGN(ExecBlock* const target, open_exec(exec, node, call));
@@ -205,8 +222,8 @@ CULVERT_DETAIL_BODY Result<void> update_node(GraphExec& exec, const Node& node,
 
 }  // namespace detail
 
-CULVERT_DETAIL_BODY Result<void> set_node_enabled(GraphExec& exec, const Node& node, bool enabled,
-                                                  Location where) {
+CULVERT_DETAIL_BODY Result<void> set_node_enabled(GraphExec& exec, const BuilderNode& node,
+                                                  bool enabled, Location where) {
   const detail::Call call{"set_node_enabled", where};
   CULVERT_DETAIL_ASSIGN(detail::ExecBlock* const target, detail::open_exec(exec, node, call));
   const detail::NodeBlock& block = *detail::Internals::block(node);
@@ -236,8 +253,9 @@ CULVERT_DETAIL_BODY Result<void> set_node_enabled(GraphExec& exec, const Node& n
   return detail::apply_patch(*target, block, detail::make_block<detail::Patch>(), change, call);
 }
 
-CULVERT_DETAIL_BODY std::string culvert_describe(const Node& node) {
-  return node.block_ ? detail::text({"Node(", node.block_->index, ")"}) : "Node(empty)";
+CULVERT_DETAIL_BODY std::string culvert_describe(const BuilderNode& node) {
+  return node.block_ ? detail::text({"BuilderNode(", node.block_->index, ")"})
+                     : "BuilderNode(empty)";
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE

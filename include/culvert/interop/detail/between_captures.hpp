@@ -10,10 +10,16 @@ inline Result<void> between_captures(const Resources& resources, const char* wha
                                      FunctionRef<Result<void>()> body) {
   constexpr std::chrono::seconds patience{2};
   CULVERT_DETAIL_ASSIGN(const bool capturing, resources.stream().is_capturing(call.where));
+  Context& context = *Internals::block(resources)->context;
   for (const Deadline deadline{patience}; !capturing;) {
-    if (const CaptureBan ban{*Internals::block(resources)->context}; ban) {
-      const RelaxedScope relaxed;
-      return body();
+    // The library would wait for running kernels under the ban, and so hold up every capture.
+    const Result<void> idle = Device{context.device}.synchronize(call.where);
+    if (idle != Unexpected{cudaErrorStreamCaptureUnsupported}) {
+      CULVERT_DETAIL_TRY(idle);
+      if (const CaptureBan ban{context}; ban) {
+        const RelaxedScope relaxed;
+        return body();
+      }
     }
     if (this_thread().capture != 0 || !deadline.pause()) break;
   }

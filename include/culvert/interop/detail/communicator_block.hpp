@@ -3,13 +3,16 @@
 // What is under a `Communicator`. Each of NCCL's ways to end one waits: for the other ranks, or for
 // the graphs that captured it. So only a thread of the communicator's own makes those calls.
 
+#include <culvert/core/detail/function_ref.hpp>
 #include <culvert/core/detail/start_thread.hpp>
 #include <culvert/core/timeout.hpp>
 #include <culvert/interop/nccl_status.hpp>
 #include <culvert/lifetime/detail/tracked.hpp>
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdlib>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -79,6 +82,23 @@ class Supervisor {
     changed_.wait_for(lock, 2 * grace, [this] { return ended_; });
   }
 
+  /// After a failure NCCL's thread may still enqueue, until the abort has stopped it. That comes
+  /// first in an abort, even one that a graph keeps from ending. Must not hold `calls`.
+  void await_abort() {
+    std::unique_lock lock{mutex_};
+    changed_.wait_for(lock, grace, [this] { return ended_; });
+  }
+
+  /// Call it once NCCL has started, so that the end of the process waits for these threads before
+  /// NCCL and CUDA are torn down.
+  CULVERT_DETAIL_LOCAL static void guard_exit() {
+    [[maybe_unused]] static const int registered = std::atexit([] {
+      exit_state().has_begun = true;
+      for (const Deadline limit{grace}; exit_state().busy != 0 && limit.pause();) {
+      }
+    });
+  }
+
   const Timeout timeout;
   std::mutex calls;  ///< Held to use `handle`, after a look at `status`.
   ncclComm_t handle = nullptr;
@@ -92,17 +112,42 @@ class Supervisor {
     Call call;
   };
 
+  struct ExitState {
+    std::atomic<int> busy{0};
+    std::atomic<bool> has_begun{false};
+  };
+  CULVERT_DETAIL_LOCAL static ExitState& exit_state() noexcept {
+    static constinit ExitState state;
+    return state;
+  }
+
+  /// Runs `step`, unless the process is ending.
+  static bool before_exit(FunctionRef<void()> step) {
+    ++exit_state().busy;
+    const bool allowed = !exit_state().has_begun && !process().exiting;
+    if (allowed) step();
+    --exit_state().busy;
+    return allowed;
+  }
+
+  /// The work that an abort cuts short ends like any other, so nothing else would tell. The handler
+  /// gets a thread of its own, since it may wait for that work.
+  static void report(const Error& error) {
+    std::thread thread;
+    if (!try_start_thread(thread, [error] { before_exit([&] { report_error(error); }); }))
+      return report_error(error);
+    thread.detach();
+  }
+
   void run() {
     const RelaxedScope relaxed;
+    const auto inspect = [this] {
+      if (const Result<void> healthy = look(); !healthy && status()) report(fail(healthy.error()));
+    };
     while (rest()) {
-      if (process().exiting) return;
-      const Result<void> healthy = look();
-      if (healthy || !status()) continue;
-      // The work that the abort cuts short ends like any other, so nothing else would tell.
-      report_error(fail(healthy.error()));
+      if (!before_exit(inspect)) return;
     }
-    if (process().exiting) return;
-    end();
+    if (!before_exit([this] { end(); })) return;
     const std::scoped_lock lock{mutex_};
     pending_.clear();
     ended_ = true;

@@ -4,7 +4,7 @@
 // whenever it is read.
 
 #include <culvert/core/detail/scope_exit.hpp>
-#include <culvert/interop/cache_options.hpp>
+#include <culvert/interop/compile_cache_options.hpp>
 #include <culvert/interop/detail/cache_format.hpp>
 
 #include <algorithm>
@@ -48,7 +48,7 @@ inline std::uint64_t library_size([[maybe_unused]] const void* address) {
 
 class CompileCache {
  public:
-  explicit CompileCache(const CacheOptions& options) : max_bytes_(options.max_bytes) {
+  explicit CompileCache(const CompileCacheOptions& options) : max_bytes_(options.max_bytes) {
     if (!options.enabled) return;
     folder_ = options.folder.string();
     if (folder_.empty()) folder_ = default_folder();

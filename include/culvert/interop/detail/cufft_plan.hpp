@@ -78,24 +78,23 @@ class Cufft {
                    const Use& out, int direction) const {
     if (const Result<void> checked = check_operands(in, out, call); !checked)
       return refuse(target, checked.error());
-    return run_plan(target, call.operation, *self.owner->context, {self, in, out, {}},
-                    workspace_bytes, scratch_,
-                    [&](CUstream stream, void* workspace) -> Result<void> {
-                      const std::scoped_lock lock{*mutex_};
-                      CULVERT_DETAIL_TRY(bind(stream, workspace, call));
-                      return culvert::check(cufftXtExec(plan_.native(), const_cast<void*>(in.data),
-                                                        const_cast<void*>(out.data), direction),
-                                            call.operation, call.where);
-                    });
+    const Use uses[] = {self, in, out};
+    return with_handle(target, call, uses, [&](cufftHandle plan) {
+      return culvert::check(
+          cufftXtExec(plan, const_cast<void*>(in.data), const_cast<void*>(out.data), direction),
+          call.operation, call.where);
+    });
   }
 
-  Result<cufftHandle> bind(Enqueue& scope, const Use& self, const Call& call) const {
-    CULVERT_DETAIL_ASSIGN(auto workspace, Buffer<std::byte>::uninitialized(
-                                              {scope, call.where}, workspace_bytes, scratch_));
-    CULVERT_DETAIL_TRY(scope.admit(self, call.where));
-    CULVERT_DETAIL_TRY(scope.admit(culvert::writes(workspace), call.where));
-    CULVERT_DETAIL_TRY(bind(scope.native(), workspace.data(), call));
-    return plan_.native();
+  /// The first of `uses` keeps this alive.
+  Result<void> with_handle(const Target& target, const Call& call, std::span<const Use> uses,
+                           FunctionRef<Result<void>(cufftHandle)> body) const {
+    return run_plan(target, call.operation, *uses[0].owner->context, uses, workspace_bytes,
+                    scratch_, [&](CUstream stream, void* workspace) -> Result<void> {
+                      const std::scoped_lock lock{*mutex_};
+                      CULVERT_DETAIL_TRY(bind(stream, workspace, call));
+                      return body(plan_.native());
+                    });
   }
 
   [[nodiscard]] std::size_t input_size() const noexcept { return input_.elements; }

@@ -94,12 +94,15 @@ class IncludeScan {
       const std::string_view before = without(blanks, text.substr(line, at - line));
       at += word.size();
       const std::string_view lead = before.substr(0, before.find_last_not_of(blanks) + 1);
+      // A byte-order mark or a comment may stand before the `#`, and a comment after it.
       const bool is_directive =
-          lead == "#" || (lead.ends_with('#') && lead.find("*/") != lead.npos);
-      if (!is_directive && !before.ends_with("__has_")) continue;
+          lead == "#" || lead == "\xef\xbb\xbf#" ||
+          (lead.find("*/") != lead.npos &&
+           (lead.ends_with('#') || (lead.starts_with('#') && lead.ends_with("*/"))));
       std::string_view rest = text.substr(at);
       if (rest.starts_with("_next")) rest.remove_prefix(5);
       rest = without(" \t(", rest);
+      // Whatever leads it: a needless dependency does no harm.
       if (rest.starts_with('"') || rest.starts_with('<')) {
         const bool quoted = rest[0] == '"';
         follow(rest.substr(1, rest.find_first_of("\">\n", 1) - 1), quoted ? folder : "");

@@ -46,15 +46,18 @@ constexpr std::int64_t checked_product(std::initializer_list<std::int64_t> facto
 /// scratch memory to itself. A plan therefore holds no memory, and may run on several streams at
 /// once.
 inline Result<void> run_plan(const Target& target, const char* name, const Context& home,
-                             const Use (&operands)[4], std::size_t bytes,
+                             std::span<const Use> operands, std::size_t bytes,
                              const std::shared_ptr<MemoryResource>& scratch,
                              FunctionRef<Result<void>(CUstream, void*)> run) {
   Buffer<std::byte> workspace;
   if (bytes != 0) {
     CULVERT_DETAIL_ASSIGN(workspace, Buffer<std::byte>::uninitialized(target, bytes, scratch));
   }
-  const Use uses[] = {operands[0], operands[1], operands[2], operands[3],
-                      bytes != 0 ? culvert::writes(workspace) : Use{}};
+  List<Use> all;
+  all.reserve(operands.size() + 1);
+  for (const Use& use : operands) all.push_back(use);
+  if (bytes != 0) all.push_back(culvert::writes(workspace));
+  const std::span<const Use> uses = all.view();
   return submit_to(target, name, [&](Operation& operation) -> Result<void> {
     if (&operation.context->base() != &home.base()) {
       return operation.call.fail(

@@ -12,7 +12,13 @@ CULVERT_DETAIL_BODY Readiness try_release(Block& block, Readiness worst) noexcep
       bury(block);
       return Readiness::ready;
     }
-    if (scope.enter(block.context->handle) != CUDA_SUCCESS) return Readiness::waiting;
+    // A green context may be current to one thread only, and releases are made on any.
+    CUcontext home = block.context->handle;
+    if (CUcontext current = nullptr;
+        block.context->parent != nullptr &&
+        (get_current_context(current) != CUDA_SUCCESS || current != home))
+      home = block.context->parent->handle;
+    if (scope.enter(home) != CUDA_SUCCESS) return Readiness::waiting;
   }
   const RelaxedScope relaxed;
   block.waits.store(1, std::memory_order_relaxed);

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <exception>
 #include <memory>
+#include <mutex>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -39,14 +40,23 @@ class Job {
   virtual ~Job() = default;
 
   void run_once() noexcept {
+    if (taken_) return;
+    const std::scoped_lock lock{running_};
     if (!taken_.exchange(true)) run();
   }
-  void cancel() noexcept { taken_ = true; }
+  /// False if it has begun.
+  bool cancel() noexcept { return !taken_.exchange(true); }
+  /// Also waits for it to end, unless this thread is running it.
+  void cancel_and_wait() noexcept {
+    const std::scoped_lock lock{running_};
+    taken_ = true;
+  }
 
  private:
   virtual void run() noexcept = 0;
 
   std::atomic<bool> taken_{false};
+  std::recursive_mutex running_;
 };
 
 /// `Body` gives a `Result<void>`. Its errors and exceptions go to the error handler.

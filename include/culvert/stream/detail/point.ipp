@@ -98,7 +98,8 @@ CULVERT_DETAIL_BODY Result<void> watch_point(const Ref<Point>& point, std::share
                                              const Call& call) {
   if (!point) return call.moved_from("completion");
   if (process().parts.get<Poller>().add({point, std::move(job)})) return {};
-  return call.fail(cudaErrorOperatingSystem, {"the thread for continuations cannot be started"});
+  return call.fail(cudaErrorOperatingSystem,
+                   {"the thread for continuations cannot be started, or the process is exiting"});
 }
 
 CULVERT_DETAIL_BODY std::string describe_point(const Point* point) {

@@ -35,11 +35,11 @@ class Poller {
 
   std::atomic<std::uint64_t> points{0};  ///< Counts those that were marked.
 
-  /// False if the system has no thread to give.
+  /// False if the system has no thread to give, or the process is exiting.
   bool add(const Entry& entry) {
     {
       const std::scoped_lock lock{mutex_};
-      if (!started_ && !start()) return false;
+      if (stopping_ || (!started_ && !start())) return false;
       arrivals_.push_back(entry);
       has_arrivals_.store(true, std::memory_order_release);
     }

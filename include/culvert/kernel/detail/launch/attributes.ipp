@@ -91,7 +91,7 @@ CULVERT_DETAIL_BODY Result<void> set_kernel_attribute(const AnyKernel& kernel,
           return call.invalid(
               {to_string(which), " of ", value, " exceeds this kernel's limit of ", room});
         }
-        const std::scoped_lock lock{context.parts.get<detail::Kernels>().mutex};
+        const std::scoped_lock lock{context.base().parts.get<detail::Kernels>().mutex};
         const CUresult status = loaded.set(static_cast<CUfunction_attribute>(which), value);
         if (status == CUDA_ERROR_INVALID_VALUE)
           return call.invalid({to_string(which), " cannot be ", value});

@@ -73,7 +73,7 @@ CULVERT_DETAIL_BODY Result<void> allow_shared_memory(const Kernel& kernel, std::
   int allowed = 0;
   CULVERT_DETAIL_TRY(call(kernel.get(attribute, allowed)));
   if (allowed >= wanted) return {};
-  const std::scoped_lock lock{context.parts.get<Kernels>().mutex};
+  const std::scoped_lock lock{context.base().parts.get<Kernels>().mutex};
   CULVERT_DETAIL_TRY(call(kernel.get(attribute, allowed)));
   return allowed >= wanted ? Result<void>{} : call(kernel.set(attribute, wanted));
 }

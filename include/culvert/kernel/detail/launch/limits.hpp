@@ -47,10 +47,15 @@ constexpr bool fits(const Extent& size, dim3 limit) noexcept {
 /// All limits that need no occupancy calculation.
 Result<void> check_limits(const LaunchConfig& config, const KernelLimits& limits, const Call& call);
 
-/// Names what the driver, which refused a launch with `code`, found wrong although `check_limits`
+/// Names what the driver, which refused a launch with `error`, found wrong although `check_limits`
 /// did not. Succeeds if it cannot tell.
-Result<void> explain_refusal(cudaError_t code, const LaunchConfig& config, KernelLimits limits,
+Result<void> explain_refusal(const Error& error, const LaunchConfig& config, KernelLimits limits,
                              const Call& call);
+
+inline Result<void> explain_refusal(cudaError_t code, const LaunchConfig& config,
+                                    const KernelLimits& limits, const Call& call) {
+  return explain_refusal(call.fail(code), config, limits, call);
+}
 
 /// Whether the launch is within all limits, and needs no opt-in and no occupancy calculation.
 constexpr bool is_ordinary(const LaunchConfig& config, const KernelLimits& limits) noexcept {

@@ -96,18 +96,18 @@ CULVERT_DETAIL_BODY Result<void> check_limits(const LaunchConfig& config,
   return {};
 }
 
-CULVERT_DETAIL_BODY Result<void> explain_refusal(cudaError_t code, const LaunchConfig& config,
+CULVERT_DETAIL_BODY Result<void> explain_refusal(const Error& error, const LaunchConfig& config,
                                                  KernelLimits limits, const Call& call) {
-  if (code == cudaErrorInvalidClusterSize) {
+  if (error == cudaErrorInvalidClusterSize) {
     limits.grid_may_count_clusters = false;
     return check_limits(config, limits, call);
   }
-  if (code != cudaErrorInvalidValue || config.block() == limits.required_block) return {};
+  if (error != cudaErrorInvalidValue || config.block() == limits.required_block) return {};
   if (limits.required_block.x != 0) return explain_required_block(config, limits, call);
-  return call.invalid(
-      {"CUDA says \"invalid argument\". If the kernel has a required block size, "
-       "from __block_size__ or .reqntid, that must be the launch's, which is ",
-       to_string(config.block())});
+  return call.invalid({error.cause(),
+                       ". If the kernel has a required block size, from __block_size__ or "
+                       ".reqntid, that must be the launch's, which is ",
+                       to_string(config.block())});
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

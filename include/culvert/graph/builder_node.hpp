@@ -24,22 +24,24 @@ struct NodeBlock final : Block {
 
 /// What one call of a `GraphBuilder` added. That is one of CUDA's nodes, or several for the likes
 /// of a library call. It can be copied, and keeps its graph alive, with all that the graph uses.
-class Node {
+class BuilderNode {
  public:
   /// Empty: giving it to a call is an error.
-  Node() = default;
+  BuilderNode() = default;
 
   /// The last of CUDA's nodes in it, or null.
   [[nodiscard]] cudaGraphNode_t native() const noexcept { return block_ ? block_->last : nullptr; }
 
   /// Whether both are the same node.
-  friend bool operator==(const Node& a, const Node& b) noexcept { return a.native() == b.native(); }
+  friend bool operator==(const BuilderNode& a, const BuilderNode& b) noexcept {
+    return a.native() == b.native();
+  }
 
  private:
   friend struct detail::Internals;
-  friend std::string culvert_describe(const Node& node);
+  friend std::string culvert_describe(const BuilderNode& node);
 
-  explicit Node(detail::Ref<detail::NodeBlock> block) noexcept : block_(std::move(block)) {}
+  explicit BuilderNode(detail::Ref<detail::NodeBlock> block) noexcept : block_(std::move(block)) {}
   [[nodiscard]] const detail::NodeBlock* block() const noexcept { return block_.get(); }
 
   detail::Ref<detail::NodeBlock> block_;
@@ -47,7 +49,7 @@ class Node {
 
 namespace detail {
 
-Result<void> update_node(GraphExec& exec, const Node& node,
+Result<void> update_node(GraphExec& exec, const BuilderNode& node,
                          FunctionRef<Result<void>(Recorder&)> body, const Call& call);
 
 }  // namespace detail
@@ -59,7 +61,7 @@ Result<void> update_node(GraphExec& exec, const Node& node,
 /// whether it is cooperative. What an earlier update of the node used is released once the launches
 /// so far are done. On failure nothing changes.
 template <std::invocable<Recorder&> Body>
-Result<void> update_node(GraphExec& exec, const Node& node, Body body,
+Result<void> update_node(GraphExec& exec, const BuilderNode& node, Body body,
                          Location where = Location::current()) {
   return detail::update_node(
       exec, node, [&body](Recorder& recorder) { return detail::run_body(body, recorder); },
@@ -68,7 +70,7 @@ Result<void> update_node(GraphExec& exec, const Node& node, Body body,
 
 /// Whether the later launches of `exec` run `node`. What depends on it runs either way. CUDA allows
 /// this for kernels, copies and fills.
-Result<void> set_node_enabled(GraphExec& exec, const Node& node, bool enabled,
+Result<void> set_node_enabled(GraphExec& exec, const BuilderNode& node, bool enabled,
                               Location where = Location::current());
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE

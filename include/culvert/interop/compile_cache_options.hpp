@@ -13,7 +13,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
 /// Where compiled programs are kept between runs. Any number of threads and processes may share a
 /// folder. One that cannot be read or written only makes compiling slower.
-struct CacheOptions {
+struct CompileCacheOptions {
   bool enabled = true;  ///< If false, nothing is read or written.
   /// If empty, the one in `CULVERT_COMPILE_CACHE`, which may be `off`, or else `culvert` in the
   /// user's cache folder. Whoever can write there decides what your GPU runs.
@@ -23,10 +23,10 @@ struct CacheOptions {
 };
 
 /// @cond
-inline std::string culvert_describe(const CacheOptions& options) {
-  if (!options.enabled) return "CacheOptions(off)";
+inline std::string culvert_describe(const CompileCacheOptions& options) {
+  if (!options.enabled) return "CompileCacheOptions(off)";
   const std::string& folder = options.folder.string();
-  return detail::text({"CacheOptions(", options.max_bytes, " bytes in ",
+  return detail::text({"CompileCacheOptions(", options.max_bytes, " bytes in ",
                        folder.empty() ? "the default folder" : folder.c_str(), ")"});
 }
 /// @endcond
