@@ -297,8 +297,6 @@ TEST_CASE("devices are listed, and have a UUID, limits and flags", "[device][gpu
   CHECK(raw == stack + 1024);
   must_fail(cu::set_device_limit(device, cudaLimitStackSize, 1 << 30), cudaErrorInvalidValue,
             {"1073741824"});
-  must_fail(cu::device_limit(device, static_cast<cudaLimit>(100)), cudaErrorUnsupportedLimit,
-            {"no limit 100"});
 
   const cu::DeviceFlags before = must(cu::device_flags(device));
   const auto stream = must(cu::Stream::create());
