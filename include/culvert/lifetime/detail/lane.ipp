@@ -213,7 +213,7 @@ CULVERT_DETAIL_BODY bool Lane::cover_locked(Wait& wait) noexcept {
                                : this_thread().collecting && !is_capturing();
     if (!may_touch) return false;
     const CUresult status = stream_context.is_alive()
-                                ? run_in(stream_context, [this] { return mark(stream); })
+                                ? run_in(stream_context.base(), [this] { return mark(stream); })
                                 : CUDA_ERROR_CONTEXT_IS_DESTROYED;
     if (is_lost(status) && wait.block != nullptr) wait.block->faulted = true;
     if (status != CUDA_SUCCESS) return is_lost(status);
@@ -244,7 +244,8 @@ CULVERT_DETAIL_BODY bool Lane::hold(Block& block, bool returnable) noexcept {
 }
 
 CULVERT_DETAIL_BODY bool Lane::observe_if_idle() noexcept {
-  if (!stream_context.is_alive()) return true;
+  // A borrowed green context may have been destroyed, and none may become current on this thread.
+  if (!(is_owned() ? stream_context : stream_context.base()).is_alive()) return true;
   const Visit visit{*this};
   if (!visit) {
     // Only try: another thread may hold the lock while it waits for room in the stream's queue.
@@ -259,7 +260,7 @@ CULVERT_DETAIL_BODY bool Lane::observe_if_idle() noexcept {
   // time limit is for a stream that the legacy stream holds up.
   Ref<Fence> now;
   bool done = false;
-  if (run_in(stream_context, [&] { return Fence::record(stream_context, stream, now); }) ==
+  if (run_in(stream_context.base(), [&] { return Fence::record(stream_context, stream, now); }) ==
       CUDA_SUCCESS) {
     const Deadline limit{std::chrono::milliseconds{100}};
     do {

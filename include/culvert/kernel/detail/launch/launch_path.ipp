@@ -70,7 +70,7 @@ inline Result<void> submit_kernel(Operation& operation, const Launch& launch,
   if (outcome) return outcome;
   if (must_be_resident && !outcome.error().is_sticky())
     CULVERT_DETAIL_TRY(check_residency(config, kernel, call));
-  CULVERT_DETAIL_TRY(explain_refusal(outcome.error().code(), config, kernel.limits, call));
+  CULVERT_DETAIL_TRY(explain_refusal(outcome.error(), config, kernel.limits, call));
   return outcome;
 }
 
