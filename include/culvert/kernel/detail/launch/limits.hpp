@@ -52,11 +52,6 @@ Result<void> check_limits(const LaunchConfig& config, const KernelLimits& limits
 Result<void> explain_refusal(const Error& error, const LaunchConfig& config, KernelLimits limits,
                              const Call& call);
 
-inline Result<void> explain_refusal(cudaError_t code, const LaunchConfig& config,
-                                    const KernelLimits& limits, const Call& call) {
-  return explain_refusal(call.fail(code), config, limits, call);
-}
-
 /// Whether the launch is within all limits, and needs no opt-in and no occupancy calculation.
 constexpr bool is_ordinary(const LaunchConfig& config, const KernelLimits& limits) noexcept {
   const std::size_t shared = config.shared_memory();
