@@ -16,8 +16,10 @@ function(culvert_set_up_benchmark target)
   target_link_libraries(${target} PRIVATE $<TARGET_NAME_IF_EXISTS:culvert_cccl>)
 endfunction()
 
-culvert_use_bodies(culvert_optimised_bodies)
-culvert_optimise(culvert_optimised_bodies)
+if(CULVERT_OPTIMISE_BENCHMARKS)
+  culvert_use_bodies(culvert_optimised_bodies)
+  culvert_optimise(culvert_optimised_bodies)
+endif()
 
 culvert_add_folder_of_programs(benchmark benchmarks)
 foreach(benchmark IN LISTS benchmarks)

@@ -24,7 +24,9 @@ class Replayed : public Chains {
     const cu::LaunchConfig shape = config();
     must(replay.run([&](cu::Recorder& r) -> cu::Result<void> {
       for (unsigned i = 0; i < work.kernels(); ++i) {
-        const Step s = step(i);
+        // Like the graph built by hand, work out only what changes.
+        if (i == 0 || !is_mostly_fixed || round == 0) steps[i] = step(i);
+        const Step& s = steps[i];
         CULVERT_TRY(work.as_functors ? cu::launch(r, shape, Affine{}, s.offset, *s.in, *s.out)
                                      : cu::launch(r, shape, s.kernel, s.offset, *s.in, *s.out));
       }
@@ -34,6 +36,9 @@ class Replayed : public Chains {
   void wait() const { finish(stream); }
 
   cu::Replay replay;
+  std::vector<Step> steps = std::vector<Step>(work.kernels());
+  const bool is_mostly_fixed =
+      work.change == Change::one_argument && work.body != Body::alternating;
 };
 
 /// Runs each variant both ways, and checks its output.

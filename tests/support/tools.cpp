@@ -69,6 +69,20 @@ CUresult CUDAAPI instantiate(CUgraphExec* exec, CUgraph graph, unsigned long lon
   return status;
 }
 
+/// compute-sanitizer crashes in a launch if another thread destroys the graph that the executable
+/// was made from, which CUDA allows.
+std::mutex launch_or_destroy;
+
+CUresult CUDAAPI destroy(CUgraph graph) noexcept {
+  const std::scoped_lock lock{launch_or_destroy};
+  return real.GraphDestroy(graph);
+}
+
+CUresult launch_alone(CUgraphExec exec, CUstream stream) noexcept {
+  const std::scoped_lock lock{launch_or_destroy};
+  return real.GraphLaunch(exec, stream);
+}
+
 /// compute-sanitizer does not see that a graph's branches run in the order of the stream that it is
 /// launched on. Only synchronizing the whole context tells it. That ruins captures, so threads that
 /// a test starts, which may run beside one, synchronize only the stream.
@@ -76,14 +90,14 @@ CUresult CUDAAPI launch(CUgraphExec exec, CUstream stream) noexcept {
   std::unique_lock lock{mutex};
   const bool unseen = branches[exec];
   lock.unlock();
-  if (!unseen) return real.GraphLaunch(exec, stream);
+  if (!unseen) return launch_alone(exec, stream);
   const auto synchronize = [stream] {
     if (std::this_thread::get_id() == main_thread) return real.CtxSynchronize();
     const culvert::detail::RelaxedScope relaxed;
     return real.StreamSynchronize(stream);
   };
   synchronize();
-  const CUresult status = real.GraphLaunch(exec, stream);
+  const CUresult status = launch_alone(exec, stream);
   synchronize();
   return status;
 }
@@ -131,6 +145,7 @@ void prepare_for_tools() {
   main_thread = std::this_thread::get_id();
   driver().GraphInstantiateWithFlags = instantiate;
   driver().GraphLaunch = launch;
+  driver().GraphDestroy = destroy;
 }
 
 }  // namespace testing
