@@ -208,7 +208,8 @@ TEST_CASE_METHOD(Stage, "a growth that runs out of memory half way gives all bac
   must(cache.resize(stream, total / 4));
 }
 
-TEST_CASE_METHOD(Stage, "a GrowableBuffer leaves captures whole", "[growable][threads][gpu]") {
+TEST_CASE_METHOD(Stage, "a GrowableBuffer leaves captures whole",
+                 "[growable][threads][whole_gpu][gpu]") {
   beside_a_capture([&] {
     auto cache = must(Growable::create(stream, large));
     must(cache.resize(stream, large));

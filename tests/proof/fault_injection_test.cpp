@@ -212,7 +212,7 @@ TEST_CASE_METHOD(Supplies, "growing and batches survive any failing call",
 }
 
 TEST_CASE_METHOD(Supplies, "arrays and their descriptors survive any failing call",
-                 "[injection][array][gpu]") {
+                 "[injection][array][whole_gpu][gpu]") {
   const bool has_tensor_maps = must(cu::Device{0}.compute_capability()).major >= 9;
   inject_faults(all(6), [&]() -> Values {
     CULVERT_ASSIGN(const auto stream, cu::Stream::create());

@@ -499,6 +499,6 @@ TEST_CASE("a random program on one thread matches its model and leaks nothing",
 }
 
 TEST_CASE("a random program on four threads matches its model and leaks nothing",
-          "[model][random][threads]" CULVERT_DRIVER_TAG) {
+          "[model][random][threads][whole_gpu]" CULVERT_DRIVER_TAG) {
   run_program(4, setting("CULVERT_RANDOM_OPERATIONS", 12000));
 }
