@@ -46,10 +46,23 @@ function(add_catch_tests prefix program)
     string(JSON name GET "${case}" name)
     string(JSON tags GET "${case}" tags)
     string(REGEX MATCHALL "[A-Za-z0-9_-]+" labels "${prefix} ${tags}")
+    if(prefix STREQUAL "proof" AND gate IN_LIST labels AND NOT tags MATCHES "isolated|whole_gpu")
+      continue()
+    endif()
     string(REGEX REPLACE "([^A-Za-z0-9 ])" "\\\\\\1" pattern "${name}")
     string(REPLACE ";" "," name "${prefix}: ${name}")
     add_test("${name}" "${program}" "${pattern}" --colour-mode none)
     # Catch2's exit code for a skip is 4, but so is that for four failed checks: read its summary.
     set_test_rules("${name}" "${labels}" SKIP_REGULAR_EXPRESSION "\ntest cases: +1 \\| +1 skipped\n")
   endforeach()
+
+  # These share a process, since the driver takes seconds to start one with 32 queues.
+  if(prefix STREQUAL "proof")
+    set(name "proof: the cases with a gate")
+    add_test("${name}" "${program}" "[gate]~[isolated]~[whole_gpu]" --colour-mode none)
+    set_test_rules("${name}" "proof;gate;gpu"
+      SKIP_REGULAR_EXPRESSION "\ntest cases: +[0-9]+ \\| +[0-9]+ skipped\n")
+    math(EXPR longer "3 * ${timeout}")
+    set_tests_properties("${name}" PROPERTIES TIMEOUT ${longer} COST 100)
+  endif()
 endfunction()
