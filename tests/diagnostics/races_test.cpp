@@ -351,8 +351,9 @@ TEST_CASE_METHOD(Races, "threads are checked beside a capture", "[diagnostics][g
   for (int piece = 0; piece < pieces; ++piece) {
     threads.emplace_back([&, piece] {
       const auto own = cu::Stream::create().value();
+      cu::Buffer<int> scratch;
       for (int i = 0; i < 500; ++i) {
-        auto scratch = cu::Buffer<int>::zeros(own, 16).value();
+        if (i % 100 == 0) scratch = cu::Buffer<int>::zeros(own, 16).value();
         cu::launch(own, {1, 16}, add_to, 16, 1, scratch).value();
         cu::launch(own, {1, 16}, add_to, 16, 1, x.subspan(16 * piece, 16)).value();
       }

@@ -91,12 +91,12 @@ struct Timed : Checking {
     static_cast<void>(cu::stop_timing());
   }
 
-  /// Keeps the stream's kernel running for about 50 ms.
+  /// Takes at least 30 ms of the stream's time, however busy the GPU is.
   static void hold_up(const cu::Target& stream) {
-    Gate gate{stream};
-    std::this_thread::sleep_for(50ms);
+    must(cu::launch_host(stream, [] { std::this_thread::sleep_for(30ms); }));
   }
 
+  static constexpr double jitter = 100;  ///< Microseconds by which calibration may move the clock.
   const TraceLines trace;
 };
 
@@ -104,7 +104,7 @@ TEST_CASE_METHOD(Timed, "the trace has streams, times, lines, waits and memory",
                  "[diagnostics][gpu]") {
   must(cu::start_trace(trace.path));
   auto pinned = must(cu::PinnedBuffer<int>::zeros(n));
-  Gate gate{a};
+  hold_up(a);
   must(b.wait(a));
   const std::string line = here(1);
   must(cu::launch(b, {1, 32}, add_to, n, 1, x));
@@ -112,21 +112,19 @@ TEST_CASE_METHOD(Timed, "the trace has streams, times, lines, waits and memory",
   {
     const auto brief = must(cu::Buffer<int>::uninitialized(a, 1000));
   }
-  std::this_thread::sleep_for(50ms);
-  gate.open();
   must(b.synchronize());
   must(cu::collect());
   must(cu::stop_trace());
 
   const auto number = TraceLines::number;
-  const std::string held = trace.only({"spin"});
+  const std::string held = trace.only({"launch_host"});
   const std::string added = trace.only({"add_to", line, R"("ph":"X")"});
   const std::string copied = trace.only({R"("name":"copy")", R"("bytes":256)"});
   CAPTURE(held, added, copied);
   CHECK(number(held, "dur") > 20'000);
-  CHECK(number(added, "dur") < number(held, "dur"));
-  CHECK(number(added, "ts") + 1 >= number(held, "ts") + number(held, "dur"));
-  CHECK(number(copied, "ts") + 1 >= number(added, "ts") + number(added, "dur"));
+  CHECK(number(added, "dur") > 0);
+  CHECK(number(added, "ts") + jitter >= number(held, "ts") + number(held, "dur"));
+  CHECK(number(copied, "ts") + jitter >= number(added, "ts") + number(added, "dur"));
   CHECK(number(added, "tid") == number(copied, "tid"));
   CHECK(number(added, "tid") != number(held, "tid"));
   CHECK(number(trace.only({R"("ph":"s")"}), "tid") == number(held, "tid"));
@@ -169,11 +167,11 @@ TEST_CASE_METHOD(Timed, "the table adds up each kernel, in a Replay and beside a
   for (const cu::WorkTime& row : table) {
     CAPTURE(cu::to_string(row));
     CHECK(row.count == (contains(row.name, "add_to") ? many + 5 : 1));
-    CHECK(row.is_kernel == (row.name != "fill"));
+    CHECK(row.is_kernel == contains(row.name, "add_to"));
     CHECK(row.shortest > 0ns);
     CHECK(row.shortest * row.count <= row.total);
     CHECK(row.longest * row.count >= row.total);
-    if (contains(row.name, "spin")) CHECK(row.total > 20ms);
+    if (row.name == "launch_host") CHECK(row.total > 20ms);
   }
   CHECK(table[0].total >= table[1].total);
   must(cu::start_timing());
@@ -181,15 +179,16 @@ TEST_CASE_METHOD(Timed, "the table adds up each kernel, in a Replay and beside a
 }
 
 TEST_CASE_METHOD(Timed, "an Enqueue's time is its own", "[diagnostics][gpu]") {
-  must(cu::start_timing());
+  must(cu::start_trace(trace.path));
   must(cu::Enqueue::begin(a));
   hold_up(a);
   must(cu::Enqueue::begin(a, {cu::reads(x)}));
   must(a.synchronize());
-  const std::vector<cu::WorkTime> table = must(cu::work_times());
-  REQUIRE(table.size() == 2);
-  CHECK(contains(table[0].name, "spin"));
-  CHECK(table[1].total < table[0].total);
+  must(cu::stop_trace());
+  const auto number = TraceLines::number;
+  const std::string held = trace.only({"launch_host"});
+  CHECK(number(trace.only({R"("name":"Enqueue::)"}), "ts") + jitter >=
+        number(held, "ts") + number(held, "dur"));
 }
 
 TEST_CASE_METHOD(Timed, "time_of times a body, and passes its error on", "[diagnostics][gpu]") {

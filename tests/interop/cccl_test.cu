@@ -5,6 +5,7 @@
 #include "support/kernels.hpp"
 #include "support/testing.hpp"
 
+#include <culvert/diagnostics/checks.hpp>
 #include <culvert/graph/capture.hpp>
 #include <culvert/kernel/launch.hpp>
 #include <culvert/memory/buffer.hpp>
@@ -100,6 +101,7 @@ TEST_CASE("work on either library's stream is seen by the other", "[cccl][gpu][g
     must(cu::launch(theirs, {4, 256}, add_to, n, 1, values));
     CHECK_FALSE(theirs.is_done());
     must(cu::to_cccl(ours)).wait(theirs);
+    must(cu::declare_wait(ours, theirs));
     must(cu::launch(ours, {4, 256}, scale, n, 10, 0, values, values));
     CHECK_FALSE(must(ours.is_complete()));
   }

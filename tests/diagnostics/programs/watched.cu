@@ -4,6 +4,8 @@
 #include <culvert/culvert.hpp>
 
 #include <csignal>
+#include <cstdlib>
+#include <fstream>
 #include <string_view>
 #include <thread>
 
@@ -12,6 +14,15 @@ namespace cu = culvert;
 __global__ void poke(cu::Span<int> values, int index) { values[index] = 1; }
 __global__ void poke_rows(cu::Span2D<int> rows, int x, int y) { rows(x, y) = 1; }
 
+/// Whether both kernels have reached the file.
+bool is_traced() {
+  std::ifstream file{std::getenv("CULVERT_TRACE")};
+  int kernels = 0;
+  for (std::string line; std::getline(file, line);)
+    kernels += line.find("poke") != std::string::npos && !file.eof() ? 1 : 0;
+  return kernels == 2;
+}
+
 cu::Result<void> run(std::string_view what) {
   const cu::NamedScope scope{"whole run"};
   if (what == "nothing") return {};
@@ -19,6 +30,7 @@ cu::Result<void> run(std::string_view what) {
     int values[3]{};
     return cu::check(static_cast<cudaError_t>(cu::Span<int>{values, 3}[what.size()]));
   }
+  if (!cu::Device::count()) return cu::Error{cudaErrorNoDevice, "finding a GPU"};
   CULVERT_ASSIGN(const auto a, cu::Stream::create());
   CULVERT_ASSIGN(const auto b, cu::Stream::create());
   CULVERT_ASSIGN(auto x, cu::Buffer<int>::zeros(a, 12));
@@ -28,7 +40,8 @@ cu::Result<void> run(std::string_view what) {
   CULVERT_TRY(a.synchronize());
   CULVERT_TRY(b.synchronize());
   if (what == "kill") {
-    std::this_thread::sleep_for(std::chrono::milliseconds{500});
+    for (int i = 0; i < 2000 && !is_traced(); ++i)
+      std::this_thread::sleep_for(std::chrono::milliseconds{10});
     static_cast<void>(std::raise(SIGKILL));
   }
   return {};

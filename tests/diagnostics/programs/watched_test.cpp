@@ -8,7 +8,7 @@
 namespace testing {
 namespace {
 
-/// All that the program prints.
+/// All that the program prints. Skips the test if that needs a GPU and has none.
 std::string run(const std::string& environment, const std::string& what) {
   const std::string command =
       "CULVERT_CHECK= CULVERT_TRACE= " + environment + " '" WATCHED "' " + what + " 2>&1";
@@ -17,6 +17,7 @@ std::string run(const std::string& environment, const std::string& what) {
   std::string output;
   for (int letter = 0; (letter = std::fgetc(pipe)) != EOF;) output += static_cast<char>(letter);
   pclose(pipe);
+  if (contains(output, "finding a GPU")) require_gpu();
   return output;
 }
 
@@ -40,7 +41,6 @@ TEST_CASE("a checked index is checked on the host too", "[diagnostics]") {
 
 TEST_CASE("the environment turns on a check and a trace, which outlives a kill",
           "[diagnostics][gpu]") {
-  require_gpu();
   const TraceLines trace;
   check_words(run("CULVERT_CHECK=races CULVERT_TRACE=" + trace.path, "kill"),
               {"the race check", "poke(", "poke_rows("});
@@ -50,12 +50,14 @@ TEST_CASE("the environment turns on a check and a trace, which outlives a kill",
 
 TEST_CASE("a checked index prints itself and the size, and the trace outlives the fault",
           "[diagnostics][gpu][fault]") {
-  require_gpu();
   const TraceLines trace;
   check_words(run("CULVERT_CHECK=faults CULVERT_TRACE=" + trace.path, "index"),
               {"index -1 is out of range: the Span's size is 12", "poke(", "[48 bytes]}, -1)"});
   CHECK(trace.with({"poke(", "unfinished"}).size() == 1);
   CHECK(trace.with({}).back() == "]");
+}
+
+TEST_CASE("a checked column prints itself and the width", "[diagnostics][gpu][fault]") {
   check_words(run("", "column"), {"column 4 is out of range: the Span2D's width is 4"});
 }
 

@@ -91,7 +91,7 @@ class Station {
     const auto ask = [&] {
       if (driver().EventQuery(probe_) == CUDA_ERROR_NOT_READY) return CUDA_ERROR_NOT_READY;
       CUresult status = driver().EventRecord(probe_, idle);
-      const Deadline limit{std::chrono::milliseconds{200}};
+      const Deadline limit{std::chrono::seconds{2}};
       if (status != CUDA_SUCCESS) return status;
       while ((status = driver().EventQuery(probe_)) == CUDA_ERROR_NOT_READY && limit.pause()) {
       }
@@ -111,6 +111,8 @@ class Station {
   std::int64_t base_time = 0;   ///< By the GPU's clock, which starts at the first base.
   std::int64_t host_ahead = 0;  ///< The host's clock, less the GPU's.
   std::int64_t calibrated_at = 0;
+  bool is_in_step =
+      false;  ///< `host_ahead` is good to some microseconds, as it is not on a busy GPU.
 
  private:
   static constexpr std::size_t page_bytes = 65536;

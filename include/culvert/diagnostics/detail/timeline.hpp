@@ -185,7 +185,7 @@ class Timeline {
       const Ref<Moment> moment = Ref<Moment>::adopt(new Moment{station, {}});
       const std::int64_t before = host_time();
       status = driver().EventRecord(moment->event, idle);
-      const Deadline limit{std::chrono::milliseconds{station.base != nullptr ? 1 : 1000}};
+      const Deadline limit{std::chrono::milliseconds{station.base != nullptr ? 1 : 5000}};
       if (status != CUDA_SUCCESS) break;
       while ((status = driver().EventQuery(moment->event)) == CUDA_ERROR_NOT_READY &&
              limit.pause()) {
@@ -196,6 +196,7 @@ class Timeline {
       if (station.base != nullptr) driver().EventElapsedTime(&elapsed, station.base, moment->event);
       station.base_time += static_cast<std::int64_t>(double{elapsed} * 1e6);
       if (is_close || station.base == nullptr) station.host_ahead = before - station.base_time;
+      station.is_in_step = station.is_in_step || is_close;
       std::swap(station.base, moment->event);
       if (is_close) break;
     }
@@ -238,7 +239,8 @@ class Timeline {
     const std::int64_t end = is_timed ? slice.end->time + ahead : slice.enqueued;
     std::int64_t start = is_timed ? slice.start->time + ahead : end;
     constexpr std::int64_t shortest = 1000;  // No work takes less, whatever the clocks say.
-    if (slice.is_chained && start < slice.enqueued && start < end - shortest)
+    if (slice.is_chained && slice.end->station.is_in_step && start < slice.enqueued &&
+        start < end - shortest)
       start = slice.enqueued < end - shortest ? slice.enqueued : end - shortest;
     const std::int64_t length = end - start;
     if (is_timed && slice.enqueued >= totals_from_) {
