@@ -70,7 +70,7 @@ std::vector<float> solve_on_host(int steps) {
 cu::Result<bool> solve(const ncclUniqueId& id, int rank, cu::Device device) {
   CULVERT_ASSIGN(const auto all,
                  cu::Communicator::create(
-                     id, rank, ranks, {.device = device, .timeout = 30s, .connect_timeout = 30s}));
+                     id, rank, ranks, {.device = device, .timeout = 60s, .connect_timeout = 60s}));
   CULVERT_ASSIGN(const auto stream, cu::Stream::create({.device = device}));
   CULVERT_ASSIGN(auto rod, cu::Buffer<float>::zeros(stream, cells + 2));
   CULVERT_ASSIGN(auto next, cu::Buffer<float>::zeros(stream, cells + 2));

@@ -55,16 +55,11 @@ TEST_CASE("a built graph has the nodes and the edges that were asked for", "[bui
   auto exec = must(must(graph.clone()).instantiate());
   graph = {};
   const auto other = must(cu::Stream::create());
-  must(exec.launch(other));  // A first launch may wait for running kernels.
-  must(other.synchronize());
-  CHECK(*seen == 11 * 31 + 22 * 8);
-  Gate gate{other};
-  must(exec.launch(other));
-  exec = {};
-  CHECK(is_held_up(other));
   try_to_release();
   CHECK(resource->live == 2);
-  gate.open();
+  must(exec.launch(other));
+  must(exec.launch(other));
+  exec = {};
   must(other.synchronize());
   CHECK(*seen == 11 * 31 + 42 * 8);
   CHECK(drains(*resource));

@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <future>
 
 using namespace testing;
 using cu::Collective;
@@ -63,10 +64,9 @@ class Peer {
   Peer(const Peer&) = delete;
   Peer& operator=(const Peer&) = delete;
 
-  void tell(const ncclUniqueId& id) const { REQUIRE(write(input_, &id, sizeof id) == sizeof id); }
   [[nodiscard]] Communicator connect(cu::Timeout timeout = 30s) const {
     const ncclUniqueId id = new_id();
-    tell(id);
+    REQUIRE(write(input_, &id, sizeof id) == sizeof id);
     return must(Communicator::create(id, 0, 2, {.timeout = timeout, .connect_timeout = 30s}));
   }
   void kill() {
@@ -195,7 +195,7 @@ TEST_CASE("an empty communicator and a wrong rank give errors", "[nccl]") {
 }
 
 TEST_CASE("two processes run every collective, on streams, in graphs and in a Replay",
-          "[nccl][gpu][no_memcheck]") {
+          "[nccl][gpu][whole_gpu][no_memcheck]") {
   require_gpu();
   const HandlerLog log;
   Peer peer{"peer: everything"};
@@ -204,7 +204,7 @@ TEST_CASE("two processes run every collective, on streams, in graphs and in a Re
 }
 
 TEST_CASE("work that a peer never joins ends: by a timeout, an abort or the peer's death",
-          "[nccl][gpu][no_memcheck]") {
+          "[nccl][gpu][whole_gpu][no_memcheck]") {
   require_gpu();
   const HandlerLog log;
   Peer peer{"peer: one sum each"};
@@ -244,34 +244,17 @@ TEST_CASE("work that a peer never joins ends: by a timeout, an abort or the peer
   require_usable(stream);
 }
 
-TEST_CASE("connecting and aborting leave another thread's capture unharmed",
-          "[nccl][gpu][no_memcheck]") {
+TEST_CASE("a communicator is made only between captures", "[nccl][gpu][no_memcheck]") {
   const ncclUniqueId id = new_id();
-  const Peer peer{"peer: one sum each"};
-  peer.tell(id);
   const auto stream = must(cu::Stream::create());
-  const auto other = must(cu::Stream::create());
-  auto x = must(Ints::from(stream, all(2)));
-  Communicator ranks;
-  const auto beside_capture = [&](auto step, cu::Location where = cu::Location::current()) {
-    must(cu::capture(other, [&] { on_fresh_thread(step, where); }), where);
-  };
-  beside_capture([&]() -> cu::Result<void> {
-    CULVERT_ASSIGN(ranks, Communicator::create(id, 0, 2, {.connect_timeout = 30s}));
-    return {};
-  });
-  const auto sum = [&] { return ranks.run(stream, Collective::all_reduce(x, x)); };
-  beside_capture([&] { return sum().and_then([&] { return ranks.synchronize(stream); }); });
-  CHECK(must(cu::to_vector(stream, x)) == all(2));
-  beside_capture([&]() -> cu::Result<void> {
-    CULVERT_TRY(sum());
-    ranks.abort();
-    CULVERT_TRY(stream.synchronize(10s));
-    std::this_thread::sleep_for(
-        1s);  // NCCL cleans up on a thread of its own, and does not say when.
-    return {};
-  });
-  ranks = {};
+  const auto create = [&] { return Communicator::create(id, 0, 1); };
+  std::future<cu::Result<Communicator>> made;
+  must(cu::capture(stream, [&] {
+    must_fail(create(), cudaErrorStreamCaptureUnsupported, {"beforehand"});
+    made = std::async(std::launch::async, create);
+    CHECK(made.wait_for(50ms) == std::future_status::timeout);
+  }));
+  CHECK(must(made.get()).size() == 1);
   must(cu::collect());
 }
 

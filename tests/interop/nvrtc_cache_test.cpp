@@ -318,7 +318,10 @@ TEST_CASE("an image that needs a C function, a variable or PTX from elsewhere sa
             cudaErrorInvalidKernelImage, {"needs linking", "`absent`"});
   must_fail(load("extern __device__ int absent; __global__ void k() { ++absent; }"),
             cudaErrorInvalidKernelImage, {"needs linking", "`absent`"});
-  must(load("extern __shared__ int dynamic[]; __global__ void k() { printf(\"%d\", *dynamic); }"));
+  // The driver supplies both of these, but may not load such a cubin unlinked.
+  const auto supplied =
+      load("extern __shared__ int dynamic[]; __global__ void k() { printf(\"%d\", *dynamic); }");
+  if (!supplied) must_fail(supplied, cudaErrorInvalidKernelImage, {"it is relocatable"});
 }
 
 TEST_CASE("kernels and variables of internal linkage are found by name", "[module][gpu]") {

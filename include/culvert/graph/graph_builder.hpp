@@ -69,7 +69,8 @@ class GraphBuilder {
   template <std::invocable<const StreamRef&> Body>
   Result<BuilderNode> add(const After& after, const StreamRef& stream, Body&& body) {
     return add_node(
-        after, [&](const StreamRef& on) { return detail::run_body(body, on); }, &stream);
+        after, [&](const StreamRef& on) { return detail::run_body(body, on); }, Work::users,
+        &stream);
   }
 
   /// Adds a `launch` of a kernel, a `Function` or a functor.
@@ -86,18 +87,24 @@ class GraphBuilder {
   template <detail::Contiguous Source, detail::Contiguous Destination>
   Result<BuilderNode> add_copy(const After& after, Source&& source, Destination&& destination,
                                Pageable pageable = Pageable::refuse) {
-    return add_node(after, [&](const StreamRef& stream) {
-      return culvert::copy({stream, after.where_}, source, destination, pageable);
-    });
+    return add_node(
+        after,
+        [&](const StreamRef& stream) {
+          return culvert::copy({stream, after.where_}, source, destination, pageable);
+        },
+        Work::several);
   }
 
   /// Adds a `fill`.
   template <detail::Contiguous Destination>
   Result<BuilderNode> add_fill(const After& after, Destination&& destination,
                                const std::remove_const_t<detail::ElementOf<Destination>>& value) {
-    return add_node(after, [&](const StreamRef& stream) {
-      return culvert::fill({stream, after.where_}, destination, value);
-    });
+    return add_node(
+        after,
+        [&](const StreamRef& stream) {
+          return culvert::fill({stream, after.where_}, destination, value);
+        },
+        Work::several);
   }
 
   /// Adds a `launch_host`.
@@ -141,10 +148,17 @@ class GraphBuilder {
   Error spoil(const Error& error) const;
   /// Runs `body` while `stream` is captured into the graph.
   Result<void> capture_into(const StreamRef& stream, Body body, const detail::Call& call);
-  /// `users` is set if the body is a user's, which might send its work to another stream.
-  Result<BuilderNode> add_node(const After& after, Body body, const StreamRef* users = nullptr);
+  /// What a body enqueues.
+  enum class Work : unsigned char {
+    single,   ///< At most one of CUDA's nodes.
+    several,  ///< Any number.
+    users,    ///< At least one, unless its work went to another stream by mistake.
+  };
+  Result<BuilderNode> add_node(const After& after, Body body, Work work = Work::single,
+                               const StreamRef* stream = nullptr);
   /// Finds CUDA's nodes that were added for `node`, and joins them if several come last.
-  Result<void> close_node(detail::NodeBlock& node, detail::Operation& operation, bool may_be_empty);
+  Result<void> close_node(detail::NodeBlock& node, detail::Operation& operation, Work work,
+                          bool has_moved);
   [[nodiscard]] bool waits_for(std::size_t later, std::size_t earlier) const;
 
   Stream stream_;

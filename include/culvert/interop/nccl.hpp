@@ -4,6 +4,7 @@
 /// Several GPUs, in one machine or many, through NCCL 2.18 or later. Link `nccl`.
 
 #include <culvert/interop/collective.hpp>
+#include <culvert/interop/detail/between_captures.hpp>
 #include <culvert/interop/detail/communicator_block.hpp>
 #include <culvert/stream/stream_ref.hpp>
 
@@ -48,19 +49,30 @@ class Communicator {
     return id;
   }
 
-  /// Joins as `rank`, counted from 0, of `ranks`. Blocks until all have, and waits for running
-  /// kernels.
+  /// Joins as `rank`, counted from 0, of `ranks`. Blocks until all have, and no capture begins on
+  /// its device meanwhile. It first waits for running kernels and other threads' captures, and is
+  /// refused in a capture.
   static Result<Communicator> create(const ncclUniqueId& id, int rank, int ranks,
                                      CommunicatorOptions options = {},
                                      Location where = Location::current()) {
     const detail::Call call{"Communicator::create", where};
     if (rank < 0 || rank >= ranks)
       return call.invalid({"there is no rank ", rank, " among ", ranks});
-    return make(options, call, [&](ncclComm_t& handle) {
+    const auto begin = [&](ncclComm_t& handle) {
       ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
       config.blocking = 0;  // Or nothing could end a wait for a rank that is gone.
       return ncclCommInitRankConfig(&handle, ranks, id, rank, &config);
-    });
+    };
+    CULVERT_DETAIL_ASSIGN(detail::Context* const context,
+                          detail::chosen_context(options.device, call));
+    Communicator made;
+    // NCCL's own thread makes calls that a capture forbids.
+    CULVERT_DETAIL_TRY(
+        detail::between_captures(*context, false, "starting NCCL", call, [&]() -> Result<void> {
+          CULVERT_DETAIL_ASSIGN(made, make(options, call, begin));
+          return {};
+        }));
+    return made;
   }
 
   /// Takes `handle` over, such as one from `ncclCommSplit`. It is on its own device, whatever

@@ -39,12 +39,13 @@ struct Lease final : Tracked {
   /// For work that was copied out of a graph, which may have user objects that the work needs.
   Ref<GraphBlock> source;
   Ref<Block> patches;  ///< Set if nodes were updated one by one: see node_update.ipp.
+  Ref<Block> retired;  ///< The handle of its executable, once that has no owner.
 };
 
 /// An executable graph. As a `Proxy` it stands for `lease`, and for the leases in `replaced`.
 struct ExecBlock final : Proxy {
   ExecBlock(Context& home, CUgraphExec handle, const GraphBlock& source);
-  /// CUDA lets launches in flight finish.
+  /// Leaves the handle to `lease`, since CUDA may wait for launches in flight to destroy it.
   ~ExecBlock();
 
   CUgraphExec exec;

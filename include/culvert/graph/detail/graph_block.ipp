@@ -29,9 +29,17 @@ CULVERT_DETAIL_BODY void ExecBlock::leases(Proxy& self, List<Ref<Block>>& tracke
   for (const Ref<Block>& earlier : block.replaced) tracked.push_back(earlier);
 }
 
-CULVERT_DETAIL_BODY ExecBlock::~ExecBlock() {
-  if (exec != nullptr)
+struct RetiredExec final : Block {
+  RetiredExec(Context* home, CUgraphExec handle) noexcept : Block(home), exec(handle) {}
+  ~RetiredExec() {
     report_release(driver().GraphExecDestroy(exec), "destroying an executable graph");
+  }
+
+  CUgraphExec exec;
+};
+
+CULVERT_DETAIL_BODY ExecBlock::~ExecBlock() {
+  if (exec != nullptr) lease->retired = make_block<RetiredExec>(context, exec);
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -64,7 +64,7 @@ CULVERT_DETAIL_BODY Result<void> GraphBuilder::capture_into(const StreamRef& str
 }
 
 CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_node(const After& after, Body body,
-                                                               const StreamRef* users) {
+                                                               Work work, const StreamRef* given) {
   const detail::Call call{"GraphBuilder::add", after.where_};
   CULVERT_DETAIL_TRY(check_usable(call));
   detail::List<std::size_t> indices;
@@ -90,13 +90,18 @@ CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_node(const After& afte
         CU_STREAM_SET_CAPTURE_DEPENDENCIES));
   };
   CULVERT_DETAIL_TRY(capture_into(
-      users != nullptr ? *users : static_cast<const StreamRef&>(stream_),
+      given != nullptr ? *given : static_cast<const StreamRef&>(stream_),
       [&](const StreamRef& stream) -> Result<void> {
         CULVERT_DETAIL_TRY(detail::enqueue_on({stream, call.where}, call.operation, place));
         CULVERT_DETAIL_TRY(body(stream));
         return detail::enqueue_on({stream, call.where}, call.operation,
-                                  [&](detail::Operation& operation) {
-                                    return close_node(*node, operation, users == nullptr);
+                                  [&](detail::Operation& operation) -> Result<void> {
+                                    CULVERT_DETAIL_ASSIGN(const detail::CaptureEdge edge,
+                                                          operation.capture_edge());
+                                    bool has_moved = edge.count == 1;
+                                    for (CUgraphNode earlier : handles)
+                                      has_moved = has_moved && edge.nodes[0] != earlier;
+                                    return close_node(*node, operation, work, has_moved);
                                   });
       },
       call));
@@ -107,13 +112,15 @@ CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_node(const After& afte
 }
 
 CULVERT_DETAIL_BODY Result<void> GraphBuilder::close_node(detail::NodeBlock& node,
-                                                          detail::Operation& operation,
-                                                          bool may_be_empty) {
+                                                          detail::Operation& operation, Work work,
+                                                          bool has_moved) {
   const detail::Call& call = operation.call;
-  std::size_t count = 0;
+  std::size_t count = parts_ + (has_moved ? 1 : 0);
   CULVERT_DETAIL_ASSIGN(detail::CaptureEdge edge, operation.capture_edge());
-  CULVERT_DETAIL_TRY(call(detail::driver().GraphGetNodes(edge.graph, nullptr, &count)));
-  if (count == parts_ && !may_be_empty) {
+  // Counting a graph's nodes takes longer the more there are.
+  if (work != Work::single)
+    CULVERT_DETAIL_TRY(call(detail::driver().GraphGetNodes(edge.graph, nullptr, &count)));
+  if (count == parts_ && work == Work::users) {
     return call.invalid(
         {"the body enqueued nothing on the stream that it was given. If it calls a library whose "
          "handle is bound to another stream, that work has run now: pass that stream to `add`"});

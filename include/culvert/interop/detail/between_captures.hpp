@@ -6,11 +6,9 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 /// Runs `body`, a library's set-up that may synchronize the device and so would ruin any capture.
 /// Waits for other threads' captures to end, but not for long: they may be waiting for this thread.
-inline Result<void> between_captures(const Resources& resources, const char* what, const Call& call,
-                                     FunctionRef<Result<void>()> body) {
+inline Result<void> between_captures(Context& context, bool capturing, const char* what,
+                                     const Call& call, FunctionRef<Result<void>()> body) {
   constexpr std::chrono::seconds patience{2};
-  CULVERT_DETAIL_ASSIGN(const bool capturing, resources.stream().is_capturing(call.where));
-  Context& context = *Internals::block(resources)->context;
   for (const Deadline deadline{patience}; !capturing;) {
     // The library would wait for running kernels under the ban, and so hold up every capture.
     const Result<void> idle = Device{context.device}.synchronize(call.where);
@@ -26,6 +24,13 @@ inline Result<void> between_captures(const Resources& resources, const char* wha
   return call.fail(
       cudaErrorStreamCaptureUnsupported,
       {what, " would invalidate a capture that is open on this device: do it beforehand"});
+}
+
+/// The same, for a library that works on the stream of `resources`.
+inline Result<void> between_captures(const Resources& resources, const char* what, const Call& call,
+                                     FunctionRef<Result<void>()> body) {
+  CULVERT_DETAIL_ASSIGN(const bool capturing, resources.stream().is_capturing(call.where));
+  return between_captures(*Internals::block(resources)->context, capturing, what, call, body);
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
