@@ -98,6 +98,8 @@ SIMULATE(StreamGetCtx, CUstream handle, CUcontext* context) {
   *context = reinterpret_cast<CUcontext>(touch(handle)->context);
 }
 
+SIMULATE(StreamGetGreenCtx, CUstream, CUgreenCtx* green) { *green = nullptr; }
+
 SIMULATE(StreamGetPriority, CUstream handle, int* priority) { *priority = touch(handle)->priority; }
 
 SIMULATE(StreamGetId, CUstream handle, unsigned long long* id) {
@@ -165,6 +167,14 @@ SIMULATE(EventQuery, CUevent handle) {
   const Clock clock = recorded_clock(handle);
   if (!is_done(clock)) refuse(CUDA_ERROR_NOT_READY);
   await(clock);
+}
+
+/// There is no time here, so none passes.
+SIMULATE(EventElapsedTime, float* milliseconds, CUevent start, CUevent end) {
+  if (!is_done(recorded_clock(start)) || !is_done(recorded_clock(end))) {
+    refuse(CUDA_ERROR_NOT_READY);
+  }
+  *milliseconds = 0;
 }
 
 SIMULATE(EventSynchronize, CUevent handle) {
