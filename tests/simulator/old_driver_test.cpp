@@ -12,10 +12,12 @@ cu::Result<int> count_devices_with(unsigned version) {
   require_gpu();
   auto& table = cu::detail::process().driver;
   cu::detail::Driver* const usual = table.exchange(nullptr);
+  const auto read_log = cu::detail::process().read_driver_log.exchange(nullptr);
   const unsigned before = simulator::set_driver_version(version);
   cu::Result<int> outcome = cu::Device::count();
   simulator::set_driver_version(before);
   delete table.exchange(usual);
+  cu::detail::process().read_driver_log = read_log;
   return outcome;
 }
 
