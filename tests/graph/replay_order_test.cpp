@@ -419,3 +419,37 @@ TEST_CASE_METHOD(Rig, "calls, splits and trials leave another thread's capture i
   CHECK(must(must(capture.end()).nodes()).size() == 1);
   CHECK(first() == 120);
 }
+
+TEST_CASE_METHOD(Rig, "graphs with branches end without waiting for their launches",
+                 "[graph][gpu][gate]") {
+  const auto side = must(cu::Stream::create());
+  auto y = zeros();
+  const auto fork = [&](const cu::StreamRef& origin) -> Status {
+    CULVERT_TRY(cu::launch(origin, shape, do_nothing));
+    CULVERT_TRY(side.wait(origin));
+    CULVERT_TRY(cu::launch(origin, shape, do_nothing));
+    CULVERT_TRY(cu::launch(side, shape, do_nothing));
+    CULVERT_TRY(origin.wait(side));
+    return cu::launch(origin, shape, do_nothing);
+  };
+  const auto graph = must(cu::capture(stream, [&] { return fork(stream); }));
+  auto exec = must(graph.instantiate());
+  cu::Replay branches{stream, {.dependencies = cu::Dependencies::from_data}};
+  const auto body = [&](cu::Recorder& r) {
+    add(r, 1);
+    must(cu::launch(r, shape, add_to, n, 1, y));
+  };
+  must(branches.run(body));
+  must(branches.run(body));
+
+  Gate gate{stream};
+  must(exec.launch(stream));
+  must(branches.run(body));
+  must(cu::Replay{stream}.run(
+      [&](cu::Recorder& r) { return r.section([&](cudaStream_t) { return fork(stream); }); }));
+  exec = {};
+  branches = cu::Replay{stream};
+  CHECK_FALSE(stream.progress().is_done());
+  gate.open();
+  CHECK(first() == 3);
+}

@@ -155,7 +155,7 @@ class GraphBuilder {
     users,    ///< At least one, unless its work went to another stream by mistake.
   };
   Result<BuilderNode> add_node(const After& after, Body body, Work work = Work::single,
-                               const StreamRef* stream = nullptr);
+                               const StreamRef* given = nullptr);
   /// Finds CUDA's nodes that were added for `node`, and joins them if several come last.
   Result<void> close_node(detail::NodeBlock& node, detail::Operation& operation, Work work,
                           bool has_moved);

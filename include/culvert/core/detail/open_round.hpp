@@ -5,6 +5,8 @@
 
 #include <culvert/core/detail/process.hpp>
 
+#include <cuda.h>
+
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 /// A round whose body is running on this thread.

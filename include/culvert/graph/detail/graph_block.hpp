@@ -39,17 +39,27 @@ struct Lease final : Tracked {
   /// For work that was copied out of a graph, which may have user objects that the work needs.
   Ref<GraphBlock> source;
   Ref<Block> patches;  ///< Set if nodes were updated one by one: see node_update.ipp.
-  Ref<Block> retired;  ///< The handle of its executable, once that has no owner.
 };
 
-/// An executable graph. As a `Proxy` it stands for `lease`, and for the leases in `replaced`.
+/// Destroys an executable once the launches that admitted this are done. Any earlier, CUDA would
+/// wait for them if the graph has branches.
+struct ExecDisposer final : Tracked {
+  explicit ExecDisposer(Context& home) noexcept : Tracked(&home) {}
+  ~ExecDisposer();
+
+  CUgraphExec exec = nullptr;
+};
+
+/// An executable graph. As a `Proxy` it stands for `disposer` and `lease`, and for the leases in
+/// `replaced`.
 struct ExecBlock final : Proxy {
   ExecBlock(Context& home, CUgraphExec handle, const GraphBlock& source);
-  /// Leaves the handle to `lease`, since CUDA may wait for launches in flight to destroy it.
+  /// Leaves the handle to `disposer`.
   ~ExecBlock();
 
   CUgraphExec exec;
   Ref<Lease> lease;
+  const Ref<ExecDisposer> disposer;  ///< After `lease`, so that it ends before the modules do.
 
   bool tied;
 

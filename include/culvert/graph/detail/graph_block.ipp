@@ -20,26 +20,22 @@ CULVERT_DETAIL_BODY ExecBlock::ExecBlock(Context& home, CUgraphExec handle,
     : Proxy(&home, &leases),
       exec(handle),
       lease(make_block<Lease>(source.contents)),
+      disposer(make_block<ExecDisposer>(home)),
       tied(source.tied) {}
 
 CULVERT_DETAIL_BODY void ExecBlock::leases(Proxy& self, List<Ref<Block>>& tracked) {
   auto& block = static_cast<ExecBlock&>(self);
   const std::scoped_lock lock{block.mutex};
+  tracked.push_back(block.disposer);
   if (!block.lease->holds_nothing()) tracked.push_back(block.lease);
   for (const Ref<Block>& earlier : block.replaced) tracked.push_back(earlier);
 }
 
-struct RetiredExec final : Block {
-  RetiredExec(Context* home, CUgraphExec handle) noexcept : Block(home), exec(handle) {}
-  ~RetiredExec() {
+CULVERT_DETAIL_BODY ExecBlock::~ExecBlock() { disposer->exec = exec; }
+
+CULVERT_DETAIL_BODY ExecDisposer::~ExecDisposer() {
+  if (exec != nullptr)
     report_release(driver().GraphExecDestroy(exec), "destroying an executable graph");
-  }
-
-  CUgraphExec exec;
-};
-
-CULVERT_DETAIL_BODY ExecBlock::~ExecBlock() {
-  if (exec != nullptr) lease->retired = make_block<RetiredExec>(context, exec);
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -48,6 +48,7 @@ CULVERT_DETAIL_BODY bool GraphExec::try_launch(const detail::Sink& sink) const {
   const std::unique_lock lock{block_->mutex, std::try_to_lock};
   if (!lock.owns_lock() || block_->lease->has_host_work()) return false;
   if (detail::may_have_host_work() && block_->lease->has_pageable_source()) return false;
+  quick.admit(block_->disposer.get());
   if (!block_->lease->holds_nothing()) quick.admit(block_->lease.get());
   return quick.send([&] { return detail::driver().GraphLaunch(block_->exec, sink.stream); });
 }
@@ -71,6 +72,7 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::enqueue(
       const std::scoped_lock lock{block_->mutex};
       const detail::Setting postponing{detail::this_thread().postponing, true};
       if (!block_->lease->holds_nothing()) lease = block_->lease;
+      CULVERT_DETAIL_TRY(operation.admit(block_->disposer.get()));
       CULVERT_DETAIL_TRY(operation.admit(lease.get()));
       if (launches) {
         operation.watch({.kind = detail::Deed::Kind::graph,

@@ -6,6 +6,7 @@
 #include <culvert/graph/detail/argument_table.hpp>
 #include <culvert/graph/detail/node.hpp>
 #include <culvert/graph/detail/overlaps.hpp>
+#include <culvert/graph/detail/round_holdings.hpp>
 #include <culvert/graph/graph.hpp>
 #include <culvert/memory/detail/allocation/allocate.hpp>
 
@@ -19,14 +20,17 @@ inline CUgraphNodeParams describe_node(const SectionWork& work, CUcontext /*cont
 }
 
 /// Launches a section's graph by itself, for a plain round.
-inline CUresult issue(const SectionWork& work, CUstream stream) noexcept {
+inline Result<void> launch_section(const SectionWork& work, Operation& operation,
+                                   RoundHoldings& holdings) {
   const RelaxedScope relaxed;
+  const auto disposer = make_block<ExecDisposer>(*operation.context);
   CUgraphExec exec = nullptr;
-  CUresult status = driver().GraphInstantiateWithFlags(&exec, work.graph, 0);
-  if (status != CUDA_SUCCESS) return status;
-  status = driver().GraphLaunch(exec, stream);
-  driver().GraphExecDestroy(exec);
-  return status;
+  CULVERT_DETAIL_TRY(operation.call(
+      with_reclaim([&] { return driver().GraphInstantiateWithFlags(&exec, work.graph, 0); })));
+  disposer->exec = exec;
+  holdings.hold(disposer.get());
+  CULVERT_DETAIL_TRY(operation.admit(disposer.get()));
+  return operation.call(with_reclaim([&] { return driver().GraphLaunch(exec, operation.stream); }));
 }
 
 /// Holds no buffer of the round: each round admits its own. All calls need the context current.
@@ -97,15 +101,18 @@ class RoundGraph {
     return CUDA_SUCCESS;
   }
 
-  Result<void> launch(Operation& operation) const {
-    CULVERT_DETAIL_TRY(operation.admit(memory_.get()));
+  Result<void> launch(Operation& operation, RoundHoldings& holdings) const {
+    Tracked* const own[] = {memory_.get(),
+                            static_cast<ExecBlock*>(Internals::block(exec_))->disposer.get()};
+    for (Tracked* const block : own) {
+      holdings.hold(block);
+      CULVERT_DETAIL_TRY(operation.admit(block));
+    }
     return operation.call(
         with_reclaim([&] { return driver().GraphLaunch(exec_.native(), operation.stream); }));
   }
 
   [[nodiscard]] const Graph& graph() const noexcept { return graph_; }
-  /// The table's memory, or null.
-  [[nodiscard]] Tracked* memory() const noexcept { return memory_.get(); }
 
   /// Held so that no other kernel reuses the handle of one of theirs while the graph is cached.
   List<Ref<Tracked>> modules;

@@ -51,14 +51,17 @@ class RoundPlayer {
       round.seal(now_.parts++, chosen == Way::ordered_graph);
       if (RoundGraph* const graph = prepare(round, holdings, operation)) {
         if (graph->width > now_.traits.width) now_.traits.width = graph->width;
-        holdings.hold(graph->memory());
-        return graph->launch(operation);
+        return graph->launch(operation, holdings);
       }
     }
     for (std::size_t i = 0; i < round.size(); ++i) {
       CULVERT_DETAIL_TRY(round.visit(i, arguments_, [&](const auto& work) {
         operation.watch(work, nullptr);
-        return operation.enqueue(work);
+        if constexpr (requires { work.graph; }) {
+          return launch_section(work, operation, holdings);
+        } else {
+          return operation.enqueue(work);
+        }
       }));
     }
     return {};
