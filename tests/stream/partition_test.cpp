@@ -192,8 +192,10 @@ TEST_CASE("partitions share buffers and events, beside a capture and a busy GPU"
          must_fail(cu::Device{0}.synchronize(), cudaErrorStreamCaptureUnsupported);
          return add(first, 1, x);
        }).launch(first));
+  // Ask an event, not the stream: the releases that follow the wait may record more on it.
+  must(event.record(first));
   must(cu::Device{0}.synchronize());
-  CHECK(first.progress().is_done());
+  CHECK(must(event.is_complete()));
 }
 
 TEST_CASE("threads with a partition each release what the others made", "[partition][gpu]") {
