@@ -9,6 +9,7 @@
 #include <culvert/memory/buffer_3d.hpp>
 #include <culvert/memory/copy_batch.hpp>
 #include <culvert/memory/growable_buffer.hpp>
+#include <culvert/memory/pin_read_only.hpp>
 #include <culvert/texture/surface.hpp>
 #include <culvert/texture/tensor_map.hpp>
 #include <culvert/texture/texture.hpp>
@@ -239,6 +240,23 @@ TEST_CASE_METHOD(Supplies, "lending and taking a tensor survive any failing call
     if (taken) return cu::to_vector(stream, *taken);
     tensor->deleter(tensor);
     return taken.error();
+  });
+}
+
+TEST_CASE_METHOD(Supplies, "new pools and read-only memory survive any failing call",
+                 "[injection][whole_gpu][gpu]") {
+  const bool is_shareable = cu::PoolResource::create({.shareable = true}).has_value();
+  const bool has_managed = cu::PoolResource::create({.kind = cu::MemoryKind::managed}).has_value();
+  inject_faults(all(9), [&]() -> Values {
+    CULVERT_ASSIGN(const auto pool, cu::PoolResource::create({.shareable = is_shareable}));
+    CULVERT_ASSIGN(const auto table, cu::pin_read_only(std::vector<int>(1 << 18, 9)));
+    CULVERT_ASSIGN(auto x, Ints::uninitialized(raw.get(), length, pool));
+    CULVERT_TRY(cu::copy(raw.get(), table.subspan(0, length), x));
+    if (!has_managed) return cu::to_vector(raw.get(), x);
+    CULVERT_ASSIGN(const auto managed, cu::PoolResource::create({.kind = cu::MemoryKind::managed}));
+    CULVERT_ASSIGN(auto y, cu::ManagedBuffer<int>::uninitialized(length, managed));
+    CULVERT_TRY(assign(raw.get(), x, y));
+    return cu::to_vector(raw.get(), y);
   });
 }
 
