@@ -76,7 +76,7 @@ cu::Result<bool> run(const char* log_path) {
   CULVERT_TRY(tracker.stop());
   std::printf("norm: %g\nworkspace: %s\nlog: %s\n", static_cast<double>(norm),
               cu::to_string(scratch).c_str(), log_path);
-  return std::abs(norm - 3) < 1e-3f && scratch.peak == 2 * n * sizeof(float);
+  return std::abs(norm - 3) < 1e-3f && scratch.peak >= 2 * n * sizeof(float);
 }
 
 int main(int argc, char** argv) {

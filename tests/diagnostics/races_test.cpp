@@ -139,6 +139,17 @@ TEST_CASE_METHOD(Races, "every order that Culvert can make is known",
   reports(1);
 }
 
+TEST_CASE_METHOD(Races, "a thread that waits for its stream at its end has ordered that work",
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
+  std::thread{[&] {
+    const auto own = cu::StreamRef::per_thread();
+    own.wait(a).value();
+    cu::launch(own, {1, 32}, set_all, 0, 7, x).value();
+  }}.join();
+  write(b, x);
+  reports(0);
+}
+
 TEST_CASE_METHOD(Races, "an event orders only what came before its record",
                  "[diagnostics]" CULVERT_DRIVER_TAG) {
   const auto event = must(cu::Event::create());

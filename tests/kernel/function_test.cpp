@@ -132,7 +132,7 @@ TEST_CASE_METHOD(Bench, "a bound function runs on its own stream unless it is gi
             {"2048", "function_test.cpp"});
 
   Gate gate{own};
-  must(cu::launch({1, 1}, store, out, 1));
+  must(cu::launch({1, 1}, store, cu::concurrent(out), 1));  // Only the gate orders it.
   must(cu::launch(stream, {1, 1}, store, out, 2));
   CHECK(result() == 2);
   auto scope = must(cu::Enqueue::begin(stream, {cu::keeps(store)}));

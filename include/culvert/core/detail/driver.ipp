@@ -20,6 +20,7 @@ inline CUresult CUDAAPI missing_function() noexcept {
 /// starts with fields in brackets, of which the second is the thread.
 CULVERT_DETAIL_LOCAL inline void read_driver_log(int status, char* cause,
                                                  std::size_t size) noexcept {
+  if (!driver_is_loaded()) return;
   static constinit std::atomic<unsigned> unread{0};
   // The whole log fits. Where the driver has to cut it short, it writes past the buffer.
   constexpr std::size_t most = 25600;

@@ -68,6 +68,7 @@ struct Goal {
   std::uint64_t recorded_in = 0;     ///< Of `event`.
   const Context* context = nullptr;  ///< All the work on its device.
   Tracked* block = nullptr;          ///< All the work that uses it.
+  bool is_per_thread_stream = false;
 };
 
 class Watcher {
@@ -92,7 +93,8 @@ class Watcher {
   virtual void note_buffer(const Use& whole, const Sink* sink, const Call& call) = 0;
   /// Fills the guards of `block`, in the order of `stream`.
   virtual CUresult fill_guards(Allocation& block, CUstream stream, const Call& call) = 0;
-  /// No work uses `block` any more, and its memory is about to go back.
+  /// The memory of `block` is about to go back. No work uses it, unless it is `returning_on` a
+  /// stream.
   virtual void check_guards(Allocation& block) noexcept = 0;
 
   /// Runs `make`, which instantiates `graph` or updates an executable from it, with nodes added

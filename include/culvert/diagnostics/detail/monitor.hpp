@@ -76,7 +76,7 @@ class Monitor final : public Watcher {
   void ask_driver(const Deed& deed, Watched& watched) const;
   void close(Operation& operation, Watched& watched, bool succeeded);
   /// Of `only`, or else of the buffers whose latest work is over.
-  void read_guards(BufferNote* only);
+  void read_guards(BufferNote* only, bool only_forgets = false);
 
   // These need the lock.
   const Site& site_of(const char* name, bool is_kernel, Location where);

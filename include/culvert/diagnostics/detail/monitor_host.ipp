@@ -19,9 +19,13 @@ struct Monitor::Awaited final : Attachment {
 inline Ref<Attachment> Monitor::begin_wait(const Goal& goal, const Call& call) {
   auto wait = Ref<Awaited>::adopt(new Awaited{call});
   if (!races_) return wait;
-  Track* const track = goal.stream != nullptr ? track_of(*goal.stream) : nullptr;
+  Ref<Track> track{goal.stream != nullptr ? track_of(*goal.stream) : nullptr};
+  if (goal.is_per_thread_stream) {
+    StreamAccess own{{CU_STREAM_PER_THREAD}, call};
+    if (own.open() && !own.is_capturing()) track = Ref<Track>{track_of(own)};
+  }
   const Guard guard{*this};
-  if (track != nullptr) {
+  if (track) {
     model_.begin(*track);
     wait->stamps.push_back(model_.stamp(*track));
   }
@@ -89,6 +93,12 @@ inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call&
   note.usage =
       &usage_[block.residence == Residence::unknown ? 0 : static_cast<int>(block.residence) - 1];
   note.usage->change(whole.bytes - counted);
+  if (whole.bytes <
+      counted) {  // A buffer that grows again sees to the order of those bytes itself.
+    const std::uint64_t end = note.begin + whole.bytes;
+    for (const Ref<Trail>& trail : note.trails)
+      trail->visits.erase_if([end](const Trail::Visit& visit) { return visit.area.end > end; });
+  }
   if (note.guarded_in == nullptr) {
     note.begin = address_of(whole.data);
     note.bytes = whole.bytes;
@@ -116,11 +126,12 @@ inline CUresult Monitor::fill_guards(Allocation& block, CUstream stream, const C
 }
 
 inline void Monitor::check_guards(Allocation& block) noexcept {
-  read_guards(static_cast<BufferNote*>(block.history().watched.get()));
+  read_guards(static_cast<BufferNote*>(block.history().watched.get()),
+              block.returning_on != nullptr);
   const Guard guard{*this, true};
 }
 
-inline void Monitor::read_guards(BufferNote* only) {
+inline void Monitor::read_guards(BufferNote* only, bool only_forgets) {
   const std::scoped_lock reading{reading_guards_};
   List<Ref<Ledger>> due;
   List<Ref<Track>> due_on;
@@ -137,6 +148,10 @@ inline void Monitor::read_guards(BufferNote* only) {
   }
   for (const Ref<Ledger>& ledger : due) {
     auto& note = static_cast<BufferNote&>(*ledger);
+    if (only_forgets) {
+      const Guard guard{*this};
+      note.guarded_in = nullptr;
+    }
     const bool is_held_up = note.guarded_in != nullptr && note.guarded_in->is_held_up();
     const std::string damage = note.guarded_in != nullptr && !is_held_up ? note.read_guards() : "";
     const Guard guard{*this};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/detail/list.hpp>
+#include <culvert/core/detail/watcher.hpp>
 #include <culvert/lifetime/detail/exit_guard.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
@@ -16,10 +17,12 @@ struct ExitGuard {
     for (const Context* context : contexts) {
       if (!context->primary || !context->is_alive()) continue;
       run_in(*context, [] {
+        WatchedWait watched{{.is_per_thread_stream = true},
+                            {"the end of a thread", Location::current()}};
         CUstreamCaptureStatus status{};
         const CUresult asked = driver().StreamIsCapturing(CU_STREAM_PER_THREAD, &status);
         return asked == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_NONE
-                   ? driver().StreamSynchronize(CU_STREAM_PER_THREAD)
+                   ? watched(driver().StreamSynchronize(CU_STREAM_PER_THREAD))
                    : asked;
       });
     }

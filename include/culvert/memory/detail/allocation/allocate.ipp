@@ -83,7 +83,8 @@ CULVERT_DETAIL_BODY Result<Ref<Allotment>> allocate(MemoryKind kind, std::size_t
   if (context != nullptr) CULVERT_DETAIL_TRY(call(state_of(source).stream_in(*context, handle)));
   if (stream != nullptr) handle = stream->stream;
   guard_thread_exit(handle);
-  const std::size_t guard = guard_for(kind);
+  // Guards must not make a program exceed a limit that it keeps to.
+  const std::size_t guard = source.max_bytes() == ~std::size_t{0} ? guard_for(kind) : 0;
   const auto attempt = [&](std::size_t returns) {
     if (stream != nullptr) settle(*stream->lane, handle, returns);
     return source.allocate(bytes + 2 * guard, handle);

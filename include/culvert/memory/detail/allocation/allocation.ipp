@@ -43,9 +43,10 @@ CULVERT_DETAIL_BODY void Allocation::give_back(CUstream stream) noexcept {
 CULVERT_DETAIL_BODY Readiness Allocation::poll() noexcept {
   held_bytes = bytes;
   if (returning_on != nullptr) give_back(returning_on);
-  // Memory that one stream used goes back in that stream's order, with no event.
+  // Memory that one stream used goes back in that stream's order, with no event. Guards can
+  // be read only once the work is done, but raw work relies on that order.
   const bool returnable = mode_ == ReleaseMode::stream_ordered && home() != nullptr &&
-                          used_only_at_home() && guard == 0;
+                          used_only_at_home() && (guard == 0 || home()->has_unseen_work);
   if (returnable) {
     if (const Lane::Visit visit{*home()}) {
       give_back(home()->stream);
