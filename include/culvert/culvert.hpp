@@ -1,7 +1,7 @@
 #pragma once
 
 /// @file
-/// All of Culvert but `interop/` and `format.hpp`.
+/// What most programs need. docs/install.md lists the opt-in headers.
 
 #include <culvert/core/detail/config.hpp>
 

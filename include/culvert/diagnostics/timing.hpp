@@ -33,7 +33,8 @@ Result<Milliseconds> time_of(const Target& target, FunctionRef<Result<void>()> b
 }
 
 /// The GPU's time for what `body()` enqueues on `target`. It returns a `Result<void>` or nothing.
-/// Blocks until that work is done. Refused during a capture, which stays valid.
+/// Blocks until that work is done. Refused on a `Recorder`, and during a capture, which stays
+/// valid.
 template <std::invocable Body>
 Result<Milliseconds> time_of(const Target& target, Body&& body) {
   return detail::time_of(target, [&] { return detail::run_body(body); });

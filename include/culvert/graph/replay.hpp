@@ -14,8 +14,8 @@ enum class Dependencies : unsigned char {
   in_order,
   /// Only those that conflict on some byte. A buffer or span is read if its parameter is to const,
   /// and written otherwise. An operation with a raw pointer, a struct or a closure is ordered
-  /// against all others, unless `Recorder::touching` declares it. Device globals, texture objects,
-  /// addresses passed as integers and pointers stored in memory are not seen.
+  /// against all others, unless `Recorder::touching` declares it. Device globals, raw texture
+  /// handles, addresses passed as integers and pointers stored in memory are not seen.
   from_data,
 };
 

@@ -127,8 +127,8 @@ Use keeps(const View& view) noexcept {
   return use;
 }
 
-/// Declares that work needs a buffer, module, function, executable graph, `ForeignHandle` or
-/// `Resources` alive.
+/// Declares that work needs an owner alive, such as a buffer, module, function, executable graph,
+/// texture, `ForeignHandle` or `Resources`.
 template <class Owner>
   requires requires(const Owner& owner) {
     { detail::Internals::block(owner) } -> std::convertible_to<detail::Tracked*>;

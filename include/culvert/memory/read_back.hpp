@@ -28,7 +28,7 @@ Result<void> read_back(const Target& target, const char* name, const Use& source
 }  // namespace detail
 
 /// The contents of a buffer or a span, after the work on `target`. Blocks.
-/// Refused during a capture, which stays valid.
+/// Refused on a `Recorder`, and during a capture, which stays valid.
 template <detail::FlatMemory Source>
 Result<std::vector<typename detail::ValueOf<Source>::type>> to_vector(const Target& target,
                                                                       const Source& source) {
@@ -42,7 +42,7 @@ Result<std::vector<typename detail::ValueOf<Source>::type>> to_vector(const Targ
 }
 
 /// One element of a buffer or a span, after the work on `target`. Blocks.
-/// Refused during a capture, which stays valid.
+/// Refused on a `Recorder`, and during a capture, which stays valid.
 template <detail::FlatMemory Source>
 Result<typename detail::ValueOf<Source>::type> read_element(const Target& target,
                                                             const Source& source, Count index = 0) {
