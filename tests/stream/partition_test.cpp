@@ -198,6 +198,18 @@ TEST_CASE("partitions share buffers and events, beside a capture and a busy GPU"
   CHECK(must(event.is_complete()));
 }
 
+TEST_CASE("Device::synchronize waits for the work in a partition", "[partition][gpu][gate]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create({.device = must(Partition::split({8}))[0]}));
+  Gate{stream}.open();  // Loads the kernel there.
+  must(stream.synchronize());
+  Gate gate{stream};
+  auto waited = std::async(std::launch::async, [] { return cu::Device{0}.synchronize(); });
+  CHECK(waited.wait_for(200ms) == std::future_status::timeout);
+  gate.open();
+  must(waited.get());
+}
+
 TEST_CASE("threads with a partition each release what the others made", "[partition][gpu]") {
   require_gpu();
   const HandlerLog log;
