@@ -275,8 +275,7 @@ Result<MatmulPlan<In, Out>> matmul_plan(const Resources& resources, const Matmul
                                         Location where = Location::current()) {
   auto plan = culvert::cached_handle<detail::Matmul>(
       resources, {options, detail::matmul_type<In>(), detail::matmul_type<Out>()}, where);
-  if (!plan)
-    return Error{plan.error().code(), plan.error().operation(), plan.error().cause(), where};
+  if (!plan) return detail::moved_to(plan.error(), where);
   return detail::Internals::make<MatmulPlan<In, Out>>(*std::move(plan));
 }
 

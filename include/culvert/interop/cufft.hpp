@@ -99,8 +99,7 @@ Result<FftPlan<In, Out>> fft_plan(const Resources& resources, FftOptions options
                                   Location where = Location::current()) {
   auto plan = culvert::cached_handle<detail::Cufft>(
       resources, {detail::fft_type<In, Out>(), std::move(options)}, where);
-  if (!plan)
-    return Error{plan.error().code(), plan.error().operation(), plan.error().cause(), where};
+  if (!plan) return detail::moved_to(plan.error(), where);
   return detail::Internals::make<FftPlan<In, Out>>(*std::move(plan));
 }
 

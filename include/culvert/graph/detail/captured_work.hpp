@@ -102,15 +102,12 @@ struct CapturedWork {
                       (cluster.clusterDim.x * cluster.clusterDim.y * cluster.clusterDim.z > 1
                            ? LaunchShape::clustered
                            : 0U)};
-    for (std::size_t offset = 0, size = 0;;) {
-      const std::size_t index = step.parameters.size();
-      const CUresult status = api.FuncGetParamInfo(step.function, index, &offset, &size);
-      if (status == CUDA_ERROR_INVALID_VALUE) return index != 0;  // Past the last.
-      if (status != CUDA_SUCCESS || kernel.kernelParams == nullptr) return false;
-      step.parameters.push_back(
-          {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size)});
-      step.arguments.push_back(kernel.kernelParams[index]);
+    if (read_parameters(step.function, step.parameters) != CUDA_SUCCESS ||
+        step.parameters.empty() || kernel.kernelParams == nullptr) {
+      return false;
     }
+    step.arguments = {kernel.kernelParams, kernel.kernelParams + step.parameters.size()};
+    return true;
   }
 
   static bool read_fill(CUgraphNode node, FillWork& work) {

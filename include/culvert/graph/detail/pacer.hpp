@@ -77,8 +77,11 @@ class Pacer {
       if (time_of(other) != 0 && time_of(other) < margin * time_of(best_)) best_ = other;
       if (time_of(other) > slowest) slowest = time_of(other);
     }
-    pause_ = best_ == before && pause_ < longest_pause ? 2 * pause_ : pause_;
-    if (best_ != before) pause_ = shortest_pause;
+    if (best_ != before) {
+      pause_ = shortest_pause;
+    } else if (pause_ < longest_pause) {
+      pause_ *= 2;
+    }
     const double loss = time_of(best_) != 0 ? slowest / time_of(best_) - 1 : 0;
     rounds_left_ =
         pause_ + static_cast<std::size_t>(100 * ordered_steps * (loss < 100 ? loss : 100));

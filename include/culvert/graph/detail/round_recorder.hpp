@@ -226,7 +226,7 @@ class RoundRecorder final : public Recorder, public OpenRound {
   }
 
   Result<void> run_directly(const RawWork& work, const Footprint& footprint, const Call& call) {
-    if (round_.size() != 0 || holdings_.has_unadmitted()) split_early(*this);
+    split_early(*this);
     CULVERT_DETAIL_TRY(outcome_);
     is_split_ = true;
     player_.note_direct_work();

@@ -34,12 +34,16 @@ inline Result<void> blame_memory(Result<void> created) {
                text({error.cause(), "; the device has ", to_string(memory)}), error.location()};
 }
 
+inline Error moved_to(const Error& error, Location where) {
+  return {error.code(), error.operation(), error.cause(), where};
+}
+
 /// `Resources::handle`, with an error from inside `Kind::create` moved to the user's line.
 template <class Kind>
 Result<Kind*> library_handle(const Resources& resources, Location where) {
   Result<Kind*> found = resources.handle<Kind>(where);
   if (found) return found;
-  return Error{found.error().code(), found.error().operation(), found.error().cause(), where};
+  return detail::moved_to(found.error(), where);
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

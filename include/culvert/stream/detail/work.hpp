@@ -130,6 +130,9 @@ Description describe_copy(const CopyWork& work) noexcept {
   return copy;
 }
 
+/// Appends all parameters of `function`, which is loaded.
+CUresult read_parameters(CUfunction function, List<Parameter>& parameters);
+
 CUresult issue(const CopyWork& work, CUstream stream) noexcept;
 
 CUresult issue(const FillWork& work, CUstream stream) noexcept;

@@ -29,6 +29,15 @@ CULVERT_DETAIL_BODY CUlaunchAttributeValue& DriverLaunch::add(CUlaunchAttributeI
   return attribute.value;
 }
 
+CULVERT_DETAIL_BODY CUresult read_parameters(CUfunction function, List<Parameter>& parameters) {
+  for (std::size_t offset = 0, size = 0;;) {
+    const CUresult status = driver().FuncGetParamInfo(function, parameters.size(), &offset, &size);
+    if (status == CUDA_ERROR_INVALID_VALUE) return CUDA_SUCCESS;  // Past the last.
+    if (status != CUDA_SUCCESS) return status;
+    parameters.push_back({static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size)});
+  }
+}
+
 CULVERT_DETAIL_BODY CUresult issue(const CopyWork& work, CUstream stream) noexcept {
   const Driver& api = driver();
   if (work.rows != 1) {

@@ -31,14 +31,7 @@ CULVERT_DETAIL_BODY Result<Kernel> read_kernel(CUfunction function, const Contex
   const char* name = nullptr;
   CULVERT_DETAIL_TRY(call(api.FuncGetName(&name, function)));
   kernel.mangled_name = name;
-  for (std::size_t offset = 0, size = 0;;) {
-    const CUresult status =
-        api.FuncGetParamInfo(function, kernel.parameters.size(), &offset, &size);
-    if (status == CUDA_ERROR_INVALID_VALUE) break;  // Past the last.
-    CULVERT_DETAIL_TRY(call(status));
-    kernel.parameters.push_back(
-        {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(size)});
-  }
+  CULVERT_DETAIL_TRY(call(read_parameters(function, kernel.parameters)));
 
   const Device device{context.device};
   CULVERT_DETAIL_ASSIGN(limits.device, device.limits(call.where));

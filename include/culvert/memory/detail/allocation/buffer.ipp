@@ -4,17 +4,21 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
+/// Whether the host may write `block` while kernels run.
+inline Result<bool> host_may_touch(const Allocation& block, const Call& call) {
+  if (block.residence != Residence::managed) return true;
+  CULVERT_DETAIL_ASSIGN(const int concurrent, Device{block.context->device}.attribute(
+                                                  cudaDevAttrConcurrentManagedAccess, call.where));
+  return concurrent != 0;
+}
+
 CULVERT_DETAIL_BODY Result<void> fill_now(Allocation& block, std::size_t offset, const void* source,
                                           const Call& call) {
   if (offset == block.bytes) return {};
   void* const start = static_cast<std::byte*>(block.data) + offset;
   const std::size_t bytes = block.bytes - offset;
-  int concurrent = 1;
-  if (block.residence == Residence::managed) {
-    CULVERT_DETAIL_ASSIGN(concurrent, Device{block.context->device}.attribute(
-                                          cudaDevAttrConcurrentManagedAccess, call.where));
-  }
-  if (concurrent != 0) {
+  CULVERT_DETAIL_ASSIGN(const bool is_safe, host_may_touch(block, call));
+  if (is_safe) {
     source != nullptr ? std::memcpy(start, source, bytes) : std::memset(start, 0, bytes);
     return {};
   }
@@ -30,12 +34,8 @@ CULVERT_DETAIL_BODY Result<void> fill_now(Allocation& block, std::size_t offset,
 
 CULVERT_DETAIL_BODY Result<void> fill_now_with(Allocation& block, std::span<const std::byte> value,
                                                const Call& call) {
-  int concurrent = 1;
-  if (block.residence == Residence::managed) {
-    CULVERT_DETAIL_ASSIGN(concurrent, Device{block.context->device}.attribute(
-                                          cudaDevAttrConcurrentManagedAccess, call.where));
-  }
-  if (concurrent != 0) {
+  CULVERT_DETAIL_ASSIGN(const bool is_safe, host_may_touch(block, call));
+  if (is_safe) {
     fill_on_host(static_cast<std::byte*>(block.data), block.bytes, value);
     return {};
   }
