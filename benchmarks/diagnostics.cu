@@ -3,8 +3,10 @@
 #include "support/gpu.hpp"
 
 #include <culvert/diagnostics/trace.hpp>
+#include <culvert/stream/value.hpp>
 
 #include <filesystem>
+#include <functional>
 
 #if defined(__GLIBC__)
 #include <malloc.h>
@@ -50,7 +52,9 @@ class Watching {
 /// Each round is long enough that the trace's thread does its share of the work meanwhile.
 void compare(Report& report, long long nanoseconds, int count, const double (&limits)[3]) {
   const auto stream = must(cu::Stream::create());
-  const auto variant = [&](cu::Checks checks, bool traces) {
+  const auto flag = must(cu::Flag::create());
+  const auto event = must(cu::Event::create({.timing = true}));
+  const auto variant = [&](cu::Checks checks, bool traces, const std::function<void()>& then = {}) {
     return [=, &stream] {
       const Watching watching{checks, traces};
       auto x = must(cu::Buffer<float>::zeros(stream, 32));
@@ -58,6 +62,7 @@ void compare(Report& report, long long nanoseconds, int count, const double (&li
       const auto launch = [&] {
         must(cu::launch(stream, {1, 32}, step, nanoseconds, x, y));
         std::swap(x, y);
+        if (then) then();
       };
       const Time time = burst(count, launch, [&] { finish(stream); })();
       require(must(cu::read_element(stream, x)) == static_cast<float>(count + lead_in),
@@ -73,12 +78,17 @@ void compare(Report& report, long long nanoseconds, int count, const double (&li
   const Time& trace = race.add(variant({}, true));
   const Time& bounds = race.add(variant({.bounds = true}, false));
   const Time& all = race.add(variant(cu::Checks::all(), false));
+  // What `faults` and the trace must add to each launch.
+  const Time& write = race.add(variant({}, false, [&] { must(cu::write_value(stream, flag, 1)); }));
+  const Time& record = race.add(variant({}, false, [&] { must(event.record(stream)); }));
   race.run({1s, 7, 1});
   report.add({"faults", "all off", off.total, faults.total, at_most(limits[0])});
   report.add({"races", "all off", off.total, races.total, at_most(limits[1])});
   report.add({"the trace", "all off", off.total, trace.total, at_most(limits[2])});
   report.add({"bounds", "all off", off.total, bounds.total});
   report.add({"all three checks", "all off", off.total, all.total});
+  report.add({"only a value write", "all off", off.total, write.total});
+  report.add({"only a timing event", "all off", off.total, record.total});
   report.add_noise("all off", off.total, again.total);
 }
 

@@ -159,6 +159,19 @@ TEST_CASE("every form of an image that is not compressed tells its variables", "
   CHECK_FALSE(contents_of("compressed.fatbin").is_complete);
 }
 
+TEST_CASE("an escaped quote in PTX hides no variable", "[image]") {
+  const Image image = prepare(R"(.version 8.0
+.target sm_75
+.address_size 64
+.file 1 "a 5\" disk/k.cu"
+.visible .global .u32 after;
+)");
+  REQUIRE(image.problem.empty());
+  const ImageContents contents = read_contents(image);
+  CHECK(std::set<std::string>(contents.variables.begin(), contents.variables.end()) ==
+        std::set<std::string>{"after"});
+}
+
 TEST_CASE("reading the contents of a damaged image stays inside it", "[image]") {
   const std::string sound = sample_bytes(GENERATE("ptx", "relocatable.cubin", "fatbin"));
   std::mt19937 random{18};

@@ -78,7 +78,10 @@ TEST_CASE("a batch's overlaps are those that comparing all pairs finds", "[batch
     const std::uint64_t step = std::uint64_t{1} << random() % 28;
     std::vector<cu::detail::BatchCopy> copies;
     const auto place = [&] { return (1 + random() % (count * count * 8)) * step; };
-    while (copies.size() < count) copies.push_back({place(), place(), random() % 4 * step, 0, 0});
+    // As between two buffers, or within one.
+    const std::uint64_t apart = round % 4 < 2 ? std::uint64_t{1} << 50 : 0;
+    while (copies.size() < count)
+      copies.push_back({apart + place(), place(), random() % 4 * step, 0, 0});
     bool overlaps = false;
     for (const auto& a : copies) {
       for (const auto& b : copies) {

@@ -3,6 +3,7 @@
 #include "interop/dlpack_abi.hpp"
 #include "proof/sample_owners.hpp"
 #include "proof/scene.hpp"
+#include "proof/shared_memory.hpp"
 
 #include <culvert/graph/replay.hpp>
 #include <culvert/interop/dlpack.hpp>
@@ -257,6 +258,21 @@ TEST_CASE_METHOD(Supplies, "new pools and read-only memory survive any failing c
     CULVERT_ASSIGN(auto y, cu::ManagedBuffer<int>::uninitialized(length, managed));
     CULVERT_TRY(assign(raw.get(), x, y));
     return cu::to_vector(raw.get(), y);
+  });
+}
+
+TEST_CASE_METHOD(Supplies, "importing from a pool survives any failing call",
+                 "[injection][ipc][whole_gpu][gpu]") {
+  const SharedMemory exported{all(4)};
+  if (!exported.is_supported()) SKIP("this system cannot share a pool");
+  inject_faults(all(4), [&]() -> Values {
+    CULVERT_ASSIGN(const auto handle, cu::export_memory(exported.buffer));
+    CULVERT_ASSIGN(auto pool, cu::import_pool(exported.descriptor));
+    CULVERT_ASSIGN(auto first, cu::import_memory<int>(pool, handle));
+    CULVERT_ASSIGN(const auto second, cu::import_memory<int>(pool, handle));
+    pool = {};
+    first = {};
+    return cu::to_vector(raw.get(), second);
   });
 }
 

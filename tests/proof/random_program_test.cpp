@@ -2,11 +2,15 @@
 // share a stream and a buffer, and hand each other owners whose work is still in flight.
 // CULVERT_RANDOM_OPERATIONS sets their total number, and CULVERT_RANDOM_SEED the seed.
 
+#include "interop/dlpack_abi.hpp"
 #include "proof/random_program_parts.hpp"
+#include "proof/shared_memory.hpp"
 
+#include <culvert/interop/dlpack.hpp>
 #include <culvert/memory/buffer_3d.hpp>
 #include <culvert/memory/copy_batch.hpp>
 #include <culvert/memory/growable_buffer.hpp>
+#include <culvert/memory/pin_read_only.hpp>
 #include <culvert/texture/surface.hpp>
 #include <culvert/texture/tensor_map.hpp>
 #include <culvert/texture/texture.hpp>
@@ -83,12 +87,14 @@ struct Common {
   std::shared_mutex raw_captures{};                ///< Keeps `Device::synchronize` away from them.
   std::mutex mutex{};
   Variable constant{};  ///< Under `mutex`. All threads read its buffer at once.
+  cu::ImportedPool imported{};
+  std::vector<cu::IpcMemoryHandle> shared{};  ///< For each thread, its part of one buffer there.
 };
 
 class Program {
  public:
   Program(Common& common, std::size_t index, unsigned seed)
-      : common_(common), inbox_(common.inboxes[index]), random_(seed) {
+      : common_(common), index_(index), inbox_(common.inboxes[index]), random_(seed) {
     streams_.back() = AnyStream{common.stream};
   }
 
@@ -156,10 +162,15 @@ class Program {
       cell->values[i] = static_cast<unsigned>(host[i] = static_cast<int>(pick(1000)));
     }
     drop(std::move(x.buffer));
-    CULVERT_ASSIGN(x.buffer, Ints::from(any(streams_).get(), host, maybe(common_.device)));
     x.cell = std::move(cell);
-    drop(std::move(host));
-    return {};
+    const auto upload_from = [&](auto source) -> Status {
+      CULVERT_ASSIGN(x.buffer, Ints::from(any(streams_).get(), source, maybe(common_.device)));
+      drop(std::move(source));
+      return {};
+    };
+    if (simulator::active || pick(40) != 0) return upload_from(std::move(host));
+    CULVERT_ASSIGN(auto table, cu::pin_read_only(std::vector<int>(host.begin(), host.end())));
+    return upload_from(std::move(table));
   }
 
   Status duplicate(Variable& from, Variable& to) {
@@ -183,6 +194,10 @@ class Program {
       case 1: return copy_by_growing(source, destination);
       case 2:
       case 3: return copy_by_batch(source, destination);
+      case 4: return copy_by_pool(source, destination);
+      case 5: return copy_by_import(source, destination);
+      case 6:
+      case 7: return copy_by_tensor(source, destination);
       default: return cu::copy(stream(), source, destination);
     }
   }
@@ -230,6 +245,49 @@ class Program {
     cu::CopyBatch batch;
     for (int i = 0; i < width; ++i) batch.add(source.subspan(i, 1), destination.subspan(i, 1));
     return cu::copy(stream(), batch);
+  }
+
+  /// Through a new pool, shareable or managed, whose last owner is a buffer in flight.
+  Status copy_by_pool(cu::Span<int> source, cu::Span<int> destination) {
+    const auto through = [&](auto middle) -> Status {
+      CULVERT_TRY(middle);
+      CULVERT_TRY(cu::copy(stream(), source, *middle));
+      CULVERT_TRY(cu::copy(stream(), *middle, destination));
+      drop(*std::move(middle));
+      return {};
+    };
+    const bool is_managed = pick(2) == 0;
+    auto pool = is_managed ? cu::PoolResource::create({.kind = cu::MemoryKind::managed})
+                           : cu::PoolResource::create({.shareable = true});
+    if (!pool) {
+      CULVERT_TRY(allowing(cudaErrorNotSupported, pool.error()));
+      return cu::copy(stream(), source, destination);
+    }
+    if (is_managed) return through(cu::ManagedBuffer<int>::uninitialized(width, *std::move(pool)));
+    return through(Ints::uninitialized(any(streams_).get(), width, *std::move(pool)));
+  }
+
+  /// Through an import that is closed under the copies, unless an earlier one is still open.
+  Status copy_by_import(cu::Span<int> source, cu::Span<int> destination) {
+    if (common_.shared.empty()) return cu::copy(stream(), source, destination);
+    CULVERT_ASSIGN(auto imported, cu::import_memory<int>(common_.imported, common_.shared[index_]));
+    CULVERT_TRY(order(shared_));
+    CULVERT_TRY(cu::copy(stream(), source, imported));
+    CULVERT_TRY(cu::copy(stream(), imported, destination));
+    drop(std::move(imported));
+    return {};
+  }
+
+  /// Through memory that is lent as a tensor and taken back, so that only the tensor owns it.
+  Status copy_by_tensor(cu::Span<int> source, cu::Span<int> destination) {
+    CULVERT_ASSIGN(auto lent, Ints::from(stream(), source));
+    CULVERT_ASSIGN(auto* const tensor,
+                   cu::to_dlpack<dlpack::Versioned>(stream(), lent, common_.stream));
+    drop(std::move(lent));
+    CULVERT_ASSIGN(auto taken, cu::from_dlpack<int>(common_.stream, tensor));
+    CULVERT_TRY(cu::copy(stream(), taken, destination));
+    drop(std::move(taken));
+    return {};
   }
 
   /// Captures a few launches, some on a fork, while buffers are made and destroyed.
@@ -440,6 +498,7 @@ class Program {
   [[nodiscard]] const cu::StreamRef& stream() const { return streams_[current_].get(); }
 
   Common& common_;
+  std::size_t index_;
   Inbox& inbox_;
   std::mt19937 random_;
   unsigned long done_ = 0;
@@ -448,6 +507,7 @@ class Program {
   cu::Event raw_event_;
   std::array<Variable, 12> variables_;
   Variable constant_;
+  Cell shared_;  ///< Orders the uses of what this thread imports.
   std::array<Recording, 3> recordings_;
 };
 
@@ -463,7 +523,9 @@ void run_program(unsigned threads, unsigned long operations) {
   const HandlerLog log;
   // The simulator finds leaks by itself, and the probe's lock would hide races.
   std::optional<DriverProbe> probe;
+  std::optional<SharedMemory> exported;
   if (!simulator::active) {
+    exported.emplace(std::vector<int>(std::size_t{threads} * width));
     must(cu::CopyBatch::preload(cu::StreamRef::legacy()));
     probe.emplace();
   }
@@ -471,6 +533,12 @@ void run_program(unsigned threads, unsigned long operations) {
   auto pinned = watched(cu::MemoryKind::pinned);
   {
     Common common{device, pinned, std::vector<Inbox>(threads)};
+    if (exported && exported->is_supported()) {
+      common.imported = must(cu::import_pool(exported->descriptor));
+      for (unsigned i = 0; i < threads; ++i)
+        common.shared.push_back(
+            must(cu::export_memory(must(exported->buffer.subspan(i * width, width)))));
+    }
     std::vector<std::future<Status>> programs;
     programs.reserve(threads);
     for (unsigned i = 0; i < threads; ++i) {

@@ -129,6 +129,7 @@ DriverProbe::DriverProbe() {
   count_as_destroying<&Driver::MemAddressFree, &Driver::MemRelease, &Driver::ArrayDestroy,
                       &Driver::MipmappedArrayDestroy, &Driver::TexObjectDestroy,
                       &Driver::SurfObjectDestroy>(table);
+  count_as_creating<&Driver::MemPoolImportFromShareableHandle, &Driver::MemPoolImportPointer>();
   never_fail<&Driver::MemUnmap>(table);
   counting.StreamBeginCaptureToGraph = begin_capture_to_graph;
   counting.StreamEndCapture = end_capture;

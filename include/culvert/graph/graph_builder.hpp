@@ -158,7 +158,7 @@ class GraphBuilder {
                                const StreamRef* given = nullptr);
   /// Finds CUDA's nodes that were added for `node`, and joins them if several come last.
   Result<void> close_node(detail::NodeBlock& node, detail::Operation& operation, Work work,
-                          bool has_moved);
+                          const detail::List<CUgraphNode>& after);
   [[nodiscard]] bool waits_for(std::size_t later, std::size_t earlier) const;
 
   Stream stream_;

@@ -49,6 +49,8 @@ struct EventBlock final : Block {
   const Follower follower{Follower::Kind::event, next_serial()};
 };
 
+Result<Ref<EventBlock>> create_event(Context& context, unsigned flags, const Call& call);
+
 }  // namespace detail
 
 /// Refers to any event. Made from an `Event`, it keeps that alive; made from a raw handle, it only

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <culvert/core/detail/run_and_report.hpp>
 #include <culvert/stream/detail/operation.hpp>
 
 #include <atomic>
 #include <concepts>
-#include <exception>
 #include <memory>
 #include <optional>
 
@@ -12,26 +12,11 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
-/// Runs a user's callable on CUDA's thread. Its errors and exceptions go to the error handler, and
-/// Culvert calls in it are refused.
+/// Runs a user's callable on CUDA's thread. Culvert calls in it are refused.
 template <bool Catches, class Run>
 void run_in_callback(const Call& call, Run&& run) noexcept {
   const CallbackScope callback;
-  const auto run_and_report = [&] {
-    if (const Result<void> outcome = run(); !outcome) report_error(outcome.error());
-  };
-#if CULVERT_DETAIL_EXCEPTIONS
-  try {
-    run_and_report();
-  } catch (const std::exception& exception) {
-    report_error(call.fail(cudaErrorUnknown, {"it threw an exception: ", exception.what()}));
-  } catch (...) {
-    report_error(call.fail(cudaErrorUnknown, {"it threw something that is no std::exception"}));
-  }
-#else
-  static_cast<void>(call);
-  run_and_report();
-#endif
+  detail::run_and_report<Catches>(call, run);
 }
 
 /// A callable on its way through a stream. Like a buffer it is released when its uses are done, so

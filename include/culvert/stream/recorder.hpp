@@ -35,6 +35,8 @@ struct Footprint {
 
 /// Reports the blocks that work reaches by address alone, under an `AddressReader`.
 void find_blocks(const Footprint& footprint, AddressReader::Found found);
+/// Adds those to `held`, but for any whose last reference has gone.
+void retain_blocks(const Footprint& footprint, List<Ref<Block>>& held);
 
 /// Calls `body`, which returns a `Result<void>` or nothing.
 template <class Body, class... Args>

@@ -40,6 +40,9 @@ class Deadline {
   std::chrono::nanoseconds limit_ = (std::chrono::nanoseconds::max)();
 };
 
+/// Differs between a parent and its child.
+long process_id() noexcept;
+
 /// Whether the end of the calling thread is that of the process. False where that is not known.
 bool is_main_thread() noexcept;
 

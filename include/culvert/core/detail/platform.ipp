@@ -5,6 +5,8 @@
 #include <thread>
 
 #if defined(_WIN32)
+#include <process.h>
+
 struct HINSTANCE__;
 extern "C" __declspec(dllimport) int __stdcall GetModuleHandleExA(unsigned long, const char*,
                                                                   HINSTANCE__**);
@@ -30,6 +32,14 @@ CULVERT_DETAIL_BODY void pin_library(const void* address) noexcept {
       dlclose(library);
     }
   }
+#endif
+}
+
+CULVERT_DETAIL_BODY long process_id() noexcept {
+#if defined(_WIN32)
+  return _getpid();
+#else
+  return getpid();
 #endif
 }
 

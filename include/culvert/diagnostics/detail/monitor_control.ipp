@@ -4,22 +4,11 @@
 
 #include <culvert/diagnostics/detail/monitor.hpp>
 
-#if defined(_WIN32)
-#include <process.h>
-#else
+#if !defined(_WIN32)
 #include <pthread.h>
-#include <unistd.h>
 #endif
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
-
-inline long process_id() noexcept {
-#if defined(_WIN32)
-  return _getpid();
-#else
-  return getpid();
-#endif
-}
 
 inline Monitor& Monitor::get() {
   Watcher* known = process().made_watcher;

@@ -99,11 +99,9 @@ inline void Monitor::list_accesses(const Operation& operation, const Deed& deed,
   }
   if (!may_stray || !deed.footprint->has_addresses()) return;
   const Setting postponing{this_thread().postponing, true};
-  List<Ref<Tracked>> found;
-  find_blocks(*deed.footprint, [&found](Tracked& block) {
-    if (block.try_retain()) found.push_back(Ref<Tracked>::adopt(&block));
-  });
-  for (const Ref<Tracked>& block : found) blame(note_of(*block));
+  List<Ref<Block>> found;
+  retain_blocks(*deed.footprint, found);
+  for (const Ref<Block>& block : found) blame(note_of(static_cast<Tracked&>(*block)));
 }
 
 inline void Monitor::list_steps(const Operation& operation, const Deed& deed,

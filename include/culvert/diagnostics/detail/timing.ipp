@@ -46,20 +46,16 @@ CULVERT_DETAIL_BODY Result<Milliseconds> detail::time_of(const Target& target,
     return call.fail(cudaErrorNotSupported,
                      {"what a Recorder notes runs only after the body: time the whole round"});
   }
-  CUevent handles[2] = {};
-  Ref<EventBlock> blocks[2];
+  Context* context = nullptr;
   {
     StreamAccess access{Internals::sink(target), call};
     CULVERT_DETAIL_TRY(access.open_outside_capture());
-    Context& context = access.context->base();
-    for (std::size_t i = 0; i != 2; ++i) {
-      CULVERT_DETAIL_TRY(call(
-          run_in(context, [&] { return driver().EventCreate(&handles[i], CU_EVENT_DEFAULT); })));
-      blocks[i] = make_block<EventBlock>(&context, handles[i], false);
-    }
+    context = &access.context->base();
   }
-  const auto start = Internals::make<Event>(std::move(blocks[0]));
-  const auto end = Internals::make<Event>(std::move(blocks[1]));
+  CULVERT_DETAIL_ASSIGN(auto first, create_event(*context, CU_EVENT_DEFAULT, call));
+  CULVERT_DETAIL_ASSIGN(auto second, create_event(*context, CU_EVENT_DEFAULT, call));
+  const auto start = Internals::make<Event>(std::move(first));
+  const auto end = Internals::make<Event>(std::move(second));
   CULVERT_DETAIL_TRY(start.record(target));
   CULVERT_DETAIL_TRY(body());
   CULVERT_DETAIL_TRY(end.record_and_wait(target));

@@ -89,20 +89,15 @@ CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_node(const After& afte
         operation.stream, handles.data(), nullptr, handles.size(),
         CU_STREAM_SET_CAPTURE_DEPENDENCIES));
   };
+  const auto close = [&](detail::Operation& operation) {
+    return close_node(*node, operation, work, handles);
+  };
   CULVERT_DETAIL_TRY(capture_into(
       given != nullptr ? *given : static_cast<const StreamRef&>(stream_),
       [&](const StreamRef& stream) -> Result<void> {
         CULVERT_DETAIL_TRY(detail::enqueue_on({stream, call.where}, call.operation, place));
         CULVERT_DETAIL_TRY(body(stream));
-        return detail::enqueue_on({stream, call.where}, call.operation,
-                                  [&](detail::Operation& operation) -> Result<void> {
-                                    CULVERT_DETAIL_ASSIGN(const detail::CaptureEdge edge,
-                                                          operation.capture_edge());
-                                    bool has_moved = edge.count == 1;
-                                    for (CUgraphNode earlier : handles)
-                                      has_moved = has_moved && edge.nodes[0] != earlier;
-                                    return close_node(*node, operation, work, has_moved);
-                                  });
+        return detail::enqueue_on({stream, call.where}, call.operation, close);
       },
       call));
   node->graph = graph_;
@@ -113,10 +108,12 @@ CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_node(const After& afte
 
 CULVERT_DETAIL_BODY Result<void> GraphBuilder::close_node(detail::NodeBlock& node,
                                                           detail::Operation& operation, Work work,
-                                                          bool has_moved) {
+                                                          const detail::List<CUgraphNode>& after) {
   const detail::Call& call = operation.call;
-  std::size_t count = parts_ + (has_moved ? 1 : 0);
   CULVERT_DETAIL_ASSIGN(detail::CaptureEdge edge, operation.capture_edge());
+  bool has_moved = edge.count == 1;
+  for (CUgraphNode earlier : after) has_moved = has_moved && edge.nodes[0] != earlier;
+  std::size_t count = parts_ + (has_moved ? 1 : 0);
   // Counting a graph's nodes takes longer the more there are.
   if (work != Work::single)
     CULVERT_DETAIL_TRY(call(detail::driver().GraphGetNodes(edge.graph, nullptr, &count)));

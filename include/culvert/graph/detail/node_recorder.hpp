@@ -111,10 +111,7 @@ class NodeRecorder final : public Recorder {
 
   void hold(const Footprint& footprint) {
     for (const Use& use : footprint.uses) hold(use.owner);
-    if (!footprint.has_addresses()) return;
-    find_blocks(footprint, [this](Tracked& block) {
-      if (block.try_retain()) found.push_back(Ref<Block>::adopt(&block));
-    });
+    if (footprint.has_addresses()) retain_blocks(footprint, found);
   }
 
   Call call_;

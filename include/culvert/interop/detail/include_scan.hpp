@@ -1,8 +1,7 @@
 #pragma once
 
 // Which files a compilation may read. NVRTC does not say, so this follows every `#include`,
-// whatever
-// `#if` it is under, to every place where it could be found.
+// whatever `#if` it is under, to every place where it could be found.
 
 #include <culvert/interop/detail/compile_cache.hpp>
 

@@ -11,6 +11,14 @@ CULVERT_DETAIL_BODY EventBlock::~EventBlock() {
   if (event != nullptr) report_release(driver().EventDestroy(event), "destroying an event");
 }
 
+CULVERT_DETAIL_BODY Result<Ref<EventBlock>> create_event(Context& context, unsigned flags,
+                                                         const Call& call) {
+  CUevent event = nullptr;
+  CULVERT_DETAIL_TRY(call(run_in(
+      context, [&] { return with_reclaim([&] { return driver().EventCreate(&event, flags); }); })));
+  return make_block<EventBlock>(&context, event, false);
+}
+
 }  // namespace detail
 
 CULVERT_DETAIL_BODY cudaEvent_t EventRef::native() const noexcept {
@@ -173,11 +181,8 @@ CULVERT_DETAIL_BODY Result<Event> Event::create(EventOptions options, Location w
                          (options.interprocess ? unsigned{CU_EVENT_INTERPROCESS} : 0U);
   CULVERT_DETAIL_ASSIGN(detail::Context* const context,
                         detail::chosen_context(options.device, call));
-  CUevent event = nullptr;
-  CULVERT_DETAIL_TRY(call(run_in(*context, [&] {
-    return detail::with_reclaim([&] { return detail::driver().EventCreate(&event, flags); });
-  })));
-  return Event{detail::make_block<detail::EventBlock>(context, event, false)};
+  CULVERT_DETAIL_ASSIGN(auto block, detail::create_event(*context, flags, call));
+  return Event{std::move(block)};
 }
 
 CULVERT_DETAIL_BODY Result<Event> Event::adopt(cudaEvent_t event, Location where) {

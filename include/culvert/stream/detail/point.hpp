@@ -3,10 +3,10 @@
 // What is under a `Completion`: a fence that the host polls. A host function would tell twice as
 // late, would hold the stream up, and would never run after a fault.
 
+#include <culvert/core/detail/run_and_report.hpp>
 #include <culvert/stream/detail/host_wait.hpp>
 
 #include <atomic>
-#include <exception>
 #include <memory>
 #include <mutex>
 
@@ -66,22 +66,7 @@ class JobOf final : public Job {
   JobOf(const Call& call, Body body) : call_(call), body_(std::move(body)) {}
 
  private:
-  void run() noexcept override {
-    const auto run_and_report = [this] {
-      if (const Result<void> outcome = body_(); !outcome) report_error(outcome.error());
-    };
-#if CULVERT_DETAIL_EXCEPTIONS
-    try {
-      run_and_report();
-    } catch (const std::exception& exception) {
-      report_error(call_.fail(cudaErrorUnknown, {"it threw an exception: ", exception.what()}));
-    } catch (...) {
-      report_error(call_.fail(cudaErrorUnknown, {"it threw something that is no std::exception"}));
-    }
-#else
-    run_and_report();
-#endif
-  }
+  void run() noexcept override { detail::run_and_report<Catches>(call_, body_); }
 
   Call call_;
   Body body_;

@@ -13,6 +13,12 @@ CULVERT_DETAIL_BODY void detail::find_blocks(const Footprint& footprint,
   reader.search(footprint.suspects);
 }
 
+CULVERT_DETAIL_BODY void detail::retain_blocks(const Footprint& footprint, List<Ref<Block>>& held) {
+  find_blocks(footprint, [&held](Tracked& block) {
+    if (block.try_retain()) held.push_back(Ref<Block>::adopt(&block));
+  });
+}
+
 CULVERT_DETAIL_BODY std::string culvert_describe(const Recorder& recorder) {
   return detail::text({"Recorder(stream ", detail::describe_stream(recorder.stream_.stream), ")"});
 }

@@ -8,9 +8,7 @@ CULVERT_DETAIL_BODY Descriptor::Descriptor(Context& owner, const Use& of)
     : Tracked(&owner), use(of) {
   serial = next_serial();
   if (use.owner != nullptr) memory_.push_back(Ref<Block>{use.owner});
-  find_blocks({{&use, 1}}, [this](Tracked& block) {
-    if (block.try_retain()) memory_.push_back(Ref<Block>::adopt(&block));
-  });
+  retain_blocks({{&use, 1}}, memory_);
   entry_.add(*this, token(), 1);
 }
 

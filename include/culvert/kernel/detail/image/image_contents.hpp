@@ -162,7 +162,7 @@ class PtxContents {
       if (rest_[0] <= ' ') {
         rest_.remove_prefix(1);
       } else if (rest_[0] == '"') {
-        skip_past("\"", 1);
+        skip_past("\"", string_end(rest_, 0));
       } else if (rest_.starts_with("//") || rest_.starts_with("/*")) {
         skip_past(rest_[1] == '/' ? "\n" : "*/", 2);
       } else {

@@ -55,6 +55,14 @@ inline std::string plain_text(std::string_view bytes) {
   return text;
 }
 
+/// Where the quote is that closes the one at `start`, or `npos`.
+inline std::size_t string_end(std::string_view text, std::size_t start) noexcept {
+  for (std::size_t i = start + 1; i < text.size(); i += text[i] == '\\' ? 2U : 1U) {
+    if (text[i] == '"') return i;
+  }
+  return std::string_view::npos;
+}
+
 /// Finds out whether the result of `plain_text` is a whole PTX module. Its grammar is left to the
 /// driver's compiler.
 class PtxCheck {
@@ -115,13 +123,6 @@ class PtxCheck {
     }
   }
 
-  std::size_t string_end() const {
-    for (std::size_t i = at_ + 1; i < text_.size(); i += text_[i] == '\\' ? 2U : 1U) {
-      if (text_[i] == '"') return i;
-    }
-    return none;
-  }
-
   void read_token() {
     const char c = text_[at_];
     if (statement_ == none) {
@@ -132,7 +133,7 @@ class PtxCheck {
       }
     }
     has_target_ = has_target_ || rest().starts_with(".target");
-    if (c == '"') return skip_to(string_end(), "the string");
+    if (c == '"') return skip_to(string_end(text_, at_), "the string");
     if (c < ' ' || c > '~') {
       problem_ = line_of(at_) +
                  (c == '\0' ? " has a NUL byte" : " has a character that is not printable ASCII");

@@ -46,8 +46,37 @@ CULVERT_DETAIL_COLD inline Error explain_overlap(const std::vector<BatchCopy>& c
                        static_cast<const void*>(to_pointer(first))});
 }
 
+/// Proves a batch free of overlaps without sorting, if its destinations are whole cells of a grid
+/// that has few others, as the pages of a cache are. False if it cannot.
+inline bool are_apart_on_a_grid(const std::vector<BatchCopy>& copies) {
+  constexpr std::uint64_t none = ~std::uint64_t{0};
+  std::uint64_t low = none, high = 0, read_low = none, read_high = 0, edges = 0, total = 0;
+  for (const BatchCopy& entry : copies) {
+    if (entry.bytes == 0) continue;
+    low = (std::min)(low, entry.to);
+    high = (std::max)(high, entry.to + entry.bytes);
+    read_low = (std::min)(read_low, entry.from);
+    read_high = (std::max)(read_high, entry.from + entry.bytes);
+    edges |= (entry.to - copies[0].to) | entry.bytes;
+    total += entry.bytes;
+  }
+  if (total == 0 || (read_low < high && low < read_high)) return false;
+  const int shift = std::countr_zero(edges);
+  const std::uint64_t cells = (high - low) >> shift;
+  if (total >> shift > 4 * copies.size() || cells > 128 * copies.size()) return false;
+  std::vector<unsigned char> taken(cells);
+  for (const BatchCopy& entry : copies) {
+    const std::uint64_t first = (entry.to - low) >> shift;
+    for (std::uint64_t i = 0; i != entry.bytes >> shift; ++i) {
+      if (taken[first + i]++ != 0) return false;
+    }
+  }
+  return true;
+}
+
 CULVERT_DETAIL_BODY Result<void> check_overlaps(const std::vector<BatchCopy>& copies,
                                                 const Call& call) {
+  if (are_apart_on_a_grid(copies)) return {};
   const auto end_of = [&](BatchSide side) { return side.begin + copies[side.number].bytes; };
   std::vector<BatchSide> written;
   written.reserve(copies.size());

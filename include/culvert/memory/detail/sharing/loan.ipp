@@ -26,9 +26,7 @@ CULVERT_DETAIL_BODY Result<Loan> Loan::begin(const Target& lender, const Target&
   }
   Loan loan{Internals::make<StreamRef>(to)};
   if (use.owner != nullptr) loan.blocks_.push_back(Ref<Block>{use.owner});
-  find_blocks({{&use, 1}}, [&](Tracked& block) {
-    if (block.try_retain()) loan.blocks_.push_back(Ref<Block>::adopt(&block));
-  });
+  retain_blocks({{&use, 1}}, loan.blocks_);
   if (loan.blocks_.empty() && use.bytes != 0)
     return call.invalid(
         {"no buffer owns the memory at ", use.data, ", so it cannot be kept alive"});

@@ -2,13 +2,12 @@
 
 // A child of `fork` has its parent's objects and locks, but none of its other threads.
 
-#include <culvert/core/detail/config.hpp>
+#include <culvert/core/detail/platform.hpp>
 
 #include <mutex>
 
 #if !defined(_WIN32)
 #include <pthread.h>
-#include <unistd.h>
 #endif
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
@@ -22,15 +21,6 @@ CULVERT_DETAIL_LOCAL inline std::mutex& fork_guard() noexcept {
       pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
 #endif
   return mutex;
-}
-
-/// Differs between a parent and its child.
-inline long process_id() noexcept {
-#if defined(_WIN32)
-  return 0;
-#else
-  return getpid();
-#endif
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
