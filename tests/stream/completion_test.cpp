@@ -186,7 +186,7 @@ TEST_CASE("a continuation may call Culvert, and wait for other work", "[completi
 }
 
 TEST_CASE("continuations keep their stream's order, and a stuck stream holds up no other",
-          "[completion][gpu]") {
+          "[completion][gpu][no_memcheck]") {
   require_gpu();
   const auto stuck = must(cu::Stream::create());
   const auto stream = must(cu::Stream::create());

@@ -198,16 +198,80 @@ TEST_CASE("partitions share buffers and events, beside a capture and a busy GPU"
   CHECK(must(event.is_complete()));
 }
 
-TEST_CASE("Device::synchronize waits for the work in a partition", "[partition][gpu][gate]") {
+TEST_CASE("Device::synchronize waits for kernels, graphs and rounds in a green context",
+          "[partition][gpu][gate][no_memcheck]") {
   require_gpu();
-  const auto stream = must(cu::Stream::create({.device = must(Partition::split({8}))[0]}));
-  Gate{stream}.open();  // Loads the kernel there.
+  enum class Work { kernel, graph, round };
+  const Work work = GENERATE(Work::kernel, Work::graph, Work::round);
+  const bool is_borrowed = GENERATE(false, true);
+  CAPTURE(work, is_borrowed);
+  {
+    const RawGreen raw;
+    const cu::StreamRef stream =
+        is_borrowed ? cu::StreamRef{raw.stream}
+                    : must(cu::Stream::create({.device = must(Partition::split({8}))[0]}));
+    cu::Replay replay{stream};
+    const auto hold = [&](Gate& gate) {
+      const auto body = [&](const cu::Target& on) {
+        gate.hold(on);
+        for (int i = 0; i < 10; ++i) must(cu::launch(on, {1, 1}, do_nothing));
+      };
+      if (work == Work::kernel) body(stream);
+      if (work == Work::graph) must(executable(stream, [&] { body(stream); }).launch(stream));
+      if (work == Work::round) must(replay.run([&](cu::Recorder& recorder) { body(recorder); }));
+    };
+    // Loads the kernels there, and has the Replay build its graph.
+    for (int i = 0; i < 2; ++i) {
+      Gate warm;
+      warm.open();
+      hold(warm);
+      must(stream.synchronize());
+    }
+    Gate gate;
+    hold(gate);
+    auto waited = std::async(std::launch::async, [] { return cu::Device{0}.synchronize(); });
+    CHECK(waited.wait_for(200ms) == std::future_status::timeout);
+    gate.open();
+    must(waited.get());
+    replay = cu::Replay{stream};
+    must(cu::collect());
+  }
+  must(cu::Device{0}.synchronize());  // The borrowed context is gone.
+}
+
+TEST_CASE("memory on a green context's default stream is freed on that stream",
+          "[partition][gpu][gate]") {
+  struct Noting final : cu::MemoryResource {
+    [[nodiscard]] cu::MemoryKind kind() const noexcept override { return cu::MemoryKind::device; }
+    [[nodiscard]] cu::ReleaseMode release_mode() const noexcept override {
+      return cu::ReleaseMode::stream_ordered;
+    }
+    cu::Result<void*> allocate(std::size_t bytes, cudaStream_t stream) override {
+      return pool->allocate(bytes, stream);
+    }
+    void deallocate(void* memory, std::size_t bytes, cudaStream_t stream) noexcept override {
+      if (stream == cudaStreamLegacy) cu::detail::driver().CtxGetCurrent(&freed_in);
+      pool->deallocate(memory, bytes, stream);
+    }
+    std::shared_ptr<cu::PoolResource> pool = must(cu::builtin_pool());
+    CUcontext freed_in = nullptr;
+  };
+  require_gpu();
+  const RawGreen raw;
+  const auto resource = std::make_shared<Noting>();
+  cu::detail::ContextScope scope;
+  must(cu::check(scope.enter(raw.context)));
+  const auto stream = cu::StreamRef::legacy();
+  must(Ints::zeros(stream, length, resource));
+  {
+    const Gate gate{stream};
+    must(Ints::zeros(stream, length, resource));
+    resource->freed_in = nullptr;
+    must(Ints::uninitialized(stream, length, resource));
+    CHECK(resource->freed_in == raw.context);
+  }
   must(stream.synchronize());
-  Gate gate{stream};
-  auto waited = std::async(std::launch::async, [] { return cu::Device{0}.synchronize(); });
-  CHECK(waited.wait_for(200ms) == std::future_status::timeout);
-  gate.open();
-  must(waited.get());
+  must(cu::collect());
 }
 
 TEST_CASE("threads with a partition each release what the others made", "[partition][gpu]") {

@@ -29,6 +29,8 @@ struct Context {
   Parts parts{};
   std::mutex mutex{};  ///< Guards `spare_fences`.
   Fence* spare_fences = nullptr;
+  /// Set once a graph has been launched in one of its green contexts.
+  std::atomic<void (*)(Context&) noexcept> graph_awaiter{nullptr};
 
   /// The context whose memory, code and events this one uses. What may outlast a green context must
   /// belong to that.
@@ -38,6 +40,12 @@ struct Context {
   /// Waits for any `CaptureBan` to end, then counts a capture that is about to begin. False if this
   /// thread holds the ban.
   [[nodiscard]] bool admit_capture() noexcept;
+
+  /// Completes a synchronization of the context, which with driver 580 leaves out the graphs that
+  /// were launched in its green contexts.
+  void await_partition_graphs() noexcept {
+    if (const auto await = base().graph_awaiter.load()) await(base());
+  }
 
   [[nodiscard]] CUresult status() const noexcept;
   [[nodiscard]] bool is_alive() const noexcept { return status() == CUDA_SUCCESS; }

@@ -29,13 +29,6 @@ CULVERT_DETAIL_BODY Result<void> Device::make_current(Location where) const {
 
 namespace detail {
 
-inline bool has_partitions(const Context& context) {
-  for (const Context* other = newest_context(); other != nullptr; other = other->next) {
-    if (other->parent == &context) return true;
-  }
-  return false;
-}
-
 /// Waits for the work that the current context has now. A call that reaches all streams crashes the
 /// driver beside the beginning or the end of a capture, so it is made under a ban. Recording an
 /// event lets the ban end before the wait, so that other threads can capture meanwhile.
@@ -47,12 +40,11 @@ inline Result<void> await_context(Context& context, const Call& call) {
   {
     const CaptureBan ban{context};
     if (!ban) return call.refused_in_capture("it would invalidate every capture on this device");
-    // With driver 580 the event can complete before work in a green context, despite cuda.h.
-    if (has_partitions(context)) return call(api.CtxSynchronize());
     const CUresult status = api.CtxRecordEvent(context.handle, all_work);
-    if (to_runtime(status) == cudaErrorCallRequiresNewerDriver) return call(api.CtxSynchronize());
-    CULVERT_DETAIL_TRY(call(status));
+    const bool is_missing = to_runtime(status) == cudaErrorCallRequiresNewerDriver;
+    CULVERT_DETAIL_TRY(call(is_missing ? api.CtxSynchronize() : status));
   }
+  context.await_partition_graphs();
   return call(api.EventSynchronize(all_work));
 }
 

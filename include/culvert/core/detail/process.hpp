@@ -41,6 +41,7 @@ enum class Part : unsigned char {
   anchors,
   host_order,
   partitions,
+  partition_graphs,
   completions,
   count
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/graph/detail/graph_launch.hpp>
 #include <culvert/graph/graph_exec.hpp>
 #include <culvert/stream/detail/quick_path.hpp>
 
@@ -50,6 +51,9 @@ CULVERT_DETAIL_BODY bool GraphExec::try_launch(const detail::Sink& sink) const {
   if (detail::may_have_host_work() && block_->lease->has_pageable_source()) return false;
   quick.admit(block_->disposer.get());
   if (!block_->lease->holds_nothing()) quick.admit(block_->lease.get());
+  if (const detail::Context* const context = quick.context();
+      context == nullptr || context->parent != nullptr)
+    return false;
   return quick.send([&] { return detail::driver().GraphLaunch(block_->exec, sink.stream); });
 }
 
@@ -79,7 +83,9 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::enqueue(
                          .what = block_->lease->contents.get(),
                          .exec = block_.get()});
       }
-      CULVERT_DETAIL_TRY(call((detail::driver().*function)(block_->exec, operation.stream)));
+      CULVERT_DETAIL_TRY(call(launches
+                                  ? detail::launch_graph(block_->exec, operation)
+                                  : (detail::driver().*function)(block_->exec, operation.stream)));
       return launches && block_->lease->has_host_work() ? operation.note_host_work()
                                                         : Result<void>{};
     });

@@ -4,6 +4,7 @@
 // neither disturbs nor is disturbed by what other threads do.
 
 #include <culvert/graph/detail/argument_table.hpp>
+#include <culvert/graph/detail/graph_launch.hpp>
 #include <culvert/graph/detail/node.hpp>
 #include <culvert/graph/detail/overlaps.hpp>
 #include <culvert/graph/detail/round_holdings.hpp>
@@ -30,7 +31,7 @@ inline Result<void> launch_section(const SectionWork& work, Operation& operation
   disposer->exec = exec;
   holdings.hold(disposer.get());
   CULVERT_DETAIL_TRY(operation.admit(disposer.get()));
-  return operation.call(with_reclaim([&] { return driver().GraphLaunch(exec, operation.stream); }));
+  return operation.call(with_reclaim([&] { return launch_graph(exec, operation); }));
 }
 
 /// Holds no buffer of the round: each round admits its own. All calls need the context current.
@@ -108,8 +109,7 @@ class RoundGraph {
       holdings.hold(block);
       CULVERT_DETAIL_TRY(operation.admit(block));
     }
-    return operation.call(
-        with_reclaim([&] { return driver().GraphLaunch(exec_.native(), operation.stream); }));
+    return operation.call(with_reclaim([&] { return launch_graph(exec_.native(), operation); }));
   }
 
   [[nodiscard]] const Graph& graph() const noexcept { return graph_; }

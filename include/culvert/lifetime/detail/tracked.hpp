@@ -105,6 +105,7 @@ class Tracked : public Block {
 
   /// The stream to free it on, once `settle` has taken it from its home clock's `returns`.
   CUstream returning_on = nullptr;
+  CUcontext returning_in = nullptr;  ///< That stream's. A default stream's handle depends on it.
 
  protected:
   ~Tracked();

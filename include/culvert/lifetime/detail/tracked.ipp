@@ -191,6 +191,7 @@ CULVERT_DETAIL_BODY bool settle(Lane& lane, CUstream stream, std::size_t most) n
     if (block == nullptr) break;
     guard_thread_exit(stream);
     static_cast<Tracked*>(block)->returning_on = stream;
+    static_cast<Tracked*>(block)->returning_in = lane.stream_context.handle;
     release(*block);
   }
   // Pools learn from the lane's fences that these frees are done.

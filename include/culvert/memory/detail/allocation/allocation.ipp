@@ -42,7 +42,11 @@ CULVERT_DETAIL_BODY void Allocation::give_back(CUstream stream) noexcept {
 
 CULVERT_DETAIL_BODY Readiness Allocation::poll() noexcept {
   held_bytes = bytes;
-  if (returning_on != nullptr) give_back(returning_on);
+  if (returning_on != nullptr) {
+    ContextScope scope;
+    if (returning_in != context->handle) static_cast<void>(scope.enter(returning_in));
+    give_back(returning_on);
+  }
   // Memory that one stream used goes back in that stream's order, with no event. Guards can
   // be read only once the work is done, but raw work relies on that order.
   const bool returnable = mode_ == ReleaseMode::stream_ordered && home() != nullptr &&

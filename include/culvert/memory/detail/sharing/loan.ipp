@@ -7,7 +7,10 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 /// Holds memory whose users could not be tracked, until a caller blocks for the whole device.
 struct UntrackedLoan final : Block {
   UntrackedLoan(Context* owner, List<Ref<Block>> held) : Block(owner), blocks(std::move(held)) {}
-  ~UntrackedLoan() { report_release(driver().CtxSynchronize(), "ending a loan of memory"); }
+  ~UntrackedLoan() {
+    context->await_partition_graphs();
+    report_release(driver().CtxSynchronize(), "ending a loan of memory");
+  }
   static Readiness poll() noexcept { return Readiness::synchronizing; }
 
   List<Ref<Block>> blocks;
