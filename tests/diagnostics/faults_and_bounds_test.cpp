@@ -114,7 +114,8 @@ TEST_CASE_METHOD(Faults, "a fault in raw work is not blamed on a launch",
   CHECK(!contains(unchecked, "add_to"));
 }
 
-TEST_CASE_METHOD(Faults, "the checks do not wait for a busy GPU", "[diagnostics][gpu]") {
+TEST_CASE_METHOD(Faults, "the checks do not wait for a busy GPU",
+                 "[diagnostics][gpu][no_memcheck]") {
   cu::set_checks({});
   const auto busy = must(cu::Stream::create());
   Gate gate{busy};

@@ -290,7 +290,7 @@ TEST_CASE_METHOD(Races, "a batch of copies races by its entries, and growth orde
 }
 
 TEST_CASE_METHOD(Races, "value waits order streams, whichever is enqueued first",
-                 "[diagnostics][gpu]") {
+                 "[diagnostics][gpu][no_memcheck]") {
   const auto flag = must(cu::Flag::create());
   must(cu::wait_value(b, flag, 1));
   write(b, x);

@@ -143,7 +143,7 @@ TEST_CASE_METHOD(Timed, "stopping a trace does not wait for the GPU", "[diagnost
 }
 
 TEST_CASE_METHOD(Timed, "the table adds up each kernel, in a Replay and beside a capture too",
-                 "[diagnostics][gpu]") {
+                 "[diagnostics][gpu][no_memcheck]") {
   constexpr std::uint64_t many = 20'000;
   must(cu::start_timing());
   hold_up(a);

@@ -209,7 +209,7 @@ TEST_CASE("a mistake names its cause, and the builder gives no graph", "[builder
 }
 
 TEST_CASE("events, child graphs and several operations are nodes, beside a capture",
-          "[builder][gpu]") {
+          "[builder][gpu][no_memcheck]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
   const auto other = must(cu::Stream::create());

@@ -161,7 +161,7 @@ struct Rig {
 }  // namespace
 
 TEST_CASE_METHOD(Rig, "random bodies give the same bits through Replay as through plain launches",
-                 "[replay][gpu]") {
+                 "[replay][gpu][no_memcheck]") {
   const auto dependencies = GENERATE(cu::Dependencies::in_order, cu::Dependencies::from_data);
   cu::ReplayCounters total;
   for (unsigned seed = 0; seed < 25; ++seed) {
@@ -282,7 +282,8 @@ TEST_CASE_METHOD(Rig, "functors wait for a long kernel that lets them start earl
   CHECK(count_of("programmatic", replay) == expected);
 }
 
-TEST_CASE_METHOD(Rig, "no multiprocessor reads the table of an earlier round", "[replay][gpu]") {
+TEST_CASE_METHOD(Rig, "no multiprocessor reads the table of an earlier round",
+                 "[replay][gpu][no_memcheck]") {
   constexpr int blocks = 256;
   constexpr int n = blocks * 32;
   std::array<cu::Buffer<int>, 4> buffers;
@@ -303,7 +304,7 @@ TEST_CASE_METHOD(Rig, "no multiprocessor reads the table of an earlier round", "
 }
 
 TEST_CASE_METHOD(Rig, "the changing arguments of functors take one patch for each part of a table",
-                 "[replay][gpu][gate]") {
+                 "[replay][gpu][gate][no_memcheck]") {
   const std::size_t functors = GENERATE(50U, 1000U);
   constexpr int n = 64;
   std::array<cu::Buffer<int>, 4> buffers;

@@ -354,7 +354,7 @@ TEST_CASE_METHOD(Rig, "calls are ordered by their buffers and their handles", "[
 }
 
 TEST_CASE_METHOD(Rig, "a call's buffers live until it is done, and no longer",
-                 "[replay][gpu][gate]") {
+                 "[replay][gpu][gate][no_memcheck]") {
   borrow_if(GENERATE(false, true));
   const auto resource = counting();
   const auto other = must(cu::Stream::create());
@@ -421,7 +421,7 @@ TEST_CASE_METHOD(Rig, "calls, splits and trials leave another thread's capture i
 }
 
 TEST_CASE_METHOD(Rig, "graphs with branches end without waiting for their launches",
-                 "[graph][gpu][gate]") {
+                 "[graph][gpu][gate][no_memcheck]") {
   const auto side = must(cu::Stream::create());
   auto y = zeros();
   const auto fork = [&](const cu::StreamRef& origin) -> Status {

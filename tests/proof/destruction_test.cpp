@@ -271,3 +271,32 @@ TEST_CASE_METHOD(Stage, "owners from before cudaDeviceReset go quietly, and new 
   fresh.destroy();
   CHECK(fresh.are_released());
 }
+
+TEST_CASE("pools end while other threads wait for the streams of their frees",
+          "[guarantee4][gpu][threads][whole_gpu][no_memcheck]") {
+  require_gpu();
+  const HandlerLog log;
+  const auto stream = must(cu::Stream::create());
+  std::atomic<bool> is_over{false};
+  const auto wait = [&]() -> cu::Result<void> {
+    while (!is_over) CULVERT_TRY(stream.synchronize());
+    return {};
+  };
+  const auto churn = [&]() -> cu::Result<void> {
+    for (int i = 0; i < 300; ++i) {
+      CULVERT_ASSIGN(const auto pool, cu::PoolResource::create());
+      CULVERT_TRY(Ints::zeros(stream, length, pool));
+    }
+    return {};
+  };
+  auto first = std::async(std::launch::async, wait);
+  auto second = std::async(std::launch::async, wait);
+  const cu::Result<void> churned = churn();
+  is_over = true;
+  must(churned);
+  must(first.get());
+  must(second.get());
+  must(cu::collect());
+  CHECK(cu::pending_releases() == 0);
+  CHECK(HandlerLog::messages().empty());
+}

@@ -188,13 +188,14 @@ class Program {
     to.cell->values = from.cell->values;
     CULVERT_ASSIGN(const auto source, from.buffer.subspan(0, width));
     CULVERT_ASSIGN(const auto destination, to.buffer.subspan(0, width));
+    const std::size_t way = pick(40);
+    if (way == 4) return copy_by_pool(source, destination);
     // The simulator has no arrays, mapped memory or modules.
-    switch (simulator::active ? -1 : static_cast<int>(pick(40))) {
+    switch (simulator::active ? -1 : static_cast<int>(way)) {
       case 0: return copy_by_array(source, destination);
       case 1: return copy_by_growing(source, destination);
       case 2:
       case 3: return copy_by_batch(source, destination);
-      case 4: return copy_by_pool(source, destination);
       case 5: return copy_by_import(source, destination);
       case 6:
       case 7: return copy_by_tensor(source, destination);
@@ -247,7 +248,7 @@ class Program {
     return cu::copy(stream(), batch);
   }
 
-  /// Through a new pool, shareable or managed, whose last owner is a buffer in flight.
+  /// Through a new pool of any sort, whose last owner is a buffer in flight.
   Status copy_by_pool(cu::Span<int> source, cu::Span<int> destination) {
     const auto through = [&](auto middle) -> Status {
       CULVERT_TRY(middle);
@@ -256,9 +257,10 @@ class Program {
       drop(*std::move(middle));
       return {};
     };
-    const bool is_managed = pick(2) == 0;
-    auto pool = is_managed ? cu::PoolResource::create({.kind = cu::MemoryKind::managed})
-                           : cu::PoolResource::create({.shareable = true});
+    const bool is_managed = !simulator::active && pick(3) == 0;
+    auto pool = is_managed
+                    ? cu::PoolResource::create({.kind = cu::MemoryKind::managed})
+                    : cu::PoolResource::create({.shareable = !simulator::active && pick(2) == 0});
     if (!pool) {
       CULVERT_TRY(allowing(cudaErrorNotSupported, pool.error()));
       return cu::copy(stream(), source, destination);

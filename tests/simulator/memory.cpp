@@ -299,8 +299,10 @@ SIMULATE(MemPoolCreate, CUmemoryPool* handle, const CUmemPoolProps* properties) 
 }
 
 SIMULATE(MemPoolDestroy, CUmemoryPool handle) {
-  // Its addresses are not used again, since frees may still be queued.
+  // Its addresses are not used again.
   const auto pool = machine().pools.remove(handle);
+  if (!std::ranges::all_of(pool->freed, [](auto& each) { return follows({}, each.second.clock); }))
+    violation("the host has not waited for all frees of the pool");
   arena().taken[pool->on_host] -= pool->reserved;
 }
 

@@ -21,7 +21,10 @@ void ok(CUresult status, cu::Location where = cu::Location::current()) {
 /// Two streams, an event and a pool, for calls straight to the driver.
 struct Bench {
   Bench() { ok(api.EventCreate(&event, 0)); }
-  ~Bench() { api.EventDestroy(event); }
+  ~Bench() {
+    api.CtxSynchronize();
+    api.EventDestroy(event);
+  }
   Bench(const Bench&) = delete;
   Bench& operator=(const Bench&) = delete;
 
@@ -80,6 +83,15 @@ TEST_CASE_METHOD(Bench, "memory may be used only between its allocation and its 
   CHECK_THAT(violations.take(), ContainsSubstring("use after free"));
   api.MemFreeAsync(memory, a);
   CHECK_THAT(violations.take(), ContainsSubstring("double free"));
+}
+
+TEST_CASE_METHOD(Bench, "a pool may end only after the host has waited for its frees",
+                 "[simulated]") {
+  ok(api.MemFreeAsync(allocate(a), a));
+  const bool waits = GENERATE(false, true);
+  if (waits) ok(api.StreamSynchronize(a));
+  pool.reset();
+  CHECK(contains(violations.take(), "all frees of the pool") == !waits);
 }
 
 TEST_CASE_METHOD(Bench, "unordered writes of the same bytes are a race", "[simulated]") {

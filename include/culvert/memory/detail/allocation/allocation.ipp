@@ -36,7 +36,7 @@ CULVERT_DETAIL_BODY void Allocation::give_back(CUstream stream) noexcept {
   if (resource) {
     resource->deallocate(static_cast<std::byte*>(memory) - guard, bytes + 2 * guard, stream);
   } else if (pool_) {
-    Pool::give_back(memory, stream);
+    pool_->give_back(memory, stream);
   }
 }
 

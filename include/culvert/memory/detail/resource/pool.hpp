@@ -3,18 +3,21 @@
 // A CUDA pool, and the accounts of the shelves in front of it.
 
 #include <culvert/lifetime/detail/reclaim.hpp>
+#include <culvert/memory/detail/resource/pending_frees.hpp>
 #include <culvert/memory/detail/resource/quota.hpp>
 #include <culvert/memory/memory_resource.hpp>
-#include <memory>
 
 #include <atomic>
 #include <cstddef>
+#include <memory>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 struct Pool final : Cache {
   explicit Pool(CUmemoryPool pool) noexcept : Cache(&shrink), handle(pool) {}
   ~Pool();
+
+  Readiness poll() noexcept { return frees_.are_done() ? Readiness::ready : Readiness::waiting; }
 
   /// The pool's bytes as the driver counts them, so `used` includes what is on shelves.
   CUresult read(std::size_t& used, std::size_t& reserved) const noexcept;
@@ -25,7 +28,7 @@ struct Pool final : Cache {
   /// Counts `bytes` as shelved, unless that is more than the shelves may hold together.
   [[nodiscard]] bool add_shelved(std::size_t shelf, std::size_t bytes) noexcept;
 
-  static void give_back(void* memory, CUstream stream) noexcept;
+  void give_back(void* memory, CUstream stream) noexcept;
 
   CUmemoryPool const handle;
   bool has_shelves = true;
@@ -39,6 +42,8 @@ struct Pool final : Cache {
 
  private:
   static std::size_t shrink(Cache& self, Relief relief) noexcept;
+
+  PendingFrees frees_;
 };
 
 /// Whether a value of `CULVERT_STREAM_CACHE`, null if it is not set, leaves the shelves on.

@@ -42,6 +42,7 @@ CULVERT_DETAIL_BODY bool Pool::add_shelved(std::size_t shelf, std::size_t bytes)
 CULVERT_DETAIL_BODY void Pool::give_back(void* memory, CUstream stream) noexcept {
   const RelaxedScope relaxed;
   report_release(driver().MemFreeAsync(address_of(memory), stream), "freeing pool memory");
+  if (!lasting) frees_.note(stream);
 }
 
 CULVERT_DETAIL_BODY std::size_t Pool::shrink(Cache& self, Relief relief) noexcept {

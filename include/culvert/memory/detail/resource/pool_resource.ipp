@@ -163,7 +163,7 @@ CULVERT_DETAIL_INLINE Result<void*> PoolResource::allocate(std::size_t bytes, cu
 
 CULVERT_DETAIL_INLINE void PoolResource::deallocate(void* memory, std::size_t /*bytes*/,
                                                     cudaStream_t stream) noexcept {
-  detail::Pool::give_back(memory, stream);
+  pool_->give_back(memory, stream);
 }
 
 CULVERT_DETAIL_INLINE void PoolResource::trim() noexcept {

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <culvert/memory/detail/resource/pending_frees.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+CULVERT_DETAIL_BODY void PendingFrees::note(CUstream stream) noexcept {
+  CUstreamCaptureStatus capture{};
+  CUresult status = driver().StreamIsCapturing(stream, &capture);
+  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return;  // The free is a node of a graph.
+  // Recording may block, so it is done without the lock. The fence of a later turn is still behind
+  // the frees of all earlier ones.
+  Latest made{0, ++turns_, {}};
+  if (status == CUDA_SUCCESS) status = driver().StreamGetId(stream, &made.stream);
+  const Result<Context*> context = context_of(stream, {"", Location::current()});
+  if (status != CUDA_SUCCESS || !context ||
+      Fence::record(**context, stream, made.fence) != CUDA_SUCCESS) {
+    driver().StreamSynchronize(stream);  // Nothing else will tell when the free is done.
+    return;
+  }
+  const std::scoped_lock lock{mutex_};
+  for (Latest& known : latest_) {
+    if (known.stream != made.stream) continue;
+    if (known.turn < made.turn) known = std::move(made);
+    return;
+  }
+  latest_.erase_if([](const Latest& known) { return known.fence->is_done(); });
+  latest_.push_back(std::move(made));
+}
+
+CULVERT_DETAIL_BODY bool PendingFrees::are_done() noexcept {
+  const std::scoped_lock lock{mutex_};
+  latest_.erase_if([](const Latest& known) { return known.fence->is_done(); });
+  return latest_.empty();
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
