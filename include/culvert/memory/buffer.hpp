@@ -262,11 +262,11 @@ class BasicBuffer {
   operator Span<const T>() const& noexcept { return span(); }
   operator Span<const T>() const&& = delete;
   Result<Span<T>> subspan(Count offset, Count count, Location where = Location::current()) & {
-    return span().subspan(offset, count, where);
+    return part_of(span(), offset, count, where);
   }
   Result<Span<const T>> subspan(Count offset, Count count,
                                 Location where = Location::current()) const& {
-    return span().subspan(offset, count, where);
+    return part_of(span(), offset, count, where);
   }
   Result<Span<T>> subspan(Count offset, Location where = Location::current()) & {
     return span().subspan(offset, where);
@@ -291,6 +291,16 @@ class BasicBuffer {
 
  private:
   friend struct detail::Internals;
+
+  /// `Span::subspan`, but for its check that the view is not stale, which a buffer's own is not.
+  template <class View>
+  Result<View> part_of(View whole, Count offset, Count count, Location where) const {
+    if (!block_ || offset.value() > size_ || count.value() > size_ - offset.value())
+      return detail::refuse_subspan(detail::Internals::block(whole), offset, count, size_, where);
+    return detail::Internals::make<View>(whole.data() + offset.value(), count.value(),
+                                         detail::Internals::key(whole));
+  }
+
   friend std::string culvert_describe(const BasicBuffer& buffer) {
     if (!buffer.block_) return "Buffer(empty)";
     return detail::text({"Buffer(", buffer.size_, " elements of ", sizeof(T), " bytes, ",

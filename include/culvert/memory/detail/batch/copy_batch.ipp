@@ -65,7 +65,10 @@ class BatchPlan {
 
   // Up to these the kernel is faster than the copy engines.
   static constexpr std::size_t most_on_device = std::size_t{4} << 20;
-  static constexpr std::size_t most_over_the_bus = std::size_t{64} << 10;
+  [[nodiscard]] std::size_t most_over_the_bus(const BatchCopy& entry) const noexcept {
+    const bool goes_by_words = (entry.from ^ entry.to) % 16 != 0;
+    return std::size_t{goes_by_words && driver_takes_batches() ? 32U : 64U} << 10;
+  }
 
   /// The driver's own batches are no quicker than single copies on the device, but are over the
   /// bus.
@@ -91,7 +94,7 @@ class BatchPlan {
       const bool on_device = from.place == Place::device && to.place == Place::device;
       if (from.place == Place::elsewhere || to.place == Place::elsewhere) {
         others_.push_back(&entry);
-      } else if (entry.bytes > (on_device ? most_on_device : most_over_the_bus) ||
+      } else if (entry.bytes > (on_device ? most_on_device : most_over_the_bus(entry)) ||
                  (entry.from | entry.to) >> GatherRow::address_bits != 0) {
         large_.push_back(&entry);
       } else {
