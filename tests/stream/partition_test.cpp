@@ -274,6 +274,33 @@ TEST_CASE("memory on a green context's default stream is freed on that stream",
   must(cu::collect());
 }
 
+TEST_CASE("a default stream stays the caller's beside a partition",
+          "[partition][gpu][gate][no_memcheck]") {
+  require_gpu();
+  const Partition part = must(Partition::split({8}))[0];
+  const auto stream = must(cu::Stream::create({.device = part}));
+  const auto legacy = cu::StreamRef::legacy();
+  require_usable(stream);
+  require_usable(legacy);
+  must_fail(legacy.copy_attributes_from(stream), cudaErrorInvalidValue, {"different contexts"});
+
+  Gate gate{legacy};
+  SECTION("a round in the partition waits for it") {
+    must(cu::Replay{stream}.run([&](cu::Recorder& recorder) { return recorder.wait(legacy); }));
+    CHECK(is_held_up(stream));
+  }
+  SECTION("a round on it is split while the partition is current") {
+    const auto event = must(cu::Event::create());
+    must(cu::Replay{legacy}.run([&](cu::Recorder& recorder) -> cu::Result<void> {
+      CULVERT_ASSIGN(const auto scope, cu::Enqueue::begin(stream, {}));
+      return event.record(recorder);
+    }));
+    must_fail(event.synchronize(50ms), cudaErrorTimeout);
+  }
+  gate.open();
+  must(cu::Device{0}.synchronize());
+}
+
 TEST_CASE("threads with a partition each release what the others made", "[partition][gpu]") {
   require_gpu();
   const HandlerLog log;

@@ -96,11 +96,15 @@ class StreamRef {
     return {lane != nullptr ? lane->stream : raw_, lane};
   }
 
-  static Result<void> wait_in(detail::Operation& operation, CUevent event, cuuint64_t place,
-                              InCapture mode);
-
   CUstream raw_ = nullptr;
 };
+
+namespace detail {
+
+/// `StreamRef::wait` for any target.
+Result<void> wait_for_stream(const Target& waiter, const StreamRef& other, const char* name);
+
+}  // namespace detail
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
 

@@ -51,6 +51,7 @@ CULVERT_DETAIL_BODY CUresult launch_graph(CUgraphExec exec, const Operation& ope
     return CUDA_SUCCESS;
   }
   parent->parts.get<PartitionGraphs>().note(operation.lane->clock, std::move(fence));
+  pin_this_library();
   parent->graph_awaiter = &PartitionGraphs::await;
   return CUDA_SUCCESS;
 }

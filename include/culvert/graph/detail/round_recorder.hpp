@@ -36,9 +36,7 @@ class RoundRecorder final : public Recorder, public OpenRound {
     });
   }
   Result<void> wait(const StreamRef& other, Location where) override {
-    return enqueue_on({*this, where}, "Recorder::wait", [&](Operation& /*operation*/) {
-      return Internals::make<StreamRef>(stream_).wait(other, where);
-    });
+    return wait_for_stream({*this, where}, other, "Recorder::wait");
   }
 
   Result<void> start(const Target& target) {
@@ -72,7 +70,7 @@ class RoundRecorder final : public Recorder, public OpenRound {
     close();
     if (outcome_) outcome_ = returned;
     if (outcome_ && round_.size() == 0 && !is_split_) return {};
-    return submit_to(direct(), "Replay::run", [&](Operation& operation) -> Result<void> {
+    return submit_in(*context_, direct(), "Replay::run", [&](Operation& operation) -> Result<void> {
       if (is_split_) operation.set_fenced(true);
       if (is_split_ || outcome_) CULVERT_DETAIL_TRY(holdings_.admit(operation, true));
       CULVERT_DETAIL_TRY(outcome_);
@@ -232,7 +230,7 @@ class RoundRecorder final : public Recorder, public OpenRound {
     player_.note_direct_work();
     if (watcher() == nullptr || work.caller == RawCaller::section) return run(work, call);
     const Setting aside{this_thread().round, outer};
-    return submit_to(Internals::make<Target>(stream_, call.where), call.operation,
+    return submit_in(*context_, Internals::make<Target>(stream_, call.where), call.operation,
                      [&](Operation& operation) {
                        return operation.submit_raw(footprint, work.body, work.caller);
                      });
@@ -268,16 +266,17 @@ class RoundRecorder final : public Recorder, public OpenRound {
     if (!self.outcome_ || thread.in_callback || thread.sweeping) return;
     if (self.round_.size() == 0 && !self.holdings_.has_unadmitted()) return;
     const Setting aside{this_thread().round, self.outer};
-    self.outcome_ = submit_to(self.direct(), "Replay::run", [&](Operation& operation) {
-      // The notes are no part of a capture that began in the body.
-      if (operation.is_capturing() != self.in_capture_) return Result<void>{};
-      self.is_split_ = true;
-      if (self.round_.size() != 0) self.player_.note_split();
-      Result<void> played = self.holdings_.admit(operation, false);
-      if (played) played = self.play(operation, false);
-      operation.set_fenced(false);
-      return played;
-    });
+    self.outcome_ =
+        submit_in(*self.context_, self.direct(), "Replay::run", [&](Operation& operation) {
+          // The notes are no part of a capture that began in the body.
+          if (operation.is_capturing() != self.in_capture_) return Result<void>{};
+          self.is_split_ = true;
+          if (self.round_.size() != 0) self.player_.note_split();
+          Result<void> played = self.holdings_.admit(operation, false);
+          if (played) played = self.play(operation, false);
+          operation.set_fenced(false);
+          return played;
+        });
   }
 
   Result<void> play(Operation& operation, bool is_whole) {

@@ -50,8 +50,10 @@ inline Parked& parked_blocks() noexcept { return process().parts.get<Parked>(); 
 
 inline void count_as_parked() noexcept {
   Process& state = process();
-  state.finish_releases.store([]() noexcept { sweep(Sweep::everything); },
-                              std::memory_order_release);
+  if (state.finish_releases == nullptr) {
+    pin_this_library();
+    state.finish_releases = []() noexcept { sweep(Sweep::everything); };
+  }
   ++state.parked;
 }
 

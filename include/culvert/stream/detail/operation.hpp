@@ -198,6 +198,11 @@ using OperationBody = FunctionRef<Result<void>(Operation&)>;
 /// Runs `body` for a target that may be a recorder.
 Result<void> submit_to(const Target& target, const char* name, OperationBody body);
 
+/// The same for the stream of a round that began in `home`. A default stream's handle means that
+/// stream only while `home` is current.
+Result<void> submit_in(const Context& home, const Target& target, const char* name,
+                       OperationBody body);
+
 /// Runs `body`, which calls the driver itself. A recorder first enqueues what it has noted, and
 /// `body` then gets its stream.
 Result<void> enqueue_on(const Target& target, const char* name, OperationBody body);

@@ -289,6 +289,14 @@ CULVERT_DETAIL_BODY Result<void> submit_to(const Target& target, const char* nam
   return outcome;
 }
 
+CULVERT_DETAIL_BODY Result<void> submit_in(const Context& home, const Target& target,
+                                           const char* name, OperationBody body) {
+  ContextScope scope;
+  if (is_default_stream(Internals::sink(target).stream))
+    CULVERT_DETAIL_TRY(Call{name, target.location()}(scope.enter(home.handle)));
+  return submit_to(target, name, body);
+}
+
 CULVERT_DETAIL_BODY Result<void> enqueue_on(const Target& target, const char* name,
                                             OperationBody body) {
   return submit_to(target, name, [&](Operation& operation) -> Result<void> {
@@ -296,7 +304,8 @@ CULVERT_DETAIL_BODY Result<void> enqueue_on(const Target& target, const char* na
     catch_up(operation.stream);
     CULVERT_DETAIL_TRY(operation.round_outcome());
     const Sink direct{operation.stream, operation.lane};
-    return submit_to(Internals::make<Target>(direct, target.location()), name, body);
+    return submit_in(*operation.context, Internals::make<Target>(direct, target.location()), name,
+                     body);
   });
 }
 

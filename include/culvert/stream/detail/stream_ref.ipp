@@ -5,6 +5,79 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
+namespace detail {
+
+inline Result<void> wait_in(Operation& operation, CUevent event, cuuint64_t place, InCapture mode) {
+  const Call& call = operation.call;
+  const bool external = operation.capture && mode == InCapture::external;
+  guard_thread_exit(operation.stream);
+  const auto wait = [&] {
+    operation.watch({Deed::Kind::wait, event, nullptr, place, external});
+    return driver().StreamWaitEvent(operation.stream, event,
+                                    external ? CU_EVENT_WAIT_EXTERNAL : CU_EVENT_WAIT_DEFAULT);
+  };
+  const bool captured = EventBlock::is_capture(place);
+  if (operation.capture && !external && place == EventBlock::outside) {
+    return call.fail(cudaErrorStreamCaptureIsolation,
+                     {"a capture cannot depend on work outside it: wait before it begins, or "
+                      "for an event with InCapture::external"});
+  }
+  if (!captured || external || (operation.capture && operation.capture->id == place)) {
+    return call(wait());
+  }
+  const auto capture = CaptureState::find(place);
+  if (!capture) {
+    return call.fail(cudaErrorCapturedEvent,
+                     {"the event was last recorded in a capture that has ended"});
+  }
+  if (operation.capture) {
+    return call.fail(cudaErrorStreamCaptureMerge, {"the two are in different captures"});
+  }
+  // The stream forks from the capture here. A failure fails the capture, which would lack its work.
+  operation.capture = capture;
+  operation.capture_status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  Lane& lane = *operation.lane;
+  // Culvert will not see the end of someone else's capture.
+  if (capture->root().origin == CaptureState::Origin::foreign) {
+    if (lane.is_owned()) lane.expose();
+    CULVERT_DETAIL_TRY(call(wait()));
+  } else {
+    CULVERT_DETAIL_TRY(call(lane.enter_capture()));
+    const CUresult status = wait();
+    if (status != CUDA_SUCCESS || !capture->add_member(lane)) lane.leave_capture();
+    CULVERT_DETAIL_TRY(call(status));
+  }
+  capture->note_fork(operation.stream);
+  capture->keep_companions(*operation.lane);
+  return {};
+}
+
+CULVERT_DETAIL_BODY Result<void> wait_for_stream(const Target& waiter, const StreamRef& other,
+                                                 const char* name) {
+  Ref<Fence> fence;
+  cuuint64_t place = EventBlock::outside;
+  Follower ahead{Follower::Kind::event};  // Behind no host work.
+  const Result<void> recorded =
+      enqueue_on({other, waiter.location()}, name, [&](Operation& operation) {
+        if (operation.may_follow_host_work()) ahead = operation.follower();
+        const CUresult status = Fence::record(*operation.context, operation.stream, fence);
+        if (status == CUDA_SUCCESS) operation.watch({Deed::Kind::record, fence->event()});
+        if (operation.capture && status == CUDA_SUCCESS) {
+          place = operation.capture->id;
+          operation.capture->reserve(fence);
+        }
+        return operation.call(status);
+      });
+  if (!recorded) return refuse(waiter, recorded.error());
+  return enqueue_on(waiter, name, [&](Operation& operation) -> Result<void> {
+    CULVERT_DETAIL_TRY(wait_in(operation, fence->event(), place, InCapture::dependency));
+    operation.follow(ahead);
+    return {};
+  });
+}
+
+}  // namespace detail
+
 CULVERT_DETAIL_BODY cudaStream_t StreamRef::native() const noexcept {
   detail::catch_up(sink().stream);
   if (lane_.get() != nullptr) lane_.get()->give_out();
@@ -88,7 +161,7 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::wait(const EventRef& event, InCaptur
       {*this, where}, "Stream::wait", [&](detail::Operation& operation) -> Result<void> {
         if (event.handle() == nullptr) return operation.call.moved_from("event");
         if (block != nullptr && operation.capture) operation.capture->keep(*block);
-        CULVERT_DETAIL_TRY(wait_in(operation, event.handle(), place, mode));
+        CULVERT_DETAIL_TRY(detail::wait_in(operation, event.handle(), place, mode));
         // Raw calls and graphs record events without telling which host work is ahead of them.
         const bool seen =
             block != nullptr && !block->exposed && place != detail::EventBlock::unknown;
@@ -98,39 +171,25 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::wait(const EventRef& event, InCaptur
 }
 
 CULVERT_DETAIL_BODY Result<void> StreamRef::wait(const StreamRef& other, Location where) const {
-  detail::Ref<detail::Fence> fence;
-  cuuint64_t place = detail::EventBlock::outside;
-  detail::Follower ahead{detail::Follower::Kind::event};  // Behind no host work.
-  const Result<void> recorded =
-      detail::enqueue_on({other, where}, "Stream::wait", [&](detail::Operation& operation) {
-        if (operation.may_follow_host_work()) ahead = operation.follower();
-        const CUresult status = detail::Fence::record(*operation.context, operation.stream, fence);
-        if (status == CUDA_SUCCESS) operation.watch({detail::Deed::Kind::record, fence->event()});
-        if (operation.capture && status == CUDA_SUCCESS) {
-          place = operation.capture->id;
-          operation.capture->reserve(fence);
-        }
-        return operation.call(status);
-      });
-  if (!recorded) return detail::refuse({*this, where}, recorded.error());
-  return detail::enqueue_on(
-      {*this, where}, "Stream::wait", [&](detail::Operation& operation) -> Result<void> {
-        CULVERT_DETAIL_TRY(wait_in(operation, fence->event(), place, InCapture::dependency));
-        operation.follow(ahead);
-        return {};
-      });
+  return detail::wait_for_stream({*this, where}, other, "Stream::wait");
 }
 
 CULVERT_DETAIL_BODY Result<void> StreamRef::copy_attributes_from(const StreamRef& source,
                                                                  Location where) const {
   const detail::Call call{"Stream::copy_attributes_from", where};
+  const detail::Sink to = sink();
+  const detail::Context* own = nullptr;
+  {
+    // Apart from the source, whose context would change the meaning of a default stream.
+    detail::StreamAccess access{to, call};
+    CULVERT_DETAIL_TRY(access.open_outside_capture());
+    own = access.context;
+  }
   detail::StreamAccess from{source.sink(), call};
-  detail::StreamAccess to{sink(), call};
   CULVERT_DETAIL_TRY(from.open_outside_capture());
-  CULVERT_DETAIL_TRY(to.open_outside_capture());
-  if (to.context != from.context) {
-    return call.invalid({"the streams are in different contexts, on devices ", to.context->device,
-                         " and ", from.context->device});
+  if (own != from.context) {
+    return call.invalid({"the streams are in different contexts, on devices ", own->device, " and ",
+                         from.context->device});
   }
   const detail::RelaxedScope relaxed;
   const detail::Driver& api = detail::driver();
@@ -149,52 +208,6 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const StreamRef& stream) {
   if (lane == nullptr) return detail::text({"Stream(", handle, ")"});
   return detail::text({"Stream(", handle, ", device ", lane->stream_context.device, ", priority ",
                        lane->priority, lane->flags == cudaStreamDefault ? ", blocking)" : ")"});
-}
-
-CULVERT_DETAIL_BODY Result<void> StreamRef::wait_in(detail::Operation& operation, CUevent event,
-                                                    cuuint64_t place, InCapture mode) {
-  const detail::Call& call = operation.call;
-  const bool external = operation.capture && mode == InCapture::external;
-  detail::guard_thread_exit(operation.stream);
-  const auto wait = [&] {
-    operation.watch({detail::Deed::Kind::wait, event, nullptr, place, external});
-    return detail::driver().StreamWaitEvent(
-        operation.stream, event, external ? CU_EVENT_WAIT_EXTERNAL : CU_EVENT_WAIT_DEFAULT);
-  };
-  const bool captured = detail::EventBlock::is_capture(place);
-  if (operation.capture && !external && place == detail::EventBlock::outside) {
-    return call.fail(cudaErrorStreamCaptureIsolation,
-                     {"a capture cannot depend on work outside it: wait before it begins, or "
-                      "for an event with InCapture::external"});
-  }
-  if (!captured || external || (operation.capture && operation.capture->id == place)) {
-    return call(wait());
-  }
-  const auto capture = detail::CaptureState::find(place);
-  if (!capture) {
-    return call.fail(cudaErrorCapturedEvent,
-                     {"the event was last recorded in a capture that has ended"});
-  }
-  if (operation.capture) {
-    return call.fail(cudaErrorStreamCaptureMerge, {"the two are in different captures"});
-  }
-  // The stream forks from the capture here. A failure fails the capture, which would lack its work.
-  operation.capture = capture;
-  operation.capture_status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
-  detail::Lane& lane = *operation.lane;
-  // Culvert will not see the end of someone else's capture.
-  if (capture->root().origin == detail::CaptureState::Origin::foreign) {
-    if (lane.is_owned()) lane.expose();
-    CULVERT_DETAIL_TRY(call(wait()));
-  } else {
-    CULVERT_DETAIL_TRY(call(lane.enter_capture()));
-    const CUresult status = wait();
-    if (status != CUDA_SUCCESS || !capture->add_member(lane)) lane.leave_capture();
-    CULVERT_DETAIL_TRY(call(status));
-  }
-  capture->note_fork(operation.stream);
-  capture->keep_companions(*operation.lane);
-  return {};
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE

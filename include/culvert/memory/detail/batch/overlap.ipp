@@ -53,6 +53,7 @@ inline bool are_apart_on_a_grid(const std::vector<BatchCopy>& copies) {
   std::uint64_t low = none, high = 0, read_low = none, read_high = 0, edges = 0, total = 0;
   for (const BatchCopy& entry : copies) {
     if (entry.bytes == 0) continue;
+    if (entry.to + entry.bytes < entry.to) return false;
     low = (std::min)(low, entry.to);
     high = (std::max)(high, entry.to + entry.bytes);
     read_low = (std::min)(read_low, entry.from);

@@ -18,12 +18,17 @@ class PendingFrees {
 
   [[nodiscard]] bool are_done() noexcept;
 
+  /// Waits for the frees in contexts that the user made, and lets go of their fences. After
+  /// `collect()` such a context may be destroyed.
+  void leave_users_contexts() noexcept;
+
  private:
   /// The fence behind one stream's latest free.
   struct Latest {
     unsigned long long stream;
     std::uint64_t turn;
     Ref<Fence> fence;
+    bool is_primary = true;  ///< Its context.
   };
 
   std::atomic<std::uint64_t> turns_{0};

@@ -18,6 +18,7 @@ CULVERT_DETAIL_BODY void PendingFrees::note(CUstream stream) noexcept {
     driver().StreamSynchronize(stream);  // Nothing else will tell when the free is done.
     return;
   }
+  made.is_primary = (*context)->base().primary;
   const std::scoped_lock lock{mutex_};
   for (Latest& known : latest_) {
     if (known.stream != made.stream) continue;
@@ -32,6 +33,16 @@ CULVERT_DETAIL_BODY bool PendingFrees::are_done() noexcept {
   const std::scoped_lock lock{mutex_};
   latest_.erase_if([](const Latest& known) { return known.fence->is_done(); });
   return latest_.empty();
+}
+
+CULVERT_DETAIL_BODY void PendingFrees::leave_users_contexts() noexcept {
+  std::unique_lock lock{mutex_};
+  const List<Latest> pending = latest_;
+  lock.unlock();
+  for (const Latest& known : pending) {
+    for (const Deadline unending; !known.is_primary && !known.fence->is_done();) unending.pause();
+  }
+  static_cast<void>(are_done());
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -17,7 +17,7 @@ struct Pool final : Cache {
   explicit Pool(CUmemoryPool pool) noexcept : Cache(&shrink), handle(pool) {}
   ~Pool();
 
-  Readiness poll() noexcept { return frees_.are_done() ? Readiness::ready : Readiness::waiting; }
+  Readiness poll() noexcept;
 
   /// The pool's bytes as the driver counts them, so `used` includes what is on shelves.
   CUresult read(std::size_t& used, std::size_t& reserved) const noexcept;

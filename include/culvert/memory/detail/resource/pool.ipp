@@ -11,6 +11,17 @@ CULVERT_DETAIL_BODY Pool::~Pool() {
   report_release(driver().MemPoolDestroy(handle), "destroying a memory pool");
 }
 
+CULVERT_DETAIL_BODY Readiness Pool::poll() noexcept {
+  if (frees_.are_done()) return Readiness::ready;
+  if (keep_limit.exchange(0) != 0) {
+    // Nobody can trim it any more, so its memory goes back now and as each free ends.
+    cuuint64_t nothing = 0;
+    driver().MemPoolSetAttribute(handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &nothing);
+    driver().MemPoolTrimTo(handle, 0);
+  }
+  return Readiness::waiting;
+}
+
 CULVERT_DETAIL_BODY CUresult Pool::read(std::size_t& used, std::size_t& reserved) const noexcept {
   cuuint64_t counts[2]{};
   CUresult status = driver().MemPoolGetAttribute(handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, counts);
@@ -46,8 +57,9 @@ CULVERT_DETAIL_BODY void Pool::give_back(void* memory, CUstream stream) noexcept
 }
 
 CULVERT_DETAIL_BODY std::size_t Pool::shrink(Cache& self, Relief relief) noexcept {
+  auto& pool = static_cast<Pool&>(self);
+  if (relief == Relief::idle) pool.frees_.leave_users_contexts();
   if (relief != Relief::system) return 0;
-  const auto& pool = static_cast<Pool&>(self);
   const RelaxedScope relaxed;
   driver().MemPoolTrimTo(pool.handle, 0);
   std::size_t used = 0;
