@@ -3,9 +3,9 @@
 // The folder of compiled programs. It needs no lock: an entry appears by a rename, and is checked
 // whenever it is read.
 
+#include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/interop/compile_cache_options.hpp>
 #include <culvert/interop/detail/cache_format.hpp>
-#include <culvert/kernel/detail/image/image_file.hpp>
 
 #include <algorithm>
 #include <cstdio>
@@ -22,9 +22,16 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 /// The contents of a regular file that is no larger than an image may be.
 inline std::optional<std::string> read_whole_file(const std::filesystem::path& path) {
-  Result<std::string> bytes = read_image_file(path.string(), {"", Location::current()});
-  if (!bytes) return {};
-  return *std::move(bytes);
+  std::error_code error;
+  const std::uintmax_t size = std::filesystem::file_size(path, error);
+  if (error || size > max_image_bytes) return {};
+  std::FILE* const file = std::fopen(path.string().c_str(), "rb");
+  if (file == nullptr) return {};
+  const ScopeExit close{[file] { static_cast<void>(std::fclose(file)); }};
+  std::string bytes(size, '\0');
+  bytes.resize(std::fread(bytes.data(), 1, size, file));
+  if (std::ferror(file) != 0) return {};
+  return bytes;
 }
 
 /// The size of the shared library that holds `address`, or 0.
