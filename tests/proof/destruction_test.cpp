@@ -10,6 +10,7 @@
 #include <future>
 #include <optional>
 #include <random>
+#include <thread>
 
 using namespace testing;
 
@@ -296,6 +297,43 @@ TEST_CASE("pools end while other threads wait for the streams of their frees",
   must(churned);
   must(first.get());
   must(second.get());
+  must(cu::collect());
+  CHECK(cu::pending_releases() == 0);
+  CHECK(HandlerLog::messages().empty());
+}
+
+TEST_CASE("a graph and its relatives end on two threads at once",
+          "[guarantee4][gpu][threads][no_memcheck]") {
+  require_gpu();
+  const HandlerLog log;
+  const auto stream = must(cu::Stream::create());
+  auto x = must(Ints::zeros(stream, length));
+  constexpr int rounds = 2000;
+  cu::GraphExec exec;
+  cu::Graph clone;
+  std::atomic<int> turn{0};
+  std::jthread other{[&](const std::stop_token& token) {
+    for (int round = 0; !token.stop_requested();) {
+      if (turn != 2 * round + 1) continue;
+      exec = {};
+      clone = {};
+      turn = 2 * ++round;
+    }
+  }};
+  for (int round = 0; round < rounds; ++round) {
+    auto graph = must(cu::capture(stream, [&] { return add(stream, 1, x); }));
+    if (round % 2 == 0) {
+      exec = must(graph.instantiate());
+    } else {
+      clone = must(graph.clone());
+    }
+    ++turn;
+    for (int i = 0; i < round % 500; ++i) static_cast<void>(turn.load());  // Varies the moment.
+    if (round % 3 == 0) must(must(graph.instantiate()).launch(stream));
+    graph = {};
+    while (turn % 2 != 0) std::this_thread::yield();
+  }
+  CHECK(must(cu::to_vector(stream, x)) == all((rounds + 2) / 3));
   must(cu::collect());
   CHECK(cu::pending_releases() == 0);
   CHECK(HandlerLog::messages().empty());

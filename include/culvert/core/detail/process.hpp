@@ -42,6 +42,7 @@ enum class Part : unsigned char {
   host_order,
   partitions,
   partition_graphs,
+  graph_links,
   completions,
   count
 };

@@ -26,8 +26,10 @@ CULVERT_DETAIL_BODY Result<void> add_node(Operation& operation, CUgraphNodeParam
   CULVERT_DETAIL_ASSIGN(const CaptureEdge edge, operation.capture_edge());
   operation.capture->root().has_conditionals = true;
   CUgraphNode node = nullptr;
-  CULVERT_DETAIL_TRY(operation.call(
-      driver().GraphAddNode(&node, edge.graph, edge.nodes, edge.data, edge.count, &description)));
+  CULVERT_DETAIL_TRY(operation.call(with_node(description, [&] {
+    return driver().GraphAddNode(&node, edge.graph, edge.nodes, edge.data, edge.count,
+                                 &description);
+  })));
   return operation.call(driver().StreamUpdateCaptureDependencies(
       operation.stream, &node, nullptr, 1, CU_STREAM_SET_CAPTURE_DEPENDENCIES));
 }

@@ -34,7 +34,8 @@ CULVERT_DETAIL_BODY Result<Graph> Graph::clone(Location where) const {
   detail::Ref<detail::GraphBlock> copy;
   const Result<void> cloned = locked(call, [&] {
     CUgraph handle = nullptr;
-    const CUresult status = detail::driver().GraphClone(&handle, block_->graph);
+    const CUresult status =
+        detail::derive_graph([&] { return detail::driver().GraphClone(&handle, block_->graph); });
     if (status == CUDA_SUCCESS) {
       copy = detail::make_block<detail::GraphBlock>(*block_->context, handle, block_->contents,
                                                     block_->tied);
@@ -61,9 +62,11 @@ CULVERT_DETAIL_BODY Result<GraphExec> Graph::instantiate(InstantiateOptions opti
         options.node_priorities || (block_->contents && block_->contents->prioritized);
     CUgraphExec handle = nullptr;
     const auto make = [&] {
-      return detail::driver().GraphInstantiateWithFlags(
-          &handle, block_->graph,
-          priorities ? unsigned{CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY} : 0U);
+      return detail::derive_graph([&] {
+        return detail::driver().GraphInstantiateWithFlags(
+            &handle, block_->graph,
+            priorities ? unsigned{CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY} : 0U);
+      });
     };
     detail::Ref<detail::Attachment> marks;
     detail::Watcher* const watching = options.raw_launches ? nullptr : detail::watcher();
@@ -154,7 +157,8 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::update(const Graph& graph, Location 
   if (block_->tied) CULVERT_DETAIL_TRY(call(source->tie()));
   CUgraphExecUpdateResultInfo info{};
   const auto make = [&] {
-    return detail::driver().GraphExecUpdate(block_->exec, source->graph, &info);
+    return detail::derive_graph(
+        [&] { return detail::driver().GraphExecUpdate(block_->exec, source->graph, &info); });
   };
   const CUresult status = run_in(*block_->context, [&] {
     detail::Ref<detail::Attachment>& marks = block_->history().watched;

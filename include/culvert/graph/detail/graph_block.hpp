@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/graph/detail/graph_links.hpp>
 #include <culvert/stream/detail/capture_state.hpp>
 
 #include <mutex>
@@ -9,7 +10,8 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 struct GraphBlock final : Block {
   GraphBlock(Context& home, CUgraph handle, Ref<CaptureState> used, bool is_tied = false) noexcept
       : Block(&home), graph(handle), contents(std::move(used)), tied(is_tied) {}
-  ~GraphBlock();
+
+  Readiness poll() noexcept;
 
   /// Makes the graph keep `contents` alive, for launches that Culvert will not see. Needs `mutex`.
   CUresult tie() noexcept;
@@ -45,7 +47,8 @@ struct Lease final : Tracked {
 /// wait for them if the graph has branches.
 struct ExecDisposer final : Tracked {
   explicit ExecDisposer(Context& home) noexcept : Tracked(&home) {}
-  ~ExecDisposer();
+
+  Readiness poll() noexcept;
 
   CUgraphExec exec = nullptr;
 };

@@ -4,8 +4,12 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-CULVERT_DETAIL_BODY GraphBlock::~GraphBlock() {
-  if (graph != nullptr) report_release(driver().GraphDestroy(graph), "destroying a graph");
+CULVERT_DETAIL_BODY Readiness GraphBlock::poll() noexcept {
+  if (graph == nullptr) return Readiness::ready;
+  CUresult status = CUDA_SUCCESS;
+  const Readiness ended = try_end_graph([&] { status = driver().GraphDestroy(graph); });
+  report_release(status, "destroying a graph");
+  return ended;
 }
 
 CULVERT_DETAIL_BODY CUresult GraphBlock::tie() noexcept {
@@ -33,9 +37,12 @@ CULVERT_DETAIL_BODY void ExecBlock::leases(Proxy& self, List<Ref<Block>>& tracke
 
 CULVERT_DETAIL_BODY ExecBlock::~ExecBlock() { disposer->exec = exec; }
 
-CULVERT_DETAIL_BODY ExecDisposer::~ExecDisposer() {
-  if (exec != nullptr)
-    report_release(driver().GraphExecDestroy(exec), "destroying an executable graph");
+CULVERT_DETAIL_BODY Readiness ExecDisposer::poll() noexcept {
+  if (const Readiness uses = await_uses(); uses != Readiness::ready || exec == nullptr) return uses;
+  CUresult status = CUDA_SUCCESS;
+  const Readiness ended = try_end_graph([&] { status = driver().GraphExecDestroy(exec); });
+  report_release(status, "destroying an executable graph");
+  return ended;
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

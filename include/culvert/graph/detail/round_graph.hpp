@@ -26,8 +26,8 @@ inline Result<void> launch_section(const SectionWork& work, Operation& operation
   const RelaxedScope relaxed;
   const auto disposer = make_block<ExecDisposer>(*operation.context);
   CUgraphExec exec = nullptr;
-  CULVERT_DETAIL_TRY(operation.call(
-      with_reclaim([&] { return driver().GraphInstantiateWithFlags(&exec, work.graph, 0); })));
+  const auto instantiate = [&] { return driver().GraphInstantiateWithFlags(&exec, work.graph, 0); };
+  CULVERT_DETAIL_TRY(operation.call(with_reclaim([&] { return derive_graph(instantiate); })));
   disposer->exec = exec;
   holdings.hold(disposer.get());
   CULVERT_DETAIL_TRY(operation.admit(disposer.get()));
@@ -89,7 +89,9 @@ class RoundGraph {
     const RelaxedScope relaxed;
     const auto set = [&](CUgraphNode node, CUgraphNodeParams description) {
       ++count;
-      return driver().GraphExecNodeSetParams(exec_.native(), node, &description);
+      return detail::with_node(description, [&] {
+        return driver().GraphExecNodeSetParams(exec_.native(), node, &description);
+      });
     };
     for (const std::uint32_t index : changed) {
       if (table_.has(index) && !table_.update(round, index)) continue;
@@ -186,9 +188,11 @@ class RoundGraph {
     CUgraphNodeParams description{};
     description.type = CU_GRAPH_NODE_TYPE_EMPTY;
     if (node < round.size()) description = describe(round, node);
-    return driver().GraphAddNode(&nodes_[node], graph, after.data(),
-                                 edges.empty() ? nullptr : edges.data(), after.size(),
-                                 &description);
+    return detail::with_node(description, [&] {
+      return driver().GraphAddNode(&nodes_[node], graph, after.data(),
+                                   edges.empty() ? nullptr : edges.data(), after.size(),
+                                   &description);
+    });
   }
 
   Context* context_;
