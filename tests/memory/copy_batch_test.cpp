@@ -71,17 +71,7 @@ std::vector<int> turned(int turn = 0) {
 }  // namespace
 
 TEST_CASE("a batch's overlaps are those that comparing all pairs finds", "[batch]") {
-  std::mt19937 random{1};
-  int refused = 0;
-  for (int round = 0; round < 400; ++round) {
-    const std::size_t count = 1 + random() % (round % 2 == 0 ? 8 : 150);
-    const std::uint64_t step = std::uint64_t{1} << random() % 28;
-    std::vector<cu::detail::BatchCopy> copies;
-    const auto place = [&] { return (1 + random() % (count * count * 8)) * step; };
-    // As between two buffers, or within one.
-    const std::uint64_t apart = round % 4 < 2 ? std::uint64_t{1} << 50 : 0;
-    while (copies.size() < count)
-      copies.push_back({apart + place(), place(), random() % 4 * step, 0, 0});
+  const auto check = [](const std::vector<cu::detail::BatchCopy>& copies) {
     bool overlaps = false;
     for (const auto& a : copies) {
       for (const auto& b : copies) {
@@ -91,12 +81,26 @@ TEST_CASE("a batch's overlaps are those that comparing all pairs finds", "[batch
         if (a.bytes != 0 && b.bytes != 0) overlaps |= meets(b.from) || (&a != &b && meets(b.to));
       }
     }
-    CAPTURE(round);
     REQUIRE(cu::detail::check_overlaps(copies, {"copy", cu::Location::current()}).has_value() !=
             overlaps);
-    refused += overlaps ? 1 : 0;
+    return overlaps ? 1 : 0;
+  };
+  std::mt19937 random{1};
+  int refused = 0;
+  int refused_apart = 0;
+  for (int round = 0; round < 400; ++round) {
+    const std::size_t count = 1 + random() % (round % 2 == 0 ? 8 : 150);
+    const std::uint64_t step = std::uint64_t{1} << random() % 28;
+    std::vector<cu::detail::BatchCopy> copies;
+    const auto place = [&] { return (1 + random() % (count * count * 8)) * step; };
+    while (copies.size() < count) copies.push_back({place(), place(), random() % 4 * step, 0, 0});
+    CAPTURE(round);
+    refused += check(copies);
+    for (auto& entry : copies) entry.from += std::uint64_t{1} << 50;  // As from another buffer.
+    refused_apart += check(copies);
   }
   CHECK((refused > 50 && refused < 350));
+  CHECK((refused_apart > 0 && refused_apart < refused));
 }
 
 TEST_CASE_METHOD(Stage, "a batch copies pieces of any size and alignment", "[batch][gpu]") {
