@@ -1,6 +1,7 @@
 // Deferred releases beside other threads and a GPU that lags behind.
 
 #include "proof/scene.hpp"
+#include "support/hooked_resource.hpp"
 
 #include <culvert/graph/replay.hpp>
 
@@ -11,27 +12,6 @@ using namespace testing;
 namespace {
 
 using Bytes = cu::Buffer<std::byte>;
-
-/// Passes on to the pool, after running a hook with the stream that it is given.
-class HookedResource final : public cu::MemoryResource {
- public:
-  [[nodiscard]] cu::MemoryKind kind() const noexcept override { return cu::MemoryKind::device; }
-  [[nodiscard]] cu::ReleaseMode release_mode() const noexcept override {
-    return cu::ReleaseMode::stream_ordered;
-  }
-  cu::Result<void*> allocate(std::size_t bytes, cudaStream_t stream) override {
-    return upstream_->allocate(bytes, stream);
-  }
-  void deallocate(void* memory, std::size_t bytes, cudaStream_t stream) noexcept override {
-    before_free(stream);
-    upstream_->deallocate(memory, bytes, stream);
-  }
-
-  std::function<void(cudaStream_t)> before_free;
-
- private:
-  std::shared_ptr<cu::MemoryResource> upstream_ = must(cu::default_resource());
-};
 
 template <class T>
 bool is_ready(const std::future<T>& future, std::chrono::milliseconds patience = 5s) {

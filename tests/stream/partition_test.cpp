@@ -2,6 +2,7 @@
 
 #include "support/fresh_thread.hpp"
 #include "support/gate.hpp"
+#include "support/hooked_resource.hpp"
 #include "support/lifetimes.hpp"
 
 #include <culvert/culvert.hpp>
@@ -241,24 +242,13 @@ TEST_CASE("Device::synchronize waits for kernels, graphs and rounds in a green c
 
 TEST_CASE("memory on a green context's default stream is freed on that stream",
           "[partition][gpu][gate]") {
-  struct Noting final : cu::MemoryResource {
-    [[nodiscard]] cu::MemoryKind kind() const noexcept override { return cu::MemoryKind::device; }
-    [[nodiscard]] cu::ReleaseMode release_mode() const noexcept override {
-      return cu::ReleaseMode::stream_ordered;
-    }
-    cu::Result<void*> allocate(std::size_t bytes, cudaStream_t stream) override {
-      return pool->allocate(bytes, stream);
-    }
-    void deallocate(void* memory, std::size_t bytes, cudaStream_t stream) noexcept override {
-      if (stream == cudaStreamLegacy) cu::detail::driver().CtxGetCurrent(&freed_in);
-      pool->deallocate(memory, bytes, stream);
-    }
-    std::shared_ptr<cu::PoolResource> pool = must(cu::builtin_pool());
-    CUcontext freed_in = nullptr;
-  };
   require_gpu();
   const RawGreen raw;
-  const auto resource = std::make_shared<Noting>();
+  CUcontext freed_in = nullptr;
+  const auto resource = std::make_shared<HookedResource>();
+  resource->before_free = [&freed_in](cudaStream_t on) {
+    if (on == cudaStreamLegacy) cu::detail::driver().CtxGetCurrent(&freed_in);
+  };
   cu::detail::ContextScope scope;
   must(cu::check(scope.enter(raw.context)));
   const auto stream = cu::StreamRef::legacy();
@@ -266,9 +256,9 @@ TEST_CASE("memory on a green context's default stream is freed on that stream",
   {
     const Gate gate{stream};
     must(Ints::zeros(stream, length, resource));
-    resource->freed_in = nullptr;
+    freed_in = nullptr;
     must(Ints::uninitialized(stream, length, resource));
-    CHECK(resource->freed_in == raw.context);
+    CHECK(freed_in == raw.context);
   }
   must(stream.synchronize());
   must(cu::collect());
