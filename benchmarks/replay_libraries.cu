@@ -10,8 +10,8 @@ namespace {
 
 using namespace bench;
 
-/// Long enough for a `Replay` to have finished its first trial.
-constexpr Plan settled{400ms, 9, 24};
+/// Long enough for a `Replay` to have finished its first trial and its second look.
+constexpr Plan settled{400ms, 9, 48};
 
 __global__ void advance(int* position) { ++*position; }
 

@@ -6,6 +6,8 @@
 #include <culvert/graph/detail/pacer.hpp>
 #include <culvert/graph/detail/round_cache.hpp>
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include <algorithm>
 #include <array>
 #include <bitset>
@@ -297,6 +299,20 @@ TEST_CASE("the pacer settles on the fastest way, at little cost, and notices a c
       pace(pacer, wide, times, phase == 0 ? 20 : 6000);
       CHECK(pace(pacer, wide, times, 10000) < 1.05 * std::ranges::min(times));
     }
+  }
+}
+
+TEST_CASE("a slow spell of the machine misleads the pacer only briefly", "[replay]") {
+  const RoundTraits sections{.operations = 100, .is_irregular = true};
+  const std::array<double, 3> times =
+      GENERATE(std::array{1.2, 0.0, 1.0}, std::array{1.0, 0.0, 1.2});
+  for (int start = 0; start < 500; ++start) {
+    CAPTURE(times, start);
+    Pacer pacer;
+    pace(pacer, sections, times, start);
+    pace(pacer, sections, {2 * times[0], 0, 2 * times[2]}, 6);
+    pace(pacer, sections, times, 32);
+    REQUIRE(pace(pacer, sections, times, 100) < 1.02);
   }
 }
 

@@ -30,7 +30,9 @@ struct RoundTraits {
 };
 
 /// A trial is a few timed rounds of each way. The fastest round of each counts, since a first one
-/// may build a graph. Trials are spaced so that they cost about 1% of the time at most.
+/// may build a graph. A slow spell of the machine can cover all the rounds of one way, so a first
+/// or changed choice soon gets a second look, whose times are added to those of the trial.
+/// Otherwise trials are spaced so that they cost about 1% of the time at most.
 class Pacer {
  public:
   [[nodiscard]] Way way() const noexcept {
@@ -54,9 +56,12 @@ class Pacer {
       is_wide_ = traits.is_wide();
     }
     if (rounds_left_ != 0) --rounds_left_;
-    if (rounds_left_ != 0 || !may_lose_) return;
+    if (rounds_left_ != 0) return;
+    is_doubted_ = is_doubted_ && may_lose_;  // The times would be stale by the next trial.
+    if (!may_lose_) return;
     on_trial_ = true;
     steps_left_ = graph_steps + last_steps();
+    if (is_doubted_) return;
     for (double& time : times_) time = 0;
   }
 
@@ -77,10 +82,15 @@ class Pacer {
       if (time_of(other) != 0 && time_of(other) < margin * time_of(best_)) best_ = other;
       if (time_of(other) > slowest) slowest = time_of(other);
     }
-    if (best_ != before) {
+    is_doubted_ = !is_doubted_ && (best_ != before || pause_ == 0);
+    if (best_ != before || pause_ == 0) {
       pause_ = shortest_pause;
     } else if (pause_ < longest_pause) {
       pause_ *= 2;
+    }
+    if (is_doubted_) {
+      rounds_left_ = before_second_look;
+      return;
     }
     const double loss = time_of(best_) != 0 ? slowest / time_of(best_) - 1 : 0;
     rounds_left_ =
@@ -91,6 +101,7 @@ class Pacer {
   static constexpr std::size_t graph_steps = 4;
   static constexpr std::size_t ordered_steps = 4;
   static constexpr std::size_t plain_steps = 3;
+  static constexpr std::size_t before_second_look = 16;
   static constexpr std::size_t shortest_pause = 128;
   static constexpr std::size_t longest_pause = 4096;
   static constexpr double margin = 0.98;  ///< Noise should not change the way.
@@ -104,9 +115,10 @@ class Pacer {
   bool may_lose_ = false;
   bool is_wide_ = false;
   bool on_trial_ = false;
+  bool is_doubted_ = false;  ///< The next trial, or this one, is a second look.
   std::size_t rounds_left_ = 4;
   std::size_t steps_left_ = 0;
-  std::size_t pause_ = shortest_pause;
+  std::size_t pause_ = 0;  ///< Until the first trial has ended.
   double times_[3]{};
 };
 
