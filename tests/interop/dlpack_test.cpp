@@ -1,9 +1,12 @@
 #include "interop/dlpack_abi.hpp"
 #include "proof/scene.hpp"
 #include "support/beside_capture.hpp"
+#include "support/raw_green.hpp"
 
 #include <culvert/interop/dlpack.hpp>
 #include <culvert/memory/buffer_3d.hpp>
+
+#include <future>
 
 using namespace testing;
 using dlpack::Versioned;
@@ -82,6 +85,26 @@ TEST_CASE_METHOD(Stage, "a consumer waits for the producer, and its work outlast
   CHECK(result(raw.get()) == all(5));
   must(cu::collect());
   CHECK(memory->live == 0);
+}
+
+TEST_CASE_METHOD(Stage, "a consumer's graph in a green context outlasts a deleter in a callback",
+                 "[dlpack][gate][gpu][no_memcheck]") {
+  const RawGreen green;
+  Gate{green.stream}.open();  // Loads the kernel there.
+  auto* const lent = must(cu::to_dlpack<Versioned>(stream, filled(1), green.stream));
+  Gate gate;
+  auto exec = executable(green.stream, [&] { gate.hold(green.stream); });
+  must(cu::check(cudaGraphLaunch(exec.native(), green.stream)));
+  must(cu::launch_host(other, [lent] { lent->deleter(lent); }));
+  must(other.synchronize());
+  auto collected = std::async(std::launch::async, [] { return cu::collect(); });
+  CHECK(collected.wait_for(200ms) == std::future_status::timeout);
+  CHECK(memory->live == 1);
+  gate.open();
+  must(collected.get());
+  CHECK(memory->live == 0);
+  exec = {};
+  must(cu::collect());
 }
 
 TEST_CASE_METHOD(Stage, "a taken tensor is ordered after its producer, and ends after its uses",

@@ -4,6 +4,7 @@
 #include "support/gate.hpp"
 #include "support/hooked_resource.hpp"
 #include "support/lifetimes.hpp"
+#include "support/raw_green.hpp"
 
 #include <culvert/culvert.hpp>
 #include <culvert/graph/graph_builder.hpp>
@@ -39,42 +40,6 @@ std::set<int> distinct(const cu::StreamRef& stream, const Ints& places) {
   const std::vector<int> all = must(cu::to_vector(stream, places));
   return {all.begin(), all.end()};
 }
-
-/// A green context and a stream in it, as another library would make them.
-class RawGreen {
- public:
-  RawGreen() {
-    const cu::detail::Driver& api = cu::detail::driver();
-    const auto guard = must(cu::DeviceGuard::enter(cu::Device{0}));
-    CUdevResource all{};
-    CUdevResource part{};
-    unsigned count = 1;
-    CUdevResourceDesc description = nullptr;
-    must(cu::check(api.CtxGetDevResource(current_context(), &all, CU_DEV_RESOURCE_TYPE_SM)));
-    must(cu::check(api.DevSmResourceSplitByCount(&part, &count, &all, nullptr, 0, 16)));
-    must(cu::check(api.DevResourceGenerateDesc(&description, &part, 1)));
-    must(cu::check(api.GreenCtxCreate(&green_, description, 0, CU_GREEN_CTX_DEFAULT_STREAM)));
-    must(cu::check(api.CtxFromGreenCtx(&context, green_)));
-    void* create = nullptr;
-    must(cu::check(
-        cudaGetDriverEntryPointByVersion("cuGreenCtxStreamCreate", &create, 12050, 0, nullptr)));
-    must(cu::check(reinterpret_cast<decltype(&cuGreenCtxStreamCreate)>(create)(
-        &stream, green_, CU_STREAM_NON_BLOCKING, 0)));
-  }
-  ~RawGreen() {
-    cu::detail::driver().StreamSynchronize(stream);
-    cu::detail::driver().StreamDestroy(stream);
-    cu::detail::driver().GreenCtxDestroy(green_);
-  }
-  RawGreen(const RawGreen&) = delete;
-  RawGreen& operator=(const RawGreen&) = delete;
-
-  CUcontext context = nullptr;
-  cudaStream_t stream = nullptr;
-
- private:
-  CUgreenCtx green_ = nullptr;
-};
 
 }  // namespace
 
@@ -202,8 +167,8 @@ TEST_CASE("partitions share buffers and events, beside a capture and a busy GPU"
 TEST_CASE("Device::synchronize waits for kernels, graphs and rounds in a green context",
           "[partition][gpu][gate][no_memcheck]") {
   require_gpu();
-  enum class Work { kernel, graph, round };
-  const Work work = GENERATE(Work::kernel, Work::graph, Work::round);
+  enum class Work { kernel, graph, graph_from_elsewhere, round };
+  const Work work = GENERATE(Work::kernel, Work::graph, Work::graph_from_elsewhere, Work::round);
   const bool is_borrowed = GENERATE(false, true);
   CAPTURE(work, is_borrowed);
   {
@@ -212,13 +177,17 @@ TEST_CASE("Device::synchronize waits for kernels, graphs and rounds in a green c
         is_borrowed ? cu::StreamRef{raw.stream}
                     : must(cu::Stream::create({.device = must(Partition::split({8}))[0]}));
     cu::Replay replay{stream};
+    const cu::StreamRef elsewhere = must(cu::Stream::create());
     const auto hold = [&](Gate& gate) {
       const auto body = [&](const cu::Target& on) {
         gate.hold(on);
         for (int i = 0; i < 10; ++i) must(cu::launch(on, {1, 1}, do_nothing));
       };
       if (work == Work::kernel) body(stream);
-      if (work == Work::graph) must(executable(stream, [&] { body(stream); }).launch(stream));
+      if (work == Work::graph || work == Work::graph_from_elsewhere) {
+        const cu::StreamRef& source = work == Work::graph_from_elsewhere ? elsewhere : stream;
+        must(executable(source, [&] { body(source); }).launch(stream));
+      }
       if (work == Work::round) must(replay.run([&](cu::Recorder& recorder) { body(recorder); }));
     };
     // Loads the kernels there, and has the Replay build its graph.
@@ -238,6 +207,41 @@ TEST_CASE("Device::synchronize waits for kernels, graphs and rounds in a green c
     must(cu::collect());
   }
   must(cu::Device{0}.synchronize());  // The borrowed context is gone.
+}
+
+TEST_CASE("Device::synchronize runs beside threads that work in their partitions",
+          "[partition][gpu][no_memcheck]") {
+  require_gpu();
+  static constexpr int rounds = 200;
+  struct Job {
+    Partition part;
+    cu::PinnedBuffer<int> x;
+    cu::GraphExec add_one;
+  };
+  std::vector<Job> jobs;  // Made first, since a capture refuses the call.
+  for (const Partition part : must(Partition::split({8, 8, 8, 8}))) {
+    const auto home = must(cu::Stream::create({.device = part}));
+    auto x = must(cu::PinnedBuffer<int>::zeros(home, length));
+    auto exec = executable(home, [&] { return add(home, 1, x); });
+    must(home.synchronize());
+    jobs.push_back({part, std::move(x), std::move(exec)});
+  }
+  const auto work = [](Job job) -> cu::Result<int> {
+    for (int round = 0; round < rounds; ++round) {
+      CULVERT_ASSIGN(auto stream, cu::Stream::create({.device = job.part}));
+      CULVERT_TRY(add(stream, 1, job.x));
+      for (int i = 0; i < 3; ++i) CULVERT_TRY(job.add_one.launch(stream));
+      stream = {};
+      CULVERT_TRY(cu::Device{0}.synchronize());
+      if (job.x.data()[0] != 4 * (round + 1)) return round;
+    }
+    return rounds;
+  };
+  std::vector<std::future<cu::Result<int>>> threads;
+  threads.reserve(jobs.size());
+  for (Job& job : jobs) threads.push_back(std::async(std::launch::async, work, std::move(job)));
+  for (auto& thread : threads) CHECK(must(thread.get()) == rounds);
+  must(cu::collect());
 }
 
 TEST_CASE("memory on a green context's default stream is freed on that stream",

@@ -55,7 +55,8 @@ class Device {
   Result<void> make_current(Location where = Location::current()) const;
 
   /// Blocks until all work on the device is done, then finishes the deferred releases.
-  /// Refused while any thread has a `Capture` open on it.
+  /// Refused while any thread has a `Capture` open on it. Like CUDA, it misses a graph that a raw
+  /// call launched in a green context.
   Result<void> synchronize(Location where = Location::current()) const;
 
   /// Such as "NVIDIA H200".

@@ -55,8 +55,8 @@ class GraphExec {
   /// The usual case, in which nothing new is to be tracked. See `QuickPath`.
   [[nodiscard]] bool try_launch(const detail::Sink& sink) const;
 
-  Result<void> enqueue(const Target& target, const char* name,
-                       decltype(&detail::Driver::GraphLaunch) function) const;
+  enum class Step : bool { launch, upload };
+  Result<void> enqueue(const Target& target, Step step) const;
 
   detail::Ref<detail::ExecBlock> block_;
 };

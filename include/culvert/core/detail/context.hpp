@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/detail/driver.hpp>
+#include <culvert/core/detail/turnstile.hpp>
 
 #include <atomic>
 #include <mutex>
@@ -18,19 +19,21 @@ struct Context {
   bool primary;    ///< If so, its handle can be queried even after it was destroyed.
   bool has_peers;  ///< The process sees other GPUs.
   Context* next = nullptr;
-  Context* parent = nullptr;          ///< The primary context, if this is a green one.
-  int multiprocessors = 0;            ///< Of a green context.
+  Context* parent = nullptr;  ///< The primary context, if this is a green one.
+  int multiprocessors = 0;    ///< Of a green context.
+  CUgreenCtx green = nullptr;
   std::atomic<bool> retained{false};  ///< Culvert holds a reference to this primary context.
-  std::atomic<int> own_captures{0};
-  /// Open `Capture`s, or -1 under a `CaptureBan`. A green context shares its parent's count, since
-  /// synchronizing that reaches its streams too.
-  std::atomic<int>& captures = base().own_captures;
+  Turnstile own_captures{};
+  /// Its users are the open `Capture`s, and a `CaptureBan` closes it. A green context shares its
+  /// parent's, since synchronizing that reaches its streams too.
+  Turnstile& captures = base().own_captures;
   std::atomic<CUstream> private_stream{nullptr};
   Parts parts{};
   std::mutex mutex{};  ///< Guards `spare_fences`.
   Fence* spare_fences = nullptr;
-  /// Set once a graph has been launched in one of its green contexts.
-  std::atomic<void (*)(Context&) noexcept> graph_awaiter{nullptr};
+  /// Completes a synchronization of the context, which with driver 580 leaves out the graphs in its
+  /// green contexts. Null until Culvert has launched one.
+  std::atomic<void (*)(Context&) noexcept> await_green_graphs{nullptr};
 
   /// The context whose memory, code and events this one uses. What may outlast a green context must
   /// belong to that.
@@ -40,12 +43,6 @@ struct Context {
   /// Waits for any `CaptureBan` to end, then counts a capture that is about to begin. False if this
   /// thread holds the ban.
   [[nodiscard]] bool admit_capture() noexcept;
-
-  /// Completes a synchronization of the context, which with driver 580 leaves out the graphs that
-  /// were launched in its green contexts.
-  void await_partition_graphs() noexcept {
-    if (const auto await = base().graph_awaiter.load()) await(base());
-  }
 
   [[nodiscard]] CUresult status() const noexcept;
   [[nodiscard]] bool is_alive() const noexcept { return status() == CUDA_SUCCESS; }

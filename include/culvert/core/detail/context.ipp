@@ -14,24 +14,21 @@ CULVERT_DETAIL_BODY CUresult Context::status() const noexcept {
 
 CULVERT_DETAIL_BODY bool Context::admit_capture() noexcept {
   if (this_thread().banning == &base()) return false;
-  for (const Deadline unending; true; unending.pause()) {
-    for (int open = captures; open >= 0;) {
-      if (captures.compare_exchange_weak(open, open + 1)) return true;
-    }
-  }
+  captures.enter();
+  return true;
 }
 
 CULVERT_DETAIL_BODY CaptureBan::CaptureBan(Context& context) noexcept : context_(context.base()) {
   if (outer_ == &context_) return;
   for (const Deadline unending; true; unending.pause()) {
-    int open = 0;
-    if (context.captures.compare_exchange_strong(open, -1)) this_thread().banning = &context_;
-    if (open >= 0) return;
+    const Turnstile::Closing closing = context.captures.try_close();
+    if (closing == Turnstile::Closing::done) this_thread().banning = &context_;
+    if (closing != Turnstile::Closing::was_closed) return;
   }
 }
 
 CULVERT_DETAIL_BODY CaptureBan::~CaptureBan() {
-  if (std::exchange(this_thread().banning, outer_) != outer_) context_.captures = 0;
+  if (std::exchange(this_thread().banning, outer_) != outer_) context_.captures.open();
 }
 
 struct Contexts {
@@ -74,8 +71,7 @@ inline CUresult ask_if_primary(CUcontext handle, CUdevice device, bool& primary)
 }
 
 /// The multiprocessors of the current context if that is a green one, and otherwise 0.
-inline int count_if_green() noexcept {
-  CUgreenCtx green = nullptr;
+inline int count_if_green(CUgreenCtx& green) noexcept {
   CUdevResource share{};
   const bool is_green =
       driver().StreamGetGreenCtx(CU_STREAM_LEGACY, &green) == CUDA_SUCCESS && green != nullptr &&
@@ -102,7 +98,8 @@ CULVERT_DETAIL_BODY Result<Context*> find_context(CUcontext handle, const Call& 
   CULVERT_DETAIL_TRY(call(ask_if_primary(handle, device, primary)));
   int devices = 0;
   CULVERT_DETAIL_TRY(call(driver().DeviceGetCount(&devices)));
-  const int multiprocessors = primary ? 0 : count_if_green();
+  CUgreenCtx green = nullptr;
+  const int multiprocessors = primary ? 0 : count_if_green(green);
   Context* parent = nullptr;
   if (multiprocessors != 0) {
     CULVERT_DETAIL_ASSIGN(parent, primary_context(device, call));
@@ -110,8 +107,8 @@ CULVERT_DETAIL_BODY Result<Context*> find_context(CUcontext handle, const Call& 
   auto& contexts = process().parts.get<Contexts>();
   const std::scoped_lock lock{contexts.mutex};
   if (known() == nullptr) {
-    contexts.newest = new Context{handle,          id,     device,         primary, devices > 1,
-                                  contexts.newest, parent, multiprocessors};
+    contexts.newest = new Context{handle,          id,     device,          primary, devices > 1,
+                                  contexts.newest, parent, multiprocessors, green};
   }
   return known();
 }

@@ -44,7 +44,7 @@ inline Result<void> await_context(Context& context, const Call& call) {
     const bool is_missing = to_runtime(status) == cudaErrorCallRequiresNewerDriver;
     CULVERT_DETAIL_TRY(call(is_missing ? api.CtxSynchronize() : status));
   }
-  context.await_partition_graphs();
+  if (const auto await_graphs = context.await_green_graphs.load()) await_graphs(context);
   return call(api.EventSynchronize(all_work));
 }
 

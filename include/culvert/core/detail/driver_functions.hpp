@@ -213,5 +213,6 @@ using PFN_cuLogsDumpToMemory_v12090 = CUresult(CUDAAPI*)(unsigned*, char*, size_
   X(GreenCtxCreate, 12040) \
   X(GreenCtxDestroy, 12040) \
   X(GreenCtxGetDevResource, 12040) \
+  X(GreenCtxRecordEvent, 12040) \
   X(LogsDumpToMemory, 12090)
 // clang-format on

@@ -41,7 +41,7 @@ enum class Part : unsigned char {
   anchors,
   host_order,
   partitions,
-  partition_graphs,
+  green_graphs,
   graph_links,
   completions,
   count

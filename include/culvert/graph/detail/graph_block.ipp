@@ -6,10 +6,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 CULVERT_DETAIL_BODY Readiness GraphBlock::poll() noexcept {
   if (graph == nullptr) return Readiness::ready;
-  CUresult status = CUDA_SUCCESS;
-  const Readiness ended = try_end_graph([&] { status = driver().GraphDestroy(graph); });
-  report_release(status, "destroying a graph");
-  return ended;
+  return try_end_graph([this] { return driver().GraphDestroy(graph); }, "destroying a graph");
 }
 
 CULVERT_DETAIL_BODY CUresult GraphBlock::tie() noexcept {
@@ -39,10 +36,8 @@ CULVERT_DETAIL_BODY ExecBlock::~ExecBlock() { disposer->exec = exec; }
 
 CULVERT_DETAIL_BODY Readiness ExecDisposer::poll() noexcept {
   if (const Readiness uses = await_uses(); uses != Readiness::ready || exec == nullptr) return uses;
-  CUresult status = CUDA_SUCCESS;
-  const Readiness ended = try_end_graph([&] { status = driver().GraphExecDestroy(exec); });
-  report_release(status, "destroying an executable graph");
-  return ended;
+  return try_end_graph([this] { return driver().GraphExecDestroy(exec); },
+                       "destroying an executable graph");
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -16,11 +16,11 @@ CULVERT_DETAIL_BODY Result<GraphExec> GraphExec::adopt(cudaGraphExec_t exec, Loc
 
 CULVERT_DETAIL_BODY Result<void> GraphExec::launch(const Target& target) const {
   if (block_ && try_launch(detail::Internals::sink(target))) return {};
-  return enqueue(target, "GraphExec::launch", &detail::Driver::GraphLaunch);
+  return enqueue(target, Step::launch);
 }
 
 CULVERT_DETAIL_BODY Result<void> GraphExec::upload(const Target& target) const {
-  return enqueue(target, "GraphExec::upload", &detail::Driver::GraphUpload);
+  return enqueue(target, Step::upload);
 }
 
 CULVERT_DETAIL_BODY Result<cudaGraphExec_t> GraphExec::release(Location where) {
@@ -57,14 +57,14 @@ CULVERT_DETAIL_BODY bool GraphExec::try_launch(const detail::Sink& sink) const {
   return quick.send([&] { return detail::driver().GraphLaunch(block_->exec, sink.stream); });
 }
 
-CULVERT_DETAIL_BODY Result<void> GraphExec::enqueue(
-    const Target& target, const char* name, decltype(&detail::Driver::GraphLaunch) function) const {
+CULVERT_DETAIL_BODY Result<void> GraphExec::enqueue(const Target& target, Step step) const {
+  const bool launches = step == Step::launch;
+  const char* const name = launches ? "GraphExec::launch" : "GraphExec::upload";
   detail::Ref<detail::Lease> lease;  // An update must not release it before its use is fenced.
   return detail::enqueue_on(target, name, [&](detail::Operation& operation) -> Result<void> {
     const detail::Call& call = operation.call;
     if (!block_) return call.moved_from("executable graph");
     if (operation.capture) return call.refused_in_capture("CUDA cannot capture a graph's launch");
-    const bool launches = function == &detail::Driver::GraphLaunch;
     if (launches && detail::may_have_host_work()) {
       std::unique_lock lock{block_->mutex};
       const bool reads_now = block_->lease->has_pageable_source();
@@ -85,7 +85,7 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::enqueue(
       }
       CULVERT_DETAIL_TRY(call(launches
                                   ? detail::launch_graph(block_->exec, operation)
-                                  : (detail::driver().*function)(block_->exec, operation.stream)));
+                                  : detail::driver().GraphUpload(block_->exec, operation.stream)));
       return launches && block_->lease->has_host_work() ? operation.note_host_work()
                                                         : Result<void>{};
     });

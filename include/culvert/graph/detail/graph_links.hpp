@@ -19,8 +19,9 @@ CUresult with_node(const CUgraphNodeParams& node, const DriverCall& call) {
 }
 
 /// For `poll`. Runs a driver call that destroys a graph or an executable, and says `ready`. Says
-/// `waiting` instead of waiting for another thread, whose call may be a long one.
-Readiness try_end_graph(FunctionRef<void()> call) noexcept;
+/// `waiting` instead of waiting for another thread, whose call may be a long one. A failure is
+/// reported as that of `what`.
+Readiness try_end_graph(FunctionRef<CUresult()> call, const char* what) noexcept;
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
 

@@ -1,35 +1,30 @@
 #pragma once
 
 #include <culvert/core/detail/scope_exit.hpp>
+#include <culvert/core/detail/turnstile.hpp>
 #include <culvert/graph/detail/graph_links.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 struct GraphLinks {
   static constexpr Part part = Part::graph_links;
-  static constexpr int ending = -1;
-  std::atomic<int> users{0};  ///< The threads in `derive_graph`, or `ending`.
+  Turnstile derivations;
 };
 
 CULVERT_DETAIL_BODY CUresult derive_graph(FunctionRef<CUresult()> call) {
-  std::atomic<int>& users = process().parts.get<GraphLinks>().users;
-  const auto enter = [&users] {
-    for (int others = users; others != GraphLinks::ending;) {
-      if (users.compare_exchange_weak(others, others + 1)) return true;
-    }
-    return false;
-  };
-  for (const Deadline unending; !enter();) unending.pause();
-  const ScopeExit leave{[&users] { --users; }};
+  Turnstile& derivations = process().parts.get<GraphLinks>().derivations;
+  derivations.enter();
+  const ScopeExit leave{[&derivations] { derivations.leave(); }};
   return call();
 }
 
-CULVERT_DETAIL_BODY Readiness try_end_graph(FunctionRef<void()> call) noexcept {
-  std::atomic<int>& users = process().parts.get<GraphLinks>().users;
-  if (int others = 0; !users.compare_exchange_strong(others, GraphLinks::ending))
-    return Readiness::waiting;
-  call();
-  users = 0;
+CULVERT_DETAIL_BODY Readiness try_end_graph(FunctionRef<CUresult()> call,
+                                            const char* what) noexcept {
+  Turnstile& derivations = process().parts.get<GraphLinks>().derivations;
+  if (derivations.try_close() != Turnstile::Closing::done) return Readiness::waiting;
+  const CUresult status = call();
+  derivations.open();
+  report_release(status, what);  // The user's handler may copy a graph.
   return Readiness::ready;
 }
 

@@ -51,7 +51,7 @@ CULVERT_DETAIL_BODY Result<Ref<OpenCapture>> OpenCapture::begin(const Target& ta
     status = capture->start(access.stream, mode, body, parent);
     if (!capture->open_ || !capture->state->add_member(lane)) lane.leave_capture();
   }
-  if (!capture->open_) --access.context->captures;
+  if (!capture->open_) access.context->captures.leave();
   CULVERT_DETAIL_TRY(call(status));
   capture->state->keep_companions(*access.lane);
   return capture;
@@ -132,7 +132,7 @@ CULVERT_DETAIL_BODY CUresult OpenCapture::end(CUgraph& graph) noexcept {
   if (status != CUDA_SUCCESS || is_body_ || ended->damaged) graph = nullptr;
   if (is_body_) ended->parent->unpin();
   ended->close(stuck);
-  --context->captures;
+  context->captures.leave();
   close();
   return status;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/memory/detail/allocation/allocate.hpp>
 #include <culvert/texture/detail/array_block.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
@@ -231,13 +232,7 @@ CULVERT_DETAIL_BODY Result<Ref<ArrayBlock>> ArrayBlock::create(
   };
   Result<Ref<ArrayBlock>> block = make();
   if (!block) return refuse(target, block.error());
-  if (Watcher* const watching = watcher())
-    watching->note_buffer((*block)->whole, &sink, {name, target.location()});
-  if (sink.recorder == nullptr) return block;
-  CULVERT_DETAIL_TRY(submit_to(target, name, [&](const Operation& operation) {
-    operation.note_allocation(**block);
-    return Result<void>{};
-  }));
+  CULVERT_DETAIL_TRY(announce(target, **block, (*block)->whole, {name, target.location()}));
   return block;
 }
 

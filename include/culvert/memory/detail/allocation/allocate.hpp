@@ -25,6 +25,9 @@ Result<Ref<Allocation>> allocate_now(MemoryKind kind, std::size_t bytes,
                                      std::shared_ptr<MemoryResource> resource, Context* context,
                                      const Call& call, Shelving shelving = Shelving::allowed);
 
+/// Tells the checks, and any recorder of `target`, of memory that was just made for it.
+Result<void> announce(const Target& target, Tracked& block, const Use& whole, const Call& call);
+
 /// Gives a new block its first contents.
 using Initializer = FunctionRef<Result<void>(Allocation&)>;
 

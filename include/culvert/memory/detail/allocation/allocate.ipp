@@ -208,6 +208,17 @@ inline Result<Ref<Allocation>> allocate_on(const Sink& sink, MemoryKind kind, st
   return deliver(std::move(block), access.stream, is_new, initialize, call);
 }
 
+CULVERT_DETAIL_BODY Result<void> announce(const Target& target, Tracked& block, const Use& whole,
+                                          const Call& call) {
+  const Sink& sink = Internals::sink(target);
+  if (Watcher* const watching = watcher()) watching->note_buffer(whole, &sink, call);
+  if (sink.recorder == nullptr) return {};
+  return submit_to(target, call.operation, [&](const Operation& operation) {
+    operation.note_allocation(block);
+    return Result<void>{};
+  });
+}
+
 CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_for(const Target& target, MemoryKind kind,
                                                          Count count, std::size_t element_size,
                                                          std::shared_ptr<MemoryResource> resource,
@@ -218,12 +229,7 @@ CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_for(const Target& target, M
   Result<Ref<Allocation>> block =
       allocate_on({sink.stream, sink.lane}, kind, *bytes, std::move(resource), call, initialize);
   if (!block) return refuse(target, block.error());
-  if (Watcher* const watching = watcher()) watching->note_buffer((*block)->whole(), &sink, call);
-  if (sink.recorder == nullptr) return block;
-  CULVERT_DETAIL_TRY(submit_to(target, call.operation, [&](const Operation& operation) {
-    operation.note_allocation(**block);
-    return Result<void>{};
-  }));
+  CULVERT_DETAIL_TRY(announce(target, **block, (*block)->whole(), call));
   return block;
 }
 

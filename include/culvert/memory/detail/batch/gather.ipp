@@ -34,7 +34,7 @@ CULVERT_DETAIL_BODY CUresult Gather::load(const Context& context) noexcept {
 
 /// False if any stream of the context that Culvert knows has work, or may have some unseen.
 inline bool seems_idle(const Operation& operation) noexcept {
-  if (operation.is_capturing() || operation.context->captures > 0) return false;
+  if (operation.is_capturing() || operation.context->captures.has_users()) return false;
   ContextScope scope;  // For a recorder, the context is not current yet.
   if (scope.enter(operation.context->handle) != CUDA_SUCCESS) return false;
   const RelaxedScope relaxed;

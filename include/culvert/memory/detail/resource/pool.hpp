@@ -2,8 +2,8 @@
 
 // A CUDA pool, and the accounts of the shelves in front of it.
 
+#include <culvert/lifetime/detail/latest_fences.hpp>
 #include <culvert/lifetime/detail/reclaim.hpp>
-#include <culvert/memory/detail/resource/pending_frees.hpp>
 #include <culvert/memory/detail/resource/quota.hpp>
 #include <culvert/memory/memory_resource.hpp>
 
@@ -43,7 +43,9 @@ struct Pool final : Cache {
  private:
   static std::size_t shrink(Cache& self, Relief relief) noexcept;
 
-  PendingFrees frees_;
+  /// Driver 580 crashes or hangs if a pool is destroyed before the host has synchronized with its
+  /// frees, while another thread synchronizes.
+  LatestFences frees_;
 };
 
 /// Whether a value of `CULVERT_STREAM_CACHE`, null if it is not set, leaves the shelves on.

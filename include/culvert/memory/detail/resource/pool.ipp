@@ -58,7 +58,7 @@ CULVERT_DETAIL_BODY void Pool::give_back(void* memory, CUstream stream) noexcept
 
 CULVERT_DETAIL_BODY std::size_t Pool::shrink(Cache& self, Relief relief) noexcept {
   auto& pool = static_cast<Pool&>(self);
-  if (relief == Relief::idle) pool.frees_.leave_users_contexts();
+  if (relief == Relief::idle) pool.frees_.await(LatestFences::Among::users_contexts);
   if (relief != Relief::system) return 0;
   const RelaxedScope relaxed;
   driver().MemPoolTrimTo(pool.handle, 0);

@@ -6,13 +6,25 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 /// Holds memory whose users could not be tracked, until a caller blocks for the whole device.
 struct UntrackedLoan final : Block {
-  UntrackedLoan(Context* owner, List<Ref<Block>> held) : Block(owner), blocks(std::move(held)) {}
+  UntrackedLoan(Context& used_in, List<Ref<Block>> held)
+      : Block(&used_in.base()), borrower(used_in), blocks(std::move(held)) {}
   ~UntrackedLoan() {
-    context->await_partition_graphs();
-    report_release(driver().CtxSynchronize(), "ending a loan of memory");
+    CUresult status = driver().CtxSynchronize();
+    if (status == CUDA_SUCCESS && borrower.parent != nullptr && borrower.is_alive())
+      status = await_green();
+    report_release(status, "ending a loan of memory");
   }
   static Readiness poll() noexcept { return Readiness::synchronizing; }
 
+  /// With driver 580, a wait for the primary context leaves out the graphs in a green one.
+  [[nodiscard]] CUresult await_green() const noexcept {
+    Ref<Fence> end;
+    CUresult status = Fence::acquire(*context, end);
+    if (status == CUDA_SUCCESS) status = driver().GreenCtxRecordEvent(borrower.green, end->event());
+    return status == CUDA_SUCCESS ? driver().EventSynchronize(end->event()) : status;
+  }
+
+  const Context& borrower;
   List<Ref<Block>> blocks;
 };
 
@@ -59,7 +71,7 @@ CULVERT_DETAIL_BODY void Loan::end() noexcept {
   // it.
   if (ContextScope scope; !this_thread().relaxed && scope.enter(context_->handle) == CUDA_SUCCESS)
     static_cast<void>(enqueue_on(stream_, "ending a loan of memory", track));
-  if (!is_tracked) make_block<UntrackedLoan>(&context_->base(), std::move(blocks_));
+  if (!is_tracked) make_block<UntrackedLoan>(*context_, std::move(blocks_));
   blocks_.clear();
 }
 
