@@ -10,7 +10,7 @@
 
 namespace cu = culvert;
 
-constexpr int threads = 4;
+constexpr int servers = 4;
 constexpr int requests = 500;
 constexpr int width = 4096;
 
@@ -45,7 +45,7 @@ int main() {
   }
 
   std::vector<std::future<cu::Result<unsigned long long>>> workers;
-  for (int i = 0; i < threads; ++i) workers.push_back(std::async(std::launch::async, serve));
+  for (int i = 0; i < servers; ++i) workers.push_back(std::async(std::launch::async, serve));
   bool right = true;
   for (auto& worker : workers) {
     const auto total = worker.get();
