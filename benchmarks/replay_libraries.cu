@@ -231,7 +231,7 @@ int main(int argc, char** argv) {
     report.begin(open_gpu());
     report.section("decode loop", decode_loop);
     report.section("products", products);
-    report.section("never a loss", [](Report& r) {
+    report.section("awkward bodies", [](Report& r) {
       never_a_loss(r, "one kernel", 1, Extra::nothing, 1);
       never_a_loss(r, "100 sections", 100, Extra::sections, 1);
       never_a_loss(r, "50 sections between kernels", 100, Extra::sections, 2);
