@@ -5,7 +5,7 @@
 /// The major version.
 #define CULVERT_VERSION_MAJOR 0
 /// The minor version. A new one only adds to the API.
-#define CULVERT_VERSION_MINOR 2
+#define CULVERT_VERSION_MINOR 3
 /// The patch version.
 #define CULVERT_VERSION_PATCH 0
 

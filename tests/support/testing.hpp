@@ -2,8 +2,8 @@
 
 // What every test uses. It includes only the core layer, so tests include what else they need.
 
+#include <culvert/core/collect.hpp>
 #include <culvert/core/device.hpp>
-#include <culvert/lifetime/collect.hpp>
 
 #include <catch2/catch_test_macros.hpp>
 

@@ -4,7 +4,7 @@
 
 #include "support/gate.hpp"
 
-#include <culvert/lifetime/collect.hpp>
+#include <culvert/core/collect.hpp>
 
 #include <catch2/reporters/catch_reporter_event_listener.hpp>
 #include <catch2/reporters/catch_reporter_registrars.hpp>

@@ -115,13 +115,14 @@ class DeviceGuard {
   bool active_ = true;
 };
 
-class AnyKernel;
 class DeviceChoice;
 
 namespace detail {
 Result<Context*> chosen_context(DeviceChoice choice, const Call& call);
 /// Like `chosen_context`, but prefers the current context if that is on the chosen device.
 Result<Context*> any_context(DeviceChoice choice, const Call& call);
+/// False for the default, which stands for the current device.
+constexpr bool is_chosen(DeviceChoice choice) noexcept;
 }  // namespace detail
 
 /// Where an option lets you name a device: a `Device`, a `Partition` of one, or by default the
@@ -138,9 +139,9 @@ class DeviceChoice {
                                                          const detail::Call& call);
   friend Result<detail::Context*> detail::any_context(DeviceChoice choice,
                                                       const detail::Call& call);
+  friend constexpr bool detail::is_chosen(DeviceChoice choice) noexcept;
   friend std::string culvert_describe(DeviceChoice choice);
   friend struct detail::Internals;
-  friend class AnyKernel;
 
   explicit DeviceChoice(detail::Context* context) noexcept
       : device_(context->device), chosen_(true), context_(context) {}
@@ -150,6 +151,7 @@ class DeviceChoice {
   detail::Context* context_ = nullptr;  ///< Set if one context of the device is meant.
 };
 /// @cond
+constexpr bool detail::is_chosen(DeviceChoice choice) noexcept { return choice.chosen_; }
 std::string culvert_describe(MemoryInfo info);
 std::string culvert_describe(PriorityRange range);
 std::string culvert_describe(const DeviceLimits& limits);

@@ -5,6 +5,7 @@
 /// `culvert.hpp`.
 
 #include <culvert/graph/graph.hpp>
+#include <culvert/stream/recorder.hpp>
 
 #include <concepts>
 #include <cstddef>
@@ -76,5 +77,5 @@ Result<void> set_node_enabled(GraphExec& exec, const BuilderNode& node, bool ena
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
 
 #if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/graph/detail/node_update.ipp>
+#include <culvert/graph/detail/builder/node_update.ipp>
 #endif

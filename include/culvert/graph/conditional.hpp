@@ -37,6 +37,8 @@ class Condition {
   }
 
  private:
+  friend struct detail::Internals;
+
   CULVERT_DETAIL_TAGGED explicit Condition(cudaGraphConditionalHandle handle) noexcept
       : handle_(handle) {}
 
@@ -68,11 +70,12 @@ Result<const CUgraph*> add_conditional_node(Operation& operation, CUgraphConditi
 template <class Body>
 Result<void> capture_body(Operation& outer, CUgraph graph, Body& body) {
   CULVERT_DETAIL_ASSIGN(const Stream stream, detail::create_stream(*outer.context, {}, outer.call));
-  CULVERT_DETAIL_ASSIGN(const auto open, OpenCapture::begin(stream, CU_STREAM_CAPTURE_MODE_RELAXED,
-                                                            outer.call, graph, outer.capture));
+  CULVERT_DETAIL_ASSIGN(const auto open,
+                        OpenCapture::begin(stream, CU_STREAM_CAPTURE_MODE_RELAXED, outer.call,
+                                           {graph, outer.capture->contents, outer.capture}));
   open->outer_stream = outer.stream;
   const Result<void> outcome = detail::run_body(body, static_cast<const StreamRef&>(stream));
-  if (!outcome) return first_cause(outcome.error(), *open->state);
+  if (!outcome) return first_cause(outcome.error(), *open->state->contents);
   CUgraph unused = nullptr;
   CULVERT_DETAIL_TRY(open->finish(unused, outer.call));
   return {};

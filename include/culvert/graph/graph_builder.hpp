@@ -16,6 +16,10 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
+namespace detail {
+class NewNode;
+}
+
 /// The nodes that a new one waits for: `{}`, `{a, b}` or a vector. It also notes the caller's file
 /// and line. It borrows, so use it as a parameter and never store it.
 class After {
@@ -61,25 +65,26 @@ class GraphBuilder {
   /// nothing there is an error.
   template <std::invocable<const StreamRef&> Body>
   Result<BuilderNode> add(const After& after, Body&& body) {
-    return add(after, stream_, body);
+    return add_captured(after, nullptr,
+                        [&](const StreamRef& on) { return detail::run_body(body, on); });
   }
 
   /// The same, but `body` is given `stream`, which is captured meanwhile. This is for a library
   /// whose handle is bound to that stream, as those of a `Resources` are.
   template <std::invocable<const StreamRef&> Body>
   Result<BuilderNode> add(const After& after, const StreamRef& stream, Body&& body) {
-    return add_node(
-        after, [&](const StreamRef& on) { return detail::run_body(body, on); }, Work::users,
-        &stream);
+    return add_captured(after, &stream,
+                        [&](const StreamRef& on) { return detail::run_body(body, on); });
   }
 
-  /// Adds a `launch` of a kernel, a `Function` or a functor.
+  /// Adds a `launch` of a kernel, a `Function` or a functor. One over no elements is a kernel node
+  /// too, which does nothing.
   template <class Kernel, class... Args>
   CULVERT_DETAIL_LOCAL Result<BuilderNode> add_kernel(const After& after,
                                                       const LaunchConfig& config,
                                                       const Kernel& kernel, Args&&... args) {
-    return add_node(after, [&](const StreamRef& stream) -> Result<void> {
-      return culvert::launch({stream, after.where_}, config, kernel, args...);
+    return add_node(after, [&](const Target& node) -> Result<void> {
+      return culvert::launch(node, config, kernel, args...);
     });
   }
 
@@ -87,31 +92,24 @@ class GraphBuilder {
   template <detail::Contiguous Source, detail::Contiguous Destination>
   Result<BuilderNode> add_copy(const After& after, Source&& source, Destination&& destination,
                                Pageable pageable = Pageable::refuse) {
-    return add_node(
-        after,
-        [&](const StreamRef& stream) {
-          return culvert::copy({stream, after.where_}, source, destination, pageable);
-        },
-        Work::several);
+    return add_node(after, [&](const Target& node) {
+      return culvert::copy(node, source, destination, pageable);
+    });
   }
 
   /// Adds a `fill`.
   template <detail::Contiguous Destination>
   Result<BuilderNode> add_fill(const After& after, Destination&& destination,
                                const std::remove_const_t<detail::ElementOf<Destination>>& value) {
-    return add_node(
-        after,
-        [&](const StreamRef& stream) {
-          return culvert::fill({stream, after.where_}, destination, value);
-        },
-        Work::several);
+    return add_node(after,
+                    [&](const Target& node) { return culvert::fill(node, destination, value); });
   }
 
   /// Adds a `launch_host`.
   template <std::invocable F, bool Catches = CULVERT_DETAIL_EXCEPTIONS>
   Result<BuilderNode> add_host(const After& after, F callable) {
-    return add_node(after, [&](const StreamRef& stream) {
-      return culvert::launch_host<F, Catches>({stream, after.where_}, std::move(callable));
+    return add_node(after, [&](const Target& node) {
+      return culvert::launch_host<F, Catches>(node, std::move(callable));
     });
   }
 
@@ -140,35 +138,41 @@ class GraphBuilder {
  private:
   friend std::string culvert_describe(const GraphBuilder& builder);
 
-  using Body = detail::FunctionRef<Result<void>(const StreamRef&)>;
+  struct Links {
+    detail::List<std::size_t> dependencies;
+    bool has_dependents = false;
+    std::size_t visit = 0;  ///< The latest of `visits_` that met it.
+  };
 
   Result<void> check_usable(const detail::Call& call) const;
   Result<const detail::NodeBlock*> own(const BuilderNode& node, const detail::Call& call) const;
   /// Fails the builder with `error`.
   Error spoil(const Error& error) const;
-  /// Runs `body` while `stream` is captured into the graph.
-  Result<void> capture_into(const StreamRef& stream, Body body, const detail::Call& call);
-  /// What a body enqueues.
-  enum class Work : unsigned char {
-    single,   ///< At most one of CUDA's nodes.
-    several,  ///< Any number.
-    users,    ///< At least one, unless its work went to another stream by mistake.
-  };
-  Result<BuilderNode> add_node(const After& after, Body body, Work work = Work::single,
-                               const StreamRef* given = nullptr);
-  /// Finds CUDA's nodes that were added for `node`, and joins them if several come last.
-  Result<void> close_node(detail::NodeBlock& node, detail::Operation& operation, Work work,
-                          const detail::List<CUgraphNode>& after);
-  [[nodiscard]] bool waits_for(std::size_t later, std::size_t earlier) const;
 
-  Stream stream_;
+  /// Adds the node that `make` fills in.
+  Result<BuilderNode> add_made(const After& after, const char* name,
+                               detail::FunctionRef<Result<void>(detail::NewNode&)> make);
+  /// Adds the work that `body` gives to its target.
+  Result<BuilderNode> add_node(const After& after,
+                               detail::FunctionRef<Result<void>(const Target&)> body);
+  /// Adds what `body` enqueues while `given`, or else the builder's own stream, is captured.
+  Result<BuilderNode> add_captured(const After& after, const StreamRef* given,
+                                   detail::FunctionRef<Result<void>(const StreamRef&)> body);
+
+  Result<CUgraphConditionalHandle> make_handle(unsigned initial, const detail::Call& call);
+  [[nodiscard]] bool waits_for(std::size_t later, std::size_t earlier);
+
   detail::Ref<detail::GraphBlock> graph_;
-  detail::List<detail::List<std::size_t>> dependencies_;  ///< Of each node, by index.
-  std::size_t parts_ = 0;                                 ///< CUDA's nodes so far.
+  Stream stream_;              ///< Empty until a body needs it.
+  detail::List<Links> links_;  ///< Of each node, by index.
+  std::size_t visits_ = 0;
+  std::size_t parts_ = 0;    ///< CUDA's nodes so far.
+  bool is_in_order_ = true;  ///< No node waits for one that was added after it.
+  bool is_adding_ = false;
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
 
 #if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/graph/detail/graph_builder.ipp>
+#include <culvert/graph/detail/builder/graph_builder.ipp>
 #endif

@@ -2,7 +2,7 @@
 
 #include <culvert/graph/detail/graph_block.hpp>
 #include <culvert/lifetime/detail/reclaim.hpp>
-#include <culvert/stream/detail/operation.hpp>
+#include <culvert/stream/target.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 

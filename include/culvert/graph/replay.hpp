@@ -2,6 +2,7 @@
 
 #include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/graph/capture.hpp>
+#include <culvert/stream/recorder.hpp>
 
 #include <concepts>
 #include <memory>

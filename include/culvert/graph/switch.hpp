@@ -35,6 +35,8 @@ class Selector {
   }
 
  private:
+  friend struct detail::Internals;
+
   CULVERT_DETAIL_TAGGED explicit Selector(cudaGraphConditionalHandle handle) noexcept
       : handle_(handle) {}
 

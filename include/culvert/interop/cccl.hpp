@@ -31,9 +31,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 inline Result<::cuda::stream_ref> to_cccl(const Target& target) {
   const detail::Call call{"to_cccl", target.location()};
   const detail::Sink& sink = detail::Internals::sink(target);
-  if (sink.recorder != nullptr) {
-    return call.fail(cudaErrorNotSupported, {"a Recorder has no stream: use Recorder::section"});
-  }
+  CULVERT_DETAIL_TRY(sink.check_is_stream(call));
   if (sink.stream == nullptr) return call.moved_from("stream");
   return ::cuda::stream_ref{detail::Internals::make<StreamRef>(sink).native()};
 }

@@ -223,8 +223,8 @@ class Communicator {
     if (group.empty()) return {};
     CULVERT_DETAIL_TRY(
         detail::check_reach(uses.view(), detail::Accessor::kernel, *operation.context, call));
-    CULVERT_DETAIL_TRY(operation.submit_raw(
-        {uses.view()}, [&](CUstream stream) { return issue(group, stream, call); }));
+    const auto run = [&](CUstream stream) { return issue(group, stream, call); };
+    CULVERT_DETAIL_TRY(operation.submit(detail::RawWork{run}, {uses.view()}));
     if (operation.is_deferred()) return {};
     detail::Ref<detail::Fence> done;
     CULVERT_DETAIL_TRY(call(detail::Fence::record(*operation.context, operation.stream, done)));

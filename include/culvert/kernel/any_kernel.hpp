@@ -50,7 +50,7 @@ class AnyKernel {
     const detail::Call call{operation, where_};
     if (source_.key == nullptr) return call.moved_from("function");
     CULVERT_DETAIL_ASSIGN(detail::Context* const context,
-                          function_ != nullptr && !device_.chosen_
+                          function_ != nullptr && !detail::is_chosen(device_)
                               ? Result<detail::Context*>{function_->kernel_context}
                               : detail::chosen_context(device_, call));
     CULVERT_DETAIL_ASSIGN(const detail::Kernel* const kernel,

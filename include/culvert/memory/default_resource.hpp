@@ -14,7 +14,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 namespace detail {
 
 struct Defaults {
-  static constexpr Part part = Part::memory;
+  static constexpr char part[] = "Defaults";
 
   struct Entry {
     std::shared_ptr<MemoryResource> current;

@@ -2,7 +2,7 @@
 
 #include <culvert/core/device.hpp>
 #include <culvert/lifetime/detail/residence.hpp>
-#include <culvert/stream/detail/operation.hpp>
+#include <culvert/stream/target.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <culvert/core/result.hpp>
-#include <culvert/lifetime/detail/lane.hpp>
+#include <culvert/lifetime/detail/reclaim.hpp>
 #include <culvert/lifetime/release_mode.hpp>
 
 #include <cstddef>
@@ -52,7 +52,7 @@ struct ResourceState {
 
  private:
   struct OwnStream {
-    Ref<Lane> lane;
+    Ref<OwnedLane> lane;
     OwnStream* next;
   };
   std::atomic<OwnStream*> streams_{nullptr};  ///< One for each context.

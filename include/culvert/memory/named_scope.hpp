@@ -20,7 +20,7 @@ struct ScopeLabel {
 };
 
 struct Scopes {
-  static constexpr Part part = Part::scopes;
+  static constexpr char part[] = "Scopes";
 
   struct Entry {
     std::string name;
@@ -52,7 +52,7 @@ class [[nodiscard]] NamedScope {
  private:
   friend std::string culvert_describe(const NamedScope& scope);
 
-  detail::Scopes& scopes_ = detail::process().parts.get<detail::Scopes>();
+  detail::Scopes& scopes_ = detail::process_part<detail::Scopes>();
   detail::Scopes::Entry entry_;
 };
 

@@ -3,7 +3,7 @@
 // Unpinning waits for the GPU, and must come before the memory is freed. A destructor may not wait,
 // so there is no guard object: either a call waits, or Culvert owns the memory and frees it later.
 
-#include <culvert/lifetime/collect.hpp>
+#include <culvert/core/collect.hpp>
 #include <culvert/memory/buffer.hpp>
 
 #include <memory>

@@ -12,12 +12,7 @@ namespace detail {
 /// capture or a round.
 template <class CopyOut>
 Result<void> copy_out_and_wait(const Target& target, const Call& call, CopyOut&& copy_out) {
-  const Sink& sink = Internals::sink(target);
-  if (sink.recorder != nullptr) {
-    return call.fail(cudaErrorNotSupported,
-                     {"what a Recorder notes runs only after the body: read back after the round"});
-  }
-  StreamAccess access{sink, call};
+  StreamAccess access{Internals::sink(target), call};
   CULVERT_DETAIL_TRY(access.open_outside_capture());
   CULVERT_DETAIL_TRY(copy_out());
   return detail::synchronize(access);

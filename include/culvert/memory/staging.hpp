@@ -22,7 +22,7 @@ struct StagingOptions {
 namespace detail {
 
 struct Staging {
-  static constexpr Part part = Part::staging;
+  static constexpr char part[] = "Staging";
   std::mutex mutex;  ///< Guards `options`.
   StagingOptions options;
   std::atomic<std::size_t> min_bytes{StagingOptions{}.min_bytes};  ///< Read without the lock.

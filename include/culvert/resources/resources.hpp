@@ -94,7 +94,7 @@ class Resources {
     const detail::Call call{"Resources::handle", where};
     if (!block_) return call.moved_from("Resources");
     // This enqueues nothing, so it need not split the round of a Replay.
-    const detail::Setting<detail::OpenRound*> aside{detail::this_thread().round, nullptr};
+    const detail::Setting<detail::OpenRound*> aside{detail::innermost_round(), nullptr};
     Kind* found = nullptr;
     const auto make = [this](const StreamRef& setup) { return Kind::create(*this, setup); };
     CULVERT_DETAIL_TRY(detail::enqueue_on(

@@ -80,12 +80,6 @@ class Enqueue {
   friend struct detail::Internals;
   friend std::string culvert_describe(const Enqueue& scope);
 
-  struct Admitted {
-    detail::Ref<detail::Tracked> owner;
-    Access access;
-    bool is_found = false;  ///< Found by address alone, not declared.
-  };
-
   explicit Enqueue(const Target& target) noexcept
       : stream_(detail::Internals::make<StreamRef>(detail::Internals::sink(target))),
         where_(target.location()) {}
@@ -110,7 +104,7 @@ class Enqueue {
   StreamRef stream_;
   detail::LaneUser lane_;  ///< Outside a capture.
   detail::Ref<detail::CaptureState> capture_;
-  detail::List<Admitted> admitted_;
+  detail::Holdings admitted_;  ///< Outside a capture.
   detail::Context* context_ = nullptr;
   detail::ContextHold current_;
   Location where_;

@@ -3,8 +3,8 @@
 #include <culvert/core/device.hpp>
 #include <culvert/lifetime/detail/reclaim.hpp>
 #include <culvert/stream/detail/host_wait.hpp>
-#include <culvert/stream/detail/operation.hpp>
 #include <culvert/stream/progress.hpp>
+#include <culvert/stream/target.hpp>
 
 #include <atomic>
 
@@ -50,6 +50,9 @@ struct EventBlock final : Block {
 };
 
 Result<Ref<EventBlock>> create_event(Context& context, unsigned flags, const Call& call);
+
+/// Whether work in `context` can record the event of `block`, which may be null.
+Result<void> check_recordable(const EventBlock* block, const Context& context, const Call& call);
 
 }  // namespace detail
 
@@ -162,5 +165,4 @@ std::string culvert_describe(const EventOptions& options);
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/event.ipp>
-#include <culvert/stream/detail/recorded_event.ipp>
 #endif

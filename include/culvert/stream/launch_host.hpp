@@ -1,7 +1,7 @@
 #pragma once
 
-#include <culvert/core/detail/run_and_report.hpp>
-#include <culvert/stream/detail/operation.hpp>
+#include <culvert/core/detail/user_code.hpp>
+#include <culvert/stream/target.hpp>
 
 #include <atomic>
 #include <concepts>
@@ -119,7 +119,8 @@ Result<void> launch_host_with_status(const Target& target, F callable) {
         constexpr detail::Search search = detail::search_in<F>;
         const detail::Footprint footprint{.uses = {}, .suspects = {&captures, &search, 1}};
         operation.keep_found(footprint);
-        operation.watch({detail::Deed::Kind::host, closure.get(), &footprint});
+        operation.watch(
+            detail::Activity::of(detail::HostWork{nullptr, closure.get(), nullptr}, &footprint));
         CULVERT_DETAIL_TRY(operation.call(
             detail::driver().StreamAddCallback(operation.stream, &Closure::run, closure.get(), 0)));
         static_cast<void>(closure.detach());

@@ -79,6 +79,10 @@ class StreamRef {
  protected:
   /// @cond
   explicit StreamRef(detail::LaneUser lane) noexcept : lane_(std::move(lane)) {}
+  [[nodiscard]] detail::OwnedLane* lane() const noexcept {
+    return static_cast<detail::OwnedLane*>(lane_.get());
+  }
+
   detail::LaneUser lane_;
   /// @endcond
 
@@ -92,8 +96,7 @@ class StreamRef {
         raw_(sink.lane == nullptr ? sink.stream : nullptr) {}
 
   [[nodiscard]] detail::Sink sink() const noexcept {
-    detail::Lane* const lane = lane_.get();
-    return {lane != nullptr ? lane->stream : raw_, lane};
+    return {lane() != nullptr ? lane()->stream : raw_, lane()};
   }
 
   CUstream raw_ = nullptr;
@@ -109,6 +112,5 @@ Result<void> wait_for_stream(const Target& waiter, const StreamRef& other, const
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
 
 #if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/stream/detail/stream_id.ipp>
 #include <culvert/stream/detail/stream_ref.ipp>
 #endif

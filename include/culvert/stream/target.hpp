@@ -1,33 +1,20 @@
 #pragma once
 
-#include <culvert/lifetime/detail/lane.hpp>
+#include <culvert/core/detail/user_code.hpp>
+#include <culvert/work/operation.hpp>
 
 #include <concepts>
 #include <cstddef>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
-class Recorder;
-
 namespace detail {
-
-/// Where work goes. A null `stream` stands for a moved-from owner: default streams are
-/// `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
-struct Sink {
-  CUstream stream = nullptr;
-  Lane* lane = nullptr;  ///< Null if the stream is borrowed.
-  Recorder* recorder = nullptr;
-};
 
 /// Spells out what the null stream means in the caller's translation unit.
 template <bool PerThread>
 CUstream name_default_stream(cudaStream_t stream) noexcept {
   if (stream != nullptr) return stream;
   return PerThread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
-}
-
-inline bool is_default_stream(CUstream stream) noexcept {
-  return stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
 std::string describe_stream(CUstream stream);
@@ -99,6 +86,22 @@ class Target {
   Location where_;
 };
 
+namespace detail {
+
+/// Runs `body`, which describes its work, for any target.
+Result<void> submit_to(const Target& target, const char* name, OperationBody body);
+
+/// Runs `body`, which calls the driver itself, on the stream of `target`.
+Result<void> enqueue_on(const Target& target, const char* name, OperationBody body);
+
+/// Blocks until the host work that is queued on the stream of `target` is done, so that the host
+/// can read what it wrote. Does nothing in a capture.
+Result<void> await_host_work(const Target& target, const char* name);
+
+/// Returns `error`, found before anything was enqueued, and fails the target's deferred work.
+CULVERT_DETAIL_COLD Error refuse(const Target& target, const Error& error);
+
+}  // namespace detail
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
 
 #if defined(CULVERT_DETAIL_BODIES)

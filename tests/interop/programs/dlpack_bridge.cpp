@@ -2,8 +2,8 @@
 
 #include "../dlpack_abi.hpp"
 
+#include <culvert/core/collect.hpp>
 #include <culvert/interop/dlpack.hpp>
-#include <culvert/lifetime/collect.hpp>
 #include <culvert/memory/buffer_2d.hpp>
 #include <culvert/memory/default_resource.hpp>
 #include <culvert/stream/launch_host.hpp>

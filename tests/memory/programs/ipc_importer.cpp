@@ -2,7 +2,7 @@
 
 #include "ipc_message.hpp"
 
-#include <culvert/lifetime/collect.hpp>
+#include <culvert/core/collect.hpp>
 #include <culvert/memory/read_back.hpp>
 #include <culvert/memory/shared_pool.hpp>
 

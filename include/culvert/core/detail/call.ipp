@@ -1,12 +1,13 @@
 #pragma once
 
 #include <culvert/core/detail/call.hpp>
-#include <culvert/core/detail/watcher.hpp>
+#include <culvert/core/detail/hooks.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 inline std::string explain_sticky(cudaError_t code) {
-  const std::string suspects = watcher() != nullptr ? former_watcher().explain_fault() : "";
+  const auto explain_fault = hooks().explain_fault.load();
+  const std::string suspects = explain_fault != nullptr ? explain_fault() : "";
   return text({cudaGetErrorString(code),
                " in work enqueued earlier; the context is lost until the process restarts",
                suspects.empty() ? "; run with CULVERT_CHECK=faults to learn which launch it was"

@@ -8,8 +8,6 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-class Fence;
-
 /// What Culvert keeps for one CUDA context. Never destroyed. A context is known by its id, so the
 /// one after a `cudaDeviceReset` is a new one, although its handle is the same.
 struct Context {
@@ -24,31 +22,36 @@ struct Context {
   CUgreenCtx green = nullptr;
   std::atomic<bool> retained{false};  ///< Culvert holds a reference to this primary context.
   Turnstile own_captures{};
-  /// Its users are the open `Capture`s, and a `CaptureBan` closes it. A green context shares its
+  /// Its users are the `CaptureTicket`s, and a `CaptureBan` closes it. A green context shares its
   /// parent's, since synchronizing that reaches its streams too.
   Turnstile& captures = base().own_captures;
   std::atomic<CUstream> private_stream{nullptr};
   Parts parts{};
-  std::mutex mutex{};  ///< Guards `spare_fences`.
-  Fence* spare_fences = nullptr;
-  /// Completes a synchronization of the context, which with driver 580 leaves out the graphs in its
-  /// green contexts. Null until Culvert has launched one.
-  std::atomic<void (*)(Context&) noexcept> await_green_graphs{nullptr};
 
   /// The context whose memory, code and events this one uses. What may outlast a green context must
   /// belong to that.
   [[nodiscard]] Context& base() noexcept { return parent != nullptr ? *parent : *this; }
   [[nodiscard]] const Context& base() const noexcept { return parent != nullptr ? *parent : *this; }
 
-  /// Waits for any `CaptureBan` to end, then counts a capture that is about to begin. False if this
-  /// thread holds the ban.
-  [[nodiscard]] bool admit_capture() noexcept;
-
   [[nodiscard]] CUresult status() const noexcept;
   [[nodiscard]] bool is_alive() const noexcept { return status() == CUDA_SUCCESS; }
 };
 
 Context* newest_context();
+
+/// Held by each capture that Culvert begins, from just before that until it has ended.
+class CaptureTicket {
+ public:
+  /// Waits for any `CaptureBan` to end. False if this thread holds the ban.
+  [[nodiscard]] bool take(Context& context) noexcept;
+  /// On the thread that took it.
+  void give_back(Context& context) noexcept;
+
+  unsigned long long capture_id = 0;
+
+ private:
+  CaptureTicket* older_ = nullptr;
+};
 
 /// Keeps Culvert from beginning a capture in a context, for calls that reach all of its streams.
 class CaptureBan {

@@ -12,10 +12,19 @@ CULVERT_DETAIL_BODY CUresult Context::status() const noexcept {
   return asked == CUDA_SUCCESS && now != id ? CUDA_ERROR_CONTEXT_IS_DESTROYED : asked;
 }
 
-CULVERT_DETAIL_BODY bool Context::admit_capture() noexcept {
-  if (this_thread().banning == &base()) return false;
-  captures.enter();
+CULVERT_DETAIL_BODY bool CaptureTicket::take(Context& context) noexcept {
+  Thread& thread = this_thread();
+  if (thread.banning == &context.base()) return false;
+  context.captures.enter();
+  older_ = std::exchange(thread.newest_capture, this);
   return true;
+}
+
+CULVERT_DETAIL_BODY void CaptureTicket::give_back(Context& context) noexcept {
+  CaptureTicket** link = &this_thread().newest_capture;
+  while (*link != this) link = &(*link)->older_;
+  *link = older_;
+  context.captures.leave();
 }
 
 CULVERT_DETAIL_BODY CaptureBan::CaptureBan(Context& context) noexcept : context_(context.base()) {
@@ -32,13 +41,13 @@ CULVERT_DETAIL_BODY CaptureBan::~CaptureBan() {
 }
 
 struct Contexts {
-  static constexpr Part part = Part::contexts;
+  static constexpr char part[] = "Contexts";
   std::atomic<Context*> newest{nullptr};
   std::mutex mutex;  ///< Held to add one.
 };
 
 CULVERT_DETAIL_BODY Context* newest_context() {
-  return process().parts.get<Contexts>().newest.load(std::memory_order_acquire);
+  return process_part<Contexts>().newest.load(std::memory_order_acquire);
 }
 
 CULVERT_DETAIL_BODY ContextScope::~ContextScope() {
@@ -104,7 +113,7 @@ CULVERT_DETAIL_BODY Result<Context*> find_context(CUcontext handle, const Call& 
   if (multiprocessors != 0) {
     CULVERT_DETAIL_ASSIGN(parent, primary_context(device, call));
   }
-  auto& contexts = process().parts.get<Contexts>();
+  auto& contexts = process_part<Contexts>();
   const std::scoped_lock lock{contexts.mutex};
   if (known() == nullptr) {
     contexts.newest = new Context{handle,          id,     device,          primary, devices > 1,

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <culvert/core/detail/open_round.hpp>
+#include <culvert/core/detail/hooks.hpp>
 #include <culvert/core/detail/scope_exit.hpp>
-#include <culvert/core/detail/watcher.hpp>
 #include <culvert/core/device.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
@@ -44,7 +43,7 @@ inline Result<void> await_context(Context& context, const Call& call) {
     const bool is_missing = to_runtime(status) == cudaErrorCallRequiresNewerDriver;
     CULVERT_DETAIL_TRY(call(is_missing ? api.CtxSynchronize() : status));
   }
-  if (const auto await_graphs = context.await_green_graphs.load()) await_graphs(context);
+  if (const auto extend = hooks().extend_device_wait.load()) extend(context);
   return call(api.EventSynchronize(all_work));
 }
 
@@ -52,17 +51,14 @@ inline Result<void> await_context(Context& context, const Call& call) {
 
 CULVERT_DETAIL_BODY Result<void> Device::synchronize(Location where) const {
   const detail::Call call{"Device::synchronize", where};
-  detail::split_rounds(detail::this_thread().round, nullptr);
+  if (const auto before = detail::hooks().before_device_wait.load()) before();
   CULVERT_DETAIL_ASSIGN(detail::Context* const context, detail::context_on(ordinal_, call));
   detail::ContextScope scope;
   CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
   const detail::RelaxedScope relaxed;
-  detail::WatchedWait watched{{.context = context}, call};
-  Result<void> outcome = detail::await_context(*context, call);
-  watched.end(outcome.has_value());
-  if (!outcome && !outcome.error().is_sticky()) return outcome;
-  if (const auto finish_releases = detail::process().finish_releases.load()) finish_releases();
-  return outcome;
+  const auto wait = [&] { return detail::await_context(*context, call); };
+  const auto around = detail::hooks().around_device_wait.load();
+  return around != nullptr ? around(*context, call, wait) : wait();
 }
 
 CULVERT_DETAIL_BODY Result<std::string> Device::name(Location where) const {

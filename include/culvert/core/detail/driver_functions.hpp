@@ -181,6 +181,7 @@ using PFN_cuLogsDumpToMemory_v12090 = CUresult(CUDAAPI*)(unsigned*, char*, size_
   X(GraphGetEdges, 12030) \
   X(GraphNodeGetType, 10000) \
   X(GraphNodeGetDependencies, 12030) \
+  X(GraphNodeGetEnabled, 11060) \
   X(GraphNodeSetEnabled, 11060) \
   X(GraphAddNode, 12030) \
   X(GraphAddDependencies, 12030) \

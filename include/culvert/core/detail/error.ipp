@@ -7,7 +7,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 namespace detail {
 
 struct ErrorCategory final : std::error_category {
-  static constexpr Part part = Part::error_category;
+  static constexpr char part[] = "ErrorCategory";
   [[nodiscard]] const char* name() const noexcept override { return "cuda"; }
   [[nodiscard]] std::string message(int code) const override {
     return cudaGetErrorString(static_cast<cudaError_t>(code));
@@ -26,7 +26,7 @@ struct ErrorCategory final : std::error_category {
 }  // namespace detail
 
 CULVERT_DETAIL_BODY const std::error_category& error_category() {
-  return detail::process().parts.get<detail::ErrorCategory>();
+  return detail::process_part<detail::ErrorCategory>();
 }
 
 CULVERT_DETAIL_BODY Error::Error(cudaError_t code, std::string operation, std::string cause,

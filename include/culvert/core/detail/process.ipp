@@ -5,11 +5,6 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-CULVERT_DETAIL_LOCAL inline Thread& offered_thread() noexcept {
-  static constinit thread_local Thread thread;
-  return thread;
-}
-
 /// The state holds strings and containers, so only libraries that lay those out alike may share it.
 constexpr int standard_library_dialect() noexcept {
   int dialect = 0;
@@ -28,7 +23,7 @@ constexpr int standard_library_dialect() noexcept {
 
 /// Every library has the state to offer, and the first one's is taken.
 CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE inline Process* find_process() noexcept {
-  static constinit Process offered{.thread = &offered_thread};
+  static constinit Process offered;
   static constinit ReleaseEntry entry{CULVERT_VERSION, standard_library_dialect(), &offered};
   // This and pinning wait for the loader's lock, which must not happen under the guard of an
   // initializer.
@@ -53,9 +48,6 @@ CULVERT_DETAIL_BODY Process& process() noexcept {
   return *found;
 }
 
-CULVERT_DETAIL_BODY Thread& this_thread() noexcept {
-  if (known_thread == nullptr) known_thread = &process().thread();
-  return *known_thread;
-}
+CULVERT_DETAIL_BODY Thread& this_thread() noexcept { return hot_thread_part<Thread>(); }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -4,8 +4,8 @@
 // a library with a version script does not export one. Every release must find the same place.
 
 #include <culvert/core/detail/platform.hpp>
-#include <culvert/core/detail/rendezvous.hpp>
 
+#include <atomic>
 #include <cstdio>
 #include <cstring>
 
@@ -31,7 +31,18 @@ extern "C" __attribute__((visibility("default"))) int dl_iterate_phdr(int (*)(dl
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
+/// The state of one release. Never removed from its list. Every release defines it alike.
+struct ReleaseEntry {
+  int version = 0;
+  int dialect = 0;  ///< Tells apart standard libraries whose types differ in layout.
+  void* state = nullptr;
+  ReleaseEntry* older = nullptr;
+};
+
 using ReleaseList = std::atomic<ReleaseEntry*>;
+
+/// Where no other place can be found. Only libraries that export it share it.
+CULVERT_DETAIL_SHARED inline constinit ReleaseList exported_release_list{nullptr};
 
 #if defined(_WIN32)
 
@@ -44,7 +55,7 @@ inline ReleaseList& release_list() noexcept {
   void* const no_file = reinterpret_cast<void*>(-1LL);
   void* const page = CreateFileMappingA(no_file, nullptr, read_write, 0, sizeof(ReleaseList), name);
   void* const view = page != nullptr ? MapViewOfFile(page, map_write, 0, 0, 0) : nullptr;
-  return view != nullptr ? *static_cast<ReleaseList*>(view) : culvert_process_v1.newest;
+  return view != nullptr ? *static_cast<ReleaseList*>(view) : exported_release_list;
 }
 
 #elif defined(__linux__)
@@ -116,12 +127,12 @@ CULVERT_DETAIL_LOCAL inline ReleaseList& release_list() noexcept {
     if (still_first == list) return *list;
     list = still_first;
   }
-  return culvert_process_v1.newest;  // A linker script has dropped the notes.
+  return exported_release_list;  // A linker script has dropped the notes.
 }
 
 #else
 
-inline ReleaseList& release_list() noexcept { return culvert_process_v1.newest; }
+inline ReleaseList& release_list() noexcept { return exported_release_list; }
 
 #endif
 

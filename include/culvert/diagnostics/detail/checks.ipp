@@ -19,23 +19,26 @@ CULVERT_DETAIL_BODY Checks enabled_checks() noexcept {
 
 CULVERT_DETAIL_BODY Result<void> declare_wait(const Target& waiter, const Target& other) {
   if (detail::watcher() == nullptr) return {};
-  std::uint64_t place = detail::EventBlock::outside;
+  char token = 0;  // Its address stands for an event.
+  auto* const event = reinterpret_cast<CUevent>(&token);
   CULVERT_DETAIL_TRY(detail::submit_to(other, "declare_wait", [&](detail::Operation& operation) {
-    operation.watch({detail::Deed::Kind::record, &place});
+    operation.watch({.kind = detail::Activity::Kind::record, .event = event});
     return Result<void>{};
   }));
   return detail::submit_to(waiter, "declare_wait", [&](detail::Operation& operation) {
-    operation.watch({detail::Deed::Kind::wait, &place, nullptr, place});
+    operation.watch({.kind = detail::Activity::Kind::wait,
+                     .event = event,
+                     .recorded_in = detail::EventBlock::outside});
     return Result<void>{};
   });
 }
 
 CULVERT_DETAIL_BODY Result<void> declare_synchronized(const Target& stream) {
   if (detail::watcher() == nullptr) return {};
-  detail::StreamAccess access{detail::Internals::sink(stream),
+  detail::StreamAccess access{detail::Internals::sink(stream).only_stream(),
                               {"declare_synchronized", stream.location()}};
   CULVERT_DETAIL_TRY(access.open_outside_capture());
-  detail::WatchedWait{{&access}, access.call}.end(true);
+  detail::WatchedWait{access.awaited(), access.call}.end(true);
   return {};
 }
 
@@ -75,10 +78,11 @@ CULVERT_DETAIL_BODY Result<void> parse_checks(std::string_view list, Checks& wan
 
 /// Once for the process, however many libraries ask.
 CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE inline bool read_environment() {
+  lifetimes().has_read_settings = true;
   const char* const list = std::getenv("CULVERT_CHECK");
   const char* const path = std::getenv("CULVERT_TRACE");
   const bool traces = path != nullptr && *path != '\0';
-  if ((!traces && (list == nullptr || *list == '\0')) || process().made_watcher != nullptr)
+  if ((!traces && (list == nullptr || *list == '\0')) || lifetimes().made_watcher != nullptr)
     return false;
   monitoring::Monitor& monitor = monitoring::Monitor::get();
   Checks wanted;

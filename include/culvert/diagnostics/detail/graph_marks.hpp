@@ -16,7 +16,7 @@ struct GraphMarks final : Attachment {
 
   Station& station;
   bool has_script = false;
-  unsigned depth = 0;  ///< Of the sightings that are its nodes.
+
   List<Beacon> beacons;
   List<Sighting> kernels;  ///< One for each beacon.
 };

@@ -6,7 +6,7 @@
 // the callback. Nor is a block released under it.
 
 #include <culvert/diagnostics/detail/buffer_note.hpp>
-#include <culvert/stream/detail/operation.hpp>
+#include <culvert/stream/target.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
 
@@ -23,21 +23,22 @@ class Monitor final : public Watcher {
   Result<void> stop_trace(const Call& call);
   Result<void> set_timing(bool on, const Call& call);
 
-  void see(Operation& operation, const Deed& deed) override;
+  void see(Operation& operation, const Activity& activity) override;
   void finish(Operation& operation, bool succeeded) override;
-  void forget(const Recorder& recorder) override;
+
   void note_hidden_wait() noexcept override { ++hidden_waits_; }
-  Ref<Attachment> begin_wait(const Goal& goal, const Call& call) override;
+  Ref<Attachment> begin_wait(const AwaitedWork& awaited, const Call& call) override;
   void end_wait(Attachment& attachment, bool reached) override;
   void note_callback(const void* closure) override;
   void note_flag(const void* word, std::uint64_t value, bool stores) override;
   void note_buffer(const Use& whole, const Sink* sink, const Call& call) override;
-  CUresult fill_guards(Allocation& block, CUstream stream, const Call& call) override;
-  void check_guards(Allocation& block) noexcept override;
-  CUresult with_marks(CUgraph graph, const CaptureState* contents, Context& context,
+  CUresult fill_guards(const Use& whole, CUstream stream, const Call& call) override;
+  void check_guards(Tracked& block) noexcept override;
+  CUresult with_marks(CUgraph graph, const GraphContents* contents, Context& context,
                       Ref<Attachment>& marks, FunctionRef<CUresult()> make) override;
   void note_scope(const std::string& name, bool begins) override;
-  CULVERT_DETAIL_COLD std::string explain_fault() override;
+  /// The words that follow CUDA's own for a sticky error. Empty unless faults are checked.
+  CULVERT_DETAIL_COLD std::string explain_fault();
 
   Timeline timeline;
 
@@ -69,11 +70,11 @@ class Monitor final : public Watcher {
   // These call CUDA, so they take the lock themselves.
   Station& station_of(Context& any);
   /// Null if CUDA does not know the stream.
-  Track* track_of(const StreamAccess& access);
-  Ref<Track> find_track(const StreamAccess& access);
+  Track* track_of(Lane& lane, CUstream stream);
+  Ref<Track> find_track(Lane& lane, CUstream stream);
   /// `launch` may be null.
   const Site& site_of(const Call& call, const KernelWork* launch);
-  void ask_driver(const Deed& deed, Watched& watched) const;
+  void ask_driver(const Activity& activity, Watched& watched) const;
   void close(Operation& operation, Watched& watched, bool succeeded);
   /// Of `only`, or else of the buffers whose latest work is over.
   void read_guards(BufferNote* only, bool only_forgets = false);
@@ -85,15 +86,15 @@ class Monitor final : public Watcher {
   BufferNote* note_at(const void* address);
   /// Null for pageable memory.
   Ledger* ledger_of(const void* address, Tracked* owner, const Stray& stray);
-  Script& script_of(CaptureState& capture);
-  Script& script_of(const void* recorder);
+  static Script& script_of(Holdings& holdings);
+  CaptureRaces& races_of(CaptureState& capture);
   /// Fills `steps_`.
-  void list_steps(const Operation& operation, const Deed& deed, const Watched& watched);
-  void list_accesses(const Operation& operation, const Deed& deed, const Watched& watched);
-  void note_deferred(Operation& operation, const Deed& deed, const Watched& watched);
+  void list_steps(const Operation& operation, const Activity& activity, const Watched& watched);
+  void list_accesses(const Operation& operation, const Activity& activity, const Watched& watched);
+  void note_deferred(Operation& operation, const Activity& activity, const Watched& watched);
   /// Gives the slice an earlier event to start from, where one will do.
   void begin_slice(Watched& watched) const;
-  void note_enqueued(Watched& watched, const Deed& deed);
+  void note_enqueued(Watched& watched, const Activity& activity);
   void play(Track& track, const List<Step>& steps);
 
   std::mutex control_;  ///< For turning things on and off.
@@ -116,9 +117,9 @@ class Monitor final : public Watcher {
   Findings findings_;
   RaceModel model_{findings_};
   Table sites_;
-  Table tracks_;     ///< By stream id.
-  Table strays_;     ///< The ledgers of memory without an owner, by the driver's id.
-  Table recorders_;  ///< Their scripts.
+  Table tracks_;  ///< By stream id.
+  Table strays_;  ///< The ledgers of memory without an owner, by the driver's id.
+
   List<Step> steps_;
   List<Ref<Ledger>> unchecked_;  ///< The buffers whose guards are to be read.
 };

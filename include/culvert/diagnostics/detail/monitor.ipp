@@ -44,7 +44,7 @@ struct Monitor::Watched final : Attachment {
   // The work that is open:
   bool is_open = false;
   bool holds_order = false;
-  Deed::Kind kind{};
+  Activity::Kind kind{};
   const Site* site = nullptr;
   Sighting* sighting = nullptr;  ///< On the track, if it is numbered already.
   Ref<Attachment> script;        ///< Of a graph.
@@ -68,10 +68,10 @@ inline Station& Monitor::station_of(Context& any) {
   return *station;
 }
 
-inline Track* Monitor::track_of(const StreamAccess& access) {
-  std::atomic<Attachment*>& known = access.lane->watched;
+inline Track* Monitor::track_of(Lane& lane, CUstream stream) {
+  std::atomic<Attachment*>& known = lane.watched;
   if (known.load(std::memory_order_acquire) == nullptr) {
-    Ref<Track> found = find_track(access);
+    Ref<Track> found = find_track(lane, stream);
     Attachment* none = nullptr;
     if (known.compare_exchange_strong(none, found.get())) static_cast<void>(found.detach());
   }
@@ -79,23 +79,22 @@ inline Track* Monitor::track_of(const StreamAccess& access) {
 }
 
 /// A stream has two lanes if it is both owned and borrowed, and a borrowed lane may be forgotten.
-inline Ref<Track> Monitor::find_track(const StreamAccess& access) {
-  const Lane& lane = *access.lane;
-  unsigned long long id = lane.id;
-  if (lane.is_owned() && driver().StreamGetId(access.stream, &id) != CUDA_SUCCESS) return {};
+inline Ref<Track> Monitor::find_track(Lane& lane, CUstream stream) {
+  unsigned long long id = 0;
+  if (driver().StreamGetId(stream, &id) != CUDA_SUCCESS) return {};
   {
     const Guard guard{*this};
     if (auto* const known = tracks_.find<Track>(id)) return Ref<Track>{known};
   }
-  unsigned flags = lane.flags;
-  if (!lane.is_owned()) driver().StreamGetFlags(access.stream, &flags);
+  unsigned flags = 0;
+  driver().StreamGetFlags(stream, &flags);
   Strand::Role role =
       (flags & CU_STREAM_NON_BLOCKING) != 0 ? Strand::Role::alone : Strand::Role::blocking;
-  if (access.stream == CU_STREAM_LEGACY) role = Strand::Role::legacy;
-  const std::string name = is_default_stream(access.stream)
-                               ? text({"the ", describe_stream(access.stream), " stream ", id})
-                               : "stream " + describe_stream(access.stream);
-  Station& station = station_of(*access.context);
+  if (stream == CU_STREAM_LEGACY) role = Strand::Role::legacy;
+  const std::string name = is_default_stream(stream)
+                               ? text({"the ", describe_stream(stream), " stream ", id})
+                               : "stream " + describe_stream(stream);
+  Station& station = station_of(lane.stream_context);
   const Beacon beacon = station.take_beacon();
   const Guard guard{*this};
   if (auto* const known = tracks_.find<Track>(id)) {
@@ -143,7 +142,7 @@ inline BufferNote& Monitor::note_of(Tracked& block) {
 }
 
 inline BufferNote* Monitor::note_at(const void* address) {
-  const Setting postponing{this_thread().postponing, true};
+  const PostponedReleases postponed;
   Ref<Tracked> holder;
   const auto hold = [&holder](Tracked& block) {
     if (!holder && block.try_retain()) holder = Ref<Tracked>::adopt(&block);
@@ -160,21 +159,14 @@ inline Ledger* Monitor::ledger_of(const void* address, Tracked* owner, const Str
   return known != nullptr ? known : &strays_.put(stray.allocation, new BufferNote);
 }
 
-inline Script& Monitor::script_of(CaptureState& capture) {
-  if (!capture.watched) capture.watched = Ref<Attachment>::adopt(new Script{findings_});
-  return static_cast<Script&>(*capture.watched);
+inline Script& Monitor::script_of(Holdings& holdings) {
+  if (!holdings.watched) holdings.watched = Ref<Attachment>::adopt(new Script);
+  return static_cast<Script&>(*holdings.watched);
 }
 
-inline Script& Monitor::script_of(const void* recorder) {
-  auto* const known = recorders_.find<Script>(address_of(recorder));
-  return known != nullptr ? *known : recorders_.put(address_of(recorder), new Script{findings_});
-}
-
-inline void Monitor::forget(const Recorder& recorder) {
-  const Guard guard{*this};
-  Script& script = script_of(&recorder);
-  script.steps.clear();
-  script.sightings.clear();
+inline CaptureRaces& Monitor::races_of(CaptureState& capture) {
+  if (!capture.watched) capture.watched = Ref<Attachment>::adopt(new CaptureRaces{findings_});
+  return static_cast<CaptureRaces&>(*capture.watched);
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

@@ -2,6 +2,7 @@
 
 // Turning the checks, the trace and the timing on and off.
 
+#include <culvert/core/detail/hooks.hpp>
 #include <culvert/diagnostics/detail/monitor.hpp>
 
 #if !defined(_WIN32)
@@ -11,11 +12,12 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
 
 inline Monitor& Monitor::get() {
-  Watcher* known = process().made_watcher;
+  WaitWatcher* known = lifetimes().made_watcher;
   if (known != nullptr) return static_cast<Monitor&>(*known);
   pin_this_library();
   auto* const made = new Monitor;
-  if (process().made_watcher.compare_exchange_strong(known, made)) {
+  if (lifetimes().made_watcher.compare_exchange_strong(known, made)) {
+    hooks().explain_fault = [] { return get().explain_fault(); };
     static_cast<void>(std::atexit(&end_at_exit));
 #if !defined(_WIN32)
     pthread_atfork(nullptr, nullptr, &restart_after_fork);
@@ -30,7 +32,7 @@ inline void Monitor::restart_after_fork() {
   Monitor& parents = get();
   parents.timeline.file.abandon();
   auto* const own = new Monitor;
-  process().made_watcher = own;
+  lifetimes().made_watcher = own;
   own->set_checks(parents.faults_, parents.races_, parents.bounds_);
 }
 
@@ -39,7 +41,7 @@ inline void Monitor::publish() {
   times_ = has_table_ || (has_trace_ && timeline.file.is_open());
   guard_bytes = bounds_ ? BufferNote::guard : 0;
   wants_plain_rounds = faults_ || times_;
-  process().watcher = faults_ || races_ || bounds_ || times_ ? this : nullptr;
+  lifetimes().watcher = faults_ || races_ || bounds_ || times_ ? this : nullptr;
 }
 
 inline void Monitor::set_checks(bool faults, bool races, bool bounds) {

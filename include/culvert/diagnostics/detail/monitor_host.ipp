@@ -3,7 +3,6 @@
 // What the monitor does when the host waits, makes a buffer or a graph, or meets a fault.
 
 #include <culvert/diagnostics/detail/monitor.hpp>
-#include <culvert/memory/detail/allocation/allocation.hpp>
 #include <culvert/stream/event.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
@@ -16,31 +15,34 @@ struct Monitor::Awaited final : Attachment {
   List<Ref<Stamp>> stamps;
 };
 
-inline Ref<Attachment> Monitor::begin_wait(const Goal& goal, const Call& call) {
+inline Ref<Attachment> Monitor::begin_wait(const AwaitedWork& awaited, const Call& call) {
   auto wait = Ref<Awaited>::adopt(new Awaited{call});
   if (!races_) return wait;
-  Ref<Track> track{goal.stream != nullptr ? track_of(*goal.stream) : nullptr};
-  if (goal.is_per_thread_stream) {
-    StreamAccess own{{CU_STREAM_PER_THREAD}, call};
-    if (own.open() && !own.is_capturing()) track = Ref<Track>{track_of(own)};
+  Ref<Track> track{awaited.lane != nullptr ? track_of(*awaited.lane, awaited.stream) : nullptr};
+  if (awaited.lane == nullptr && awaited.stream != nullptr) {
+    StreamAccess own{{awaited.stream}, call};
+    if (own.open() && !own.is_capturing()) track = Ref<Track>{track_of(*own.lane, own.stream)};
   }
+
   const Guard guard{*this};
   if (track) {
     model_.begin(*track);
     wait->stamps.push_back(model_.stamp(*track));
   }
   bool is_unseen = false;
-  if (goal.event != nullptr && goal.recorded_in != EventBlock::never) {
-    Stamp* const stamp = model_.recorded(address_of(goal.event));
-    is_unseen = !Stamp::is_trusted(stamp, goal.recorded_in == EventBlock::unknown);
+  if (awaited.event != nullptr && awaited.recorded_in != EventBlock::never) {
+    Stamp* const stamp = model_.recorded(address_of(awaited.event));
+    is_unseen = !Stamp::is_trusted(stamp, awaited.recorded_in == EventBlock::unknown);
     if (!is_unseen && stamp != nullptr) wait->stamps.push_back(Ref<Stamp>{stamp});
   }
-  if (!is_unseen && goal.context == nullptr && goal.block == nullptr) return wait;
+  if (!is_unseen && awaited.context == nullptr && awaited.block == nullptr) return wait;
   for (Strand* strand : model_.strands()) {
-    bool counts = is_unseen ? strand->held.empty()
-                            : goal.context != nullptr && goal.context->device == strand->device;
-    for (std::size_t i = 0; goal.block != nullptr && i != note_of(*goal.block).trails.size(); ++i)
-      counts = counts || note_of(*goal.block).trails[i]->source.get() == strand->source.get();
+    bool counts = is_unseen
+                      ? strand->held.empty()
+                      : awaited.context != nullptr && awaited.context->device == strand->device;
+    for (std::size_t i = 0; awaited.block != nullptr && i != note_of(*awaited.block).trails.size();
+         ++i)
+      counts = counts || note_of(*awaited.block).trails[i]->source.get() == strand->source.get();
     if (counts) wait->stamps.push_back(model_.stamp(*strand));
   }
   return wait;
@@ -79,12 +81,13 @@ inline void Monitor::note_flag(const void* word, std::uint64_t value, bool store
 
 inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call& call) {
   Tracked& block = *whole.owner;
-  const bool is_recorded = sink != nullptr && sink->recorder != nullptr;
+  const bool is_recorded = sink != nullptr && sink->recording != nullptr;
   Ref<Track> track;
   if (sink != nullptr && !is_recorded && races_ &&
       (block.birth || block.residence == Residence::device)) {
     StreamAccess access{*sink, call};
-    if (access.open() && !access.is_capturing()) track = Ref<Track>{track_of(access)};
+    if (access.open() && !access.is_capturing())
+      track = Ref<Track>{track_of(*access.lane, access.stream)};
   }
   const Guard guard{*this};
   BufferNote& note = note_of(block);
@@ -104,28 +107,29 @@ inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call&
     note.bytes = whole.bytes;
   }
   const Step birth{Step::Kind::birth, Ref<Ledger>{&note}};
-  if (is_recorded) script_of(sink->recorder).steps.push_back(birth);
+  if (is_recorded) script_of(*sink->recording->holdings).steps.push_back(birth);
   if (!track) return;
   model_.begin(*track);
   model_.add(*track, birth);
 }
 
-inline CUresult Monitor::fill_guards(Allocation& block, CUstream stream, const Call& call) {
+inline CUresult Monitor::fill_guards(const Use& whole, CUstream stream, const Call& call) {
+  Tracked& block = *whole.owner;
   Station& station = station_of(*block.context);
   BufferNote* note = nullptr;
   {
     const Guard guard{*this};
     note = &note_of(block);
     note->made = &site_of(call.operation, false, call.where);
-    note->begin = address_of(block.data);
-    note->bytes = block.bytes;
+    note->begin = address_of(whole.data);
+    note->bytes = whole.bytes;
   }
   const CUresult status = note->fill_guards(stream);
   if (status == CUDA_SUCCESS) note->guarded_in = &station;
   return status;
 }
 
-inline void Monitor::check_guards(Allocation& block) noexcept {
+inline void Monitor::check_guards(Tracked& block) noexcept {
   read_guards(static_cast<BufferNote*>(block.history().watched.get()),
               block.returning_on != nullptr);
   const Guard guard{*this, true};
@@ -171,7 +175,7 @@ inline void Monitor::read_guards(BufferNote* only, bool only_forgets) {
   }
 }
 
-inline CUresult Monitor::with_marks(CUgraph graph, const CaptureState* contents, Context& context,
+inline CUresult Monitor::with_marks(CUgraph graph, const GraphContents* contents, Context& context,
                                     Ref<Attachment>& marks, FunctionRef<CUresult()> make) {
   const bool is_new = !marks;
   if (is_new && !faults_) return make();
@@ -188,11 +192,8 @@ inline CUresult Monitor::with_marks(CUgraph graph, const CaptureState* contents,
   if (status != CUDA_SUCCESS) return is_marked && !is_new ? status : make();
 
   const Script* script = nullptr;
-  unsigned depth = 1;  // A `GraphBuilder` captures each of its nodes as a body.
-  if (const Guard guard{*this}; contents != nullptr && contents->watched) {
-    script = static_cast<const Script*>(contents->watched.get());
-    for (const Sighting& any : script->sightings) depth = any.depth == 0 ? 0 : depth;
-  }
+  if (const Guard guard{*this}; contents != nullptr)
+    script = static_cast<const Script*>(contents->holdings.watched.get());
   List<Sighting> kernels;
   std::size_t next = 0;
   for (CUgraphNode node : marked.kernels) {
@@ -203,10 +204,10 @@ inline CUresult Monitor::with_marks(CUgraph graph, const CaptureState* contents,
     const Guard guard{*this};
     // Nodes and launches come in the same order, but raw launches make nodes too.
     const Site& raw = site_of(name, true, {"a raw launch", 0});
-    Sighting& sighting = kernels.push_back({&raw, Deed::Kind::raw});
+    Sighting& sighting = kernels.push_back({&raw, Activity::Kind::raw});
     for (std::size_t i = next; script != nullptr && i != script->sightings.size(); ++i) {
       const Sighting& launch = script->sightings[i];
-      if (launch.kind != Deed::Kind::kernel || launch.depth != depth) continue;
+      if (launch.kind != Activity::Kind::kernel || launch.depth != 0) continue;
       if (launch.site->name == raw.name) {
         sighting = launch;
         next = i + 1;
@@ -217,7 +218,7 @@ inline CUresult Monitor::with_marks(CUgraph graph, const CaptureState* contents,
   const Guard guard{*this};
   own->kernels.swap(kernels);
   own->has_script = script != nullptr;
-  own->depth = depth;
+
   marks = std::move(own);
   return status;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// From a deed to the steps of the race model.
+// From an activity to the steps of the race model.
 
 #include <culvert/diagnostics/detail/monitor.hpp>
 #include <culvert/stream/detail/value_step.hpp>
@@ -15,16 +15,16 @@ inline Step wait_for(const void* event, std::uint64_t place) noexcept {
           .is_unsure = place == EventBlock::unknown};
 }
 
-inline void Monitor::ask_driver(const Deed& deed, Watched& watched) const {
-  const bool is_values = deed.kind == Deed::Kind::values;
-  const std::size_t count = is_values                   ? deed.number
-                            : deed.footprint != nullptr ? deed.footprint->uses.size()
-                                                        : 0;
+inline void Monitor::ask_driver(const Activity& activity, Watched& watched) const {
+  const bool is_values = activity.kind == Activity::Kind::values;
+  const std::size_t count = is_values                       ? activity.value_count
+                            : activity.footprint != nullptr ? activity.footprint->uses.size()
+                                                            : 0;
   watched.strays.clear();
   for (std::size_t i = 0; races_ && i != count; ++i) {
-    const auto* const steps = static_cast<const ValueStep*>(deed.what);
-    const Tracked* const owner = is_values ? steps[i].owner : deed.footprint->uses[i].owner;
-    const void* const address = is_values ? steps[i].address : deed.footprint->uses[i].data;
+    const ValueStep* const steps = activity.values;
+    const Tracked* const owner = is_values ? steps[i].owner : activity.footprint->uses[i].owner;
+    const void* const address = is_values ? steps[i].address : activity.footprint->uses[i].data;
     if (owner != nullptr || address == nullptr) continue;
     watched.strays.resize(count);
     unsigned type = 0;
@@ -36,10 +36,10 @@ inline void Monitor::ask_driver(const Deed& deed, Watched& watched) const {
   }
 }
 
-inline void Monitor::list_accesses(const Operation& operation, const Deed& deed,
+inline void Monitor::list_accesses(const Operation& operation, const Activity& activity,
                                    const Watched& watched) {
-  const std::span<const Use> uses = deed.footprint->uses;
-  const bool is_scope_end = deed.kind == Deed::Kind::scope_end;
+  const std::span<const Use> uses = activity.footprint->uses;
+  const bool is_scope_end = activity.kind == Activity::Kind::scope_end;
   bool has_flag =
       false;  // The work may wait for that or set it, at any point between its accesses.
   // All that the work waits for comes before any of its accesses.
@@ -55,14 +55,16 @@ inline void Monitor::list_accesses(const Operation& operation, const Deed& deed,
     if (!is_scope_end && (note.birth || operation.is_deferred())) add(Step::Kind::admit);
     if (keeps) continue;
     if (is_scope_end) add(Step::Kind::scope_end);
-    if (deed.kind == Deed::Kind::scope_begin) add(Step::Kind::scope_begin);
+    if (activity.kind == Activity::Kind::scope_begin) add(Step::Kind::scope_begin);
     if (!use.owner->is_flag || is_scope_end) continue;
     add(Step::Kind::signal);
-    has_flag = has_flag || (deed.kind != Deed::Kind::copy && deed.kind != Deed::Kind::fill);
+    has_flag = has_flag ||
+               (activity.kind != Activity::Kind::copy && activity.kind != Activity::Kind::fill);
   }
 
-  const bool may_stray = bounds_ && deed.kind != Deed::Kind::copy &&
-                         deed.kind != Deed::Kind::fill && deed.kind != Deed::Kind::host;
+  const bool may_stray = bounds_ && activity.kind != Activity::Kind::copy &&
+                         activity.kind != Activity::Kind::fill &&
+                         activity.kind != Activity::Kind::host;
   const auto blame = [&](BufferNote& note) {
     if (note.guarded_in != nullptr)
       steps_.push_back({Step::Kind::stray, Ref<Ledger>{&note}, {}, false, watched.site});
@@ -97,27 +99,30 @@ inline void Monitor::list_accesses(const Operation& operation, const Deed& deed,
     for (std::uint64_t at = 0; at < use.bytes; at += use.slice_pitch)
       add(Area::of(start + at, slice, use.pitch));
   }
-  if (!may_stray || !deed.footprint->has_addresses()) return;
-  const Setting postponing{this_thread().postponing, true};
+  if (!may_stray || !activity.footprint->has_addresses()) return;
+  const PostponedReleases postponed;
   List<Ref<Block>> found;
-  retain_blocks(*deed.footprint, found);
+  retain_blocks(*activity.footprint, found);
   for (const Ref<Block>& block : found) blame(note_of(static_cast<Tracked&>(*block)));
 }
 
-inline void Monitor::list_steps(const Operation& operation, const Deed& deed,
+inline void Monitor::list_steps(const Operation& operation, const Activity& activity,
                                 const Watched& watched) {
   steps_.clear();
-  if (deed.footprint != nullptr && (races_ || bounds_)) list_accesses(operation, deed, watched);
-  if (deed.kind == Deed::Kind::wait) steps_.push_back(wait_for(deed.what, deed.number));
-  if (deed.kind == Deed::Kind::record ||
-      (deed.kind == Deed::Kind::host && deed.footprint != nullptr)) {
+  if (activity.footprint != nullptr && (races_ || bounds_))
+    list_accesses(operation, activity, watched);
+  if (activity.kind == Activity::Kind::wait)
+    steps_.push_back(wait_for(activity.event, activity.recorded_in));
+  if (activity.kind == Activity::Kind::record ||
+      (activity.kind == Activity::Kind::host && activity.footprint != nullptr)) {
     steps_.push_back({.kind = Step::Kind::record,
-                      .number = address_of(deed.what),
-                      .is_unsure = deed.is_external,
-                      .is_exposed = deed.kind == Deed::Kind::record && deed.number != 0});
+                      .number = activity.work != nullptr ? address_of(activity.work->host.closure)
+                                                         : address_of(activity.event),
+                      .is_unsure = activity.is_external,
+                      .is_exposed = activity.is_exposed});
   }
-  for (std::size_t i = 0; deed.kind == Deed::Kind::values && races_ && i != deed.number; ++i) {
-    const ValueStep& value = static_cast<const ValueStep*>(deed.what)[i];
+  for (std::size_t i = 0; races_ && i != activity.value_count; ++i) {
+    const ValueStep& value = activity.values[i];
     if (value.width == 0) continue;
     const Stray stray = i < watched.strays.size() ? watched.strays[i] : Stray{};
     const Ref<Ledger> ledger{ledger_of(value.address, value.owner, stray)};
@@ -145,40 +150,46 @@ inline void Monitor::play(Track& track, const List<Step>& steps) {
   }
 }
 
-inline void Monitor::note_deferred(Operation& operation, const Deed& deed, const Watched& watched) {
-  const bool is_recorded = operation.recorder != nullptr;
-  Script& script =
-      is_recorded ? script_of(operation.recorder) : script_of(operation.capture->root());
+inline void Monitor::note_deferred(Operation& operation, const Activity& activity,
+                                   const Watched& watched) {
+  const bool is_recorded = !operation.capture;
+  Script& script = script_of(*operation.destination->holdings);
   unsigned depth = 0;
   for (const CaptureState* at = operation.capture.get(); at != nullptr && at->parent;
        at = at->parent.get())
     ++depth;
-  const bool is_event = deed.kind == Deed::Kind::record || deed.kind == Deed::Kind::wait;
+  const bool is_event =
+      activity.kind == Activity::Kind::record || activity.kind == Activity::Kind::wait;
 
   const auto* inner = watched.round.get();
-  if (deed.kind == Deed::Kind::graph) inner = static_cast<const Script*>(watched.script.get());
-  if (deed.kind == Deed::Kind::graph || deed.kind == Deed::Kind::round) {
+  if (activity.kind == Activity::Kind::graph)
+    inner = static_cast<const Script*>(watched.script.get());
+  if (activity.kind == Activity::Kind::graph || activity.kind == Activity::Kind::round) {
     if (inner != nullptr) steps_ = inner->steps;
-    for (std::size_t i = 0; deed.kind == Deed::Kind::round && i != inner->sightings.size(); ++i)
+    for (std::size_t i = 0; activity.kind == Activity::Kind::round && i != inner->sightings.size();
+         ++i)
       script.sightings.push_back(inner->sightings[i]).depth = depth;
   }
-  if (deed.footprint != nullptr || deed.kind == Deed::Kind::graph) {
-    Sighting& sighting = script.sightings.push_back({watched.site, deed.kind, depth});
+  if (activity.footprint != nullptr || activity.kind == Activity::Kind::graph) {
+    Sighting& sighting = script.sightings.push_back({watched.site, activity.kind, depth});
     sighting.script = watched.script;
-    if (deed.kind == Deed::Kind::kernel)
-      sighting.note_launch(*static_cast<const KernelWork*>(deed.what), deed.footprint->uses);
+    if (activity.kind == Activity::Kind::kernel)
+      sighting.note_launch(activity.work->kernel, activity.footprint->uses);
   }
-  if (is_recorded || !is_event || deed.is_external) {
-    for (const Step& step : steps_) script.add(step, depth != 0);
+  if (is_recorded || !is_event || activity.is_external) {
+    const bool is_built = operation.capture
+                              ? operation.capture->contents->is_built
+                              : operation.destination->kind == Destination::Kind::node;
+    for (const Step& step : steps_) script.add(step, is_built);
   }
-  if (is_recorded || !races_ || deed.is_external) return;
+  if (is_recorded || !races_ || activity.is_external) return;
 
-  Script& own = script_of(*operation.capture);
-  Strand& branch = own.branch_of(operation.stream, deed.kind == Deed::Kind::wait);
+  CaptureRaces& own = races_of(*operation.capture);
+  Strand& branch = own.branch_of(operation.stream, activity.kind == Activity::Kind::wait);
   for (const Step& step : steps_) {
     own.branches.add(branch, step);
     if (step.kind != Step::Kind::access) continue;
-    if (depth != 0) script_of(*operation.capture->parent).of_bodies.push_back(step);
+    if (depth != 0) races_of(*operation.capture->parent).of_bodies.push_back(step);
   }
 }
 

@@ -7,67 +7,67 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
 
 /// Whether it keeps the GPU or a callback busy, unlike an event or a value operation.
-constexpr bool takes_time(Deed::Kind kind) noexcept {
-  return kind != Deed::Kind::record && kind != Deed::Kind::wait && kind != Deed::Kind::values;
+constexpr bool takes_time(Activity::Kind kind) noexcept {
+  return kind != Activity::Kind::record && kind != Activity::Kind::wait &&
+         kind != Activity::Kind::values;
 }
 
-inline void Monitor::see(Operation& operation, const Deed& deed) {
+inline void Monitor::see(Operation& operation, const Activity& activity) {
   if (!operation.watched) operation.watched = Ref<Attachment>::adopt(new Watched);
   auto& watched = static_cast<Watched&>(*operation.watched);
-  const bool is_kernel = deed.kind == Deed::Kind::kernel;
+  const bool is_kernel = activity.kind == Activity::Kind::kernel;
   // The parts of one call, such as those of a fill, count as one piece of work.
-  const bool continues = watched.is_open && !watched.is_awaited && deed.footprint != nullptr &&
-                         !is_kernel && watched.kind != Deed::Kind::kernel &&
+  const bool continues = watched.is_open && !watched.is_awaited && activity.footprint != nullptr &&
+                         !is_kernel && watched.kind != Activity::Kind::kernel &&
                          takes_time(watched.kind);
   if (!continues) close(operation, watched, true);
 
-  watched.site =
-      &site_of(operation.call, is_kernel ? static_cast<const KernelWork*>(deed.what) : nullptr);
-  ask_driver(deed, watched);
+  watched.site = &site_of(operation.call, is_kernel ? &activity.work->kernel : nullptr);
+  ask_driver(activity, watched);
   const bool is_deferred = operation.is_deferred();
-  if (!is_deferred && watched.track == nullptr) watched.track = track_of(operation);
+  if (!is_deferred && watched.track == nullptr)
+    watched.track = track_of(*operation.lane, operation.stream);
   if (!is_deferred && watched.track == nullptr) return;
   if (!is_deferred && is_kernel && (faults_ || bounds_)) {
     watched.track->order.lock();
     watched.holds_order = true;
   }
   // A round is a piece of work only as a graph. Otherwise its steps follow one by one.
-  const bool opens = !is_deferred && deed.kind != Deed::Kind::record &&
-                     (deed.kind != Deed::Kind::round || !wants_plain_rounds);
-  const bool is_timed = opens && !continues && times_ && takes_time(deed.kind);
+  const bool opens = !is_deferred && activity.kind != Activity::Kind::record &&
+                     (activity.kind != Activity::Kind::round || !wants_plain_rounds);
+  const bool is_timed = opens && !continues && times_ && takes_time(activity.kind);
   if (is_timed) watched.slice.enqueued = host_time();
   {
     const Guard guard{*this};
-    if (deed.kind == Deed::Kind::graph) {
-      const auto* const contents = static_cast<const CaptureState*>(deed.what);
-      if (contents != nullptr) watched.script = contents->watched;
-      if (deed.exec != nullptr) watched.marks = deed.exec->history().watched;
-    } else if (deed.kind == Deed::Kind::round) {
-      watched.round = Ref<Script>{&script_of(deed.what)};
+    if (activity.kind == Activity::Kind::graph) {
+      if (activity.graph != nullptr) watched.script = activity.graph->holdings.watched;
+      if (activity.exec != nullptr) watched.marks = activity.exec->history().watched;
+    } else if (activity.kind == Activity::Kind::round) {
+      watched.round = Ref<Script>{&script_of(*activity.round)};
       watched.next_in_round = 0;
-      recorders_.put(address_of(deed.what), new Script{findings_});
+      activity.round->watched.reset();
     }
-    list_steps(operation, deed, watched);
+    list_steps(operation, activity, watched);
     if (is_deferred) {
-      note_deferred(operation, deed, watched);
+      note_deferred(operation, activity, watched);
     } else {
       watched.track->has_raw_work = operation.lane->is_foreign();
-      if (!continues) watched.kind = deed.kind;
-      note_enqueued(watched, deed);
+      if (!continues) watched.kind = activity.kind;
+      note_enqueued(watched, activity);
       if (is_timed) begin_slice(watched);
     }
     watched.has_findings = watched.has_findings || !findings_.waiting.empty();
     steps_.clear();
   }
   if (is_deferred) return;
-  if (deed.kind == Deed::Kind::copy && deed.footprint != nullptr && !continues) {
-    const auto& copy = *static_cast<const CopyWork*>(deed.what);
+  if (activity.kind == Activity::Kind::copy && activity.footprint != nullptr && !continues) {
+    const CopyWork& copy = activity.work->copy;
     watched.slice.bytes = copy.width * copy.rows;
   }
-  const bool may_copy =
-      deed.footprint != nullptr && (deed.kind == Deed::Kind::copy || deed.kind == Deed::Kind::raw);
-  for (std::size_t i = 0; may_copy && i != deed.footprint->uses.size(); ++i) {
-    const Use& use = deed.footprint->uses[i];
+  const bool may_copy = activity.footprint != nullptr && (activity.kind == Activity::Kind::copy ||
+                                                          activity.kind == Activity::Kind::raw);
+  for (std::size_t i = 0; may_copy && i != activity.footprint->uses.size(); ++i) {
+    const Use& use = activity.footprint->uses[i];
     const bool is_pageable = use.owner != nullptr
                                  ? use.owner->residence == Residence::pageable
                                  : i < watched.strays.size() && watched.strays[i].is_pageable;
@@ -80,31 +80,33 @@ inline void Monitor::see(Operation& operation, const Deed& deed) {
         Moment::record(watched.track->station, operation.stream, watched.track->row);
 }
 
-inline void Monitor::note_enqueued(Watched& watched, const Deed& deed) {
+inline void Monitor::note_enqueued(Watched& watched, const Activity& activity) {
   Track& track = *watched.track;
   if (races_) model_.begin(track);
-  const auto* const script = deed.kind == Deed::Kind::round ? watched.round.get()
-                             : deed.kind == Deed::Kind::graph
+  const auto* const script = activity.kind == Activity::Kind::round ? watched.round.get()
+                             : activity.kind == Activity::Kind::graph
                                  ? static_cast<const Script*>(watched.script.get())
                                  : nullptr;
   const List<Step>& steps = script != nullptr ? script->steps : steps_;
   play(track, steps);
-  if (races_ && deed.kind == Deed::Kind::graph && script == nullptr) model_.add_unseen_graph(track);
+  if (races_ && activity.kind == Activity::Kind::graph && script == nullptr)
+    model_.add_unseen_graph(track);
   for (const Step& step : steps) {
     if (step.kind != Step::Kind::stray) continue;
     static_cast<BufferNote&>(*step.ledger).suspect(*step.site);
     watched.written.push_back(step.ledger);
   }
-  if (!takes_time(deed.kind) && deed.kind != Deed::Kind::record) track.last_enqueued = 0;
+  if (!takes_time(activity.kind) && activity.kind != Activity::Kind::record)
+    track.last_enqueued = 0;
 
   // A step of a round was seen when it was noted, with its own line and its uses.
   const Sighting* noted = nullptr;
-  const auto* const launch = static_cast<const KernelWork*>(deed.what);
-  if (watched.round && deed.footprint == nullptr && deed.kind <= Deed::Kind::raw) {
+
+  if (watched.round && activity.footprint == nullptr && activity.kind <= Activity::Kind::raw) {
     const List<Sighting>& all = watched.round->sightings;
     for (std::size_t i = watched.next_in_round; noted == nullptr && i != all.size(); ++i) {
-      const bool is_same =
-          deed.kind == Deed::Kind::raw ? all[i].kind >= Deed::Kind::raw : all[i].kind == deed.kind;
+      const bool is_same = activity.kind == Activity::Kind::raw ? all[i].kind >= Activity::Kind::raw
+                                                                : all[i].kind == activity.kind;
       if (!is_same) continue;
       noted = &all[i];
       watched.next_in_round = i + 1;
@@ -116,15 +118,16 @@ inline void Monitor::note_enqueued(Watched& watched, const Deed& deed) {
   if (!watched.holds_order) return;
   Sighting& sighting = *(watched.sighting = &track.add_sighting());
   sighting.site = watched.site;
-  sighting.kind = Deed::Kind::kernel;
+  sighting.kind = Activity::Kind::kernel;
   sighting.enqueuing = &this_thread();
   if (noted != nullptr) {
     sighting.shape = noted->shape;
     sighting.arguments = noted->arguments;
     sighting.ranges = noted->ranges;
   } else {
-    sighting.note_launch(*launch,
-                         deed.footprint != nullptr ? deed.footprint->uses : std::span<const Use>{});
+    sighting.note_launch(activity.work->kernel, activity.footprint != nullptr
+                                                    ? activity.footprint->uses
+                                                    : std::span<const Use>{});
   }
 }
 
@@ -136,17 +139,17 @@ inline void Monitor::begin_slice(Watched& watched) const {
   // Where nothing can have come between two operations, one event serves both.
   slice.is_chained = slice.enqueued - std::exchange(track.last_enqueued, 0) < soon &&
                      track.hidden_waits == waits && !track.has_raw_work &&
-                     track.role == Strand::Role::alone && watched.kind != Deed::Kind::scope_end;
+                     track.role == Strand::Role::alone && watched.kind != Activity::Kind::scope_end;
   track.hidden_waits = waits;
   if (slice.is_chained) slice.start = track.last_end;
-  if (watched.kind == Deed::Kind::scope_end) slice.start = std::move(track.scope_start);
+  if (watched.kind == Activity::Kind::scope_end) slice.start = std::move(track.scope_start);
 }
 
 inline void Monitor::close(Operation& operation, Watched& watched, bool succeeded) {
   if (!std::exchange(watched.is_open, false)) return;
   Track& track = *watched.track;
   Slice& slice = watched.slice;
-  const bool begins_scope = watched.kind == Deed::Kind::scope_begin;
+  const bool begins_scope = watched.kind == Activity::Kind::scope_begin;
   Ref<Moment> end;
   if (slice.start && succeeded && !begins_scope)
     end = Moment::record(track.station, operation.stream, track.row);
@@ -204,11 +207,11 @@ inline void Monitor::finish(Operation& operation, bool succeeded) {
     const Guard guard{*this, true};
     // A conditional node does all that its bodies do.
     if (operation.capture && operation.capture->watched) {
-      Script& script = script_of(*operation.capture);
-      for (const Step& step : std::exchange(script.of_bodies, {})) {
-        script.branches.add(script.branch_of(operation.stream, false), step);
+      CaptureRaces& own = races_of(*operation.capture);
+      for (const Step& step : std::exchange(own.of_bodies, {})) {
+        own.branches.add(own.branch_of(operation.stream, false), step);
         if (operation.capture->parent)
-          script_of(*operation.capture->parent).of_bodies.push_back(step);
+          races_of(*operation.capture->parent).of_bodies.push_back(step);
       }
     }
   }

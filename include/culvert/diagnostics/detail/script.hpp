@@ -7,10 +7,28 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
 
-struct Script final : Note {
-  explicit Script(Findings& findings) : branches(findings, &memory) {}
+struct Script final : Attachment {
+  /// A `GraphBuilder`'s nodes may be linked in any order later. So their waits go first, and what
+  /// others may wait for goes last.
+  void add(const Step& step, bool is_unordered) {
+    const bool waits = step.kind == Step::Kind::wait || step.kind == Step::Kind::wait_value;
+    const bool tells = step.kind == Step::Kind::record || step.kind == Step::Kind::store;
+    if (is_unordered && tells) {
+      steps.push_back(step);
+      ++last_steps;
+    } else {
+      steps.insert(is_unordered && waits ? 0 : steps.size() - last_steps, step);
+    }
+  }
 
-  bool is_spent() override { return steps.empty() && sightings.empty(); }
+  std::size_t last_steps = 0;
+  List<Step> steps;  ///< In the order of the calls, which is one order that a launch may take.
+  List<Sighting> sightings;
+};
+
+/// For the races within one capture.
+struct CaptureRaces final : Attachment {
+  explicit CaptureRaces(Findings& findings) : branches(findings, &memory) {}
 
   /// The branch that `stream` is in. One that raw calls forked counts as behind all others.
   Strand& branch_of(CUstream stream, bool is_forking) {
@@ -21,24 +39,6 @@ struct Script final : Note {
     return made;
   }
 
-  /// A `GraphBuilder`'s nodes, which come as bodies, may be linked in any order later. So their
-  /// waits go first, and what others may wait for goes last.
-  void add(const Step& step, bool is_in_body) {
-    const bool waits = step.kind == Step::Kind::wait || step.kind == Step::Kind::wait_value;
-    const bool tells = step.kind == Step::Kind::record || step.kind == Step::Kind::store;
-    if (is_in_body && tells) {
-      steps.push_back(step);
-      ++last_steps;
-    } else {
-      steps.insert(is_in_body && waits ? 0 : steps.size() - last_steps, step);
-    }
-  }
-
-  std::size_t last_steps = 0;
-  List<Step> steps;  ///< In the order of the calls, which is one order that a launch may take.
-  List<Sighting> sightings;
-
-  // For the races within a capture:
   Ledger memory;
   RaceModel branches;
   Table streams;

@@ -3,7 +3,7 @@
 // A piece of work, with all that an error may have to say about it. Calls no CUDA.
 
 #include <culvert/diagnostics/detail/ledger.hpp>
-#include <culvert/stream/recorder.hpp>
+#include <culvert/work/watcher.hpp>
 
 #include <cstring>
 
@@ -55,7 +55,7 @@ struct Sighting {
 
   [[nodiscard]] CULVERT_DETAIL_COLD std::string describe(Lookup lookup) const {
     std::string all = site->describe();
-    if (kind != Deed::Kind::kernel) return all;
+    if (kind != Activity::Kind::kernel) return all;
     all += text({", with a grid of (", shape.grid[0], ", ", shape.grid[1], ", ", shape.grid[2],
                  ") blocks of (", shape.block[0], ", ", shape.block[1], ", ", shape.block[2],
                  ") threads and the arguments ("});
@@ -68,8 +68,8 @@ struct Sighting {
   }
 
   const Site* site = nullptr;  ///< Null if it could not be enqueued.
-  Deed::Kind kind{};
-  unsigned depth = 0;  ///< How many bodies it is inside of.
+  Activity::Kind kind{};
+  unsigned depth = 0;  ///< How many conditional bodies it is inside of.
   CUfunction function = nullptr;
   LaunchShape shape{};
   List<std::uint64_t> arguments{};  ///< For each, its size and then its first words.

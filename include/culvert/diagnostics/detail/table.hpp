@@ -3,7 +3,6 @@
 // Every header-only file compiles the checks, so they keep to this, `List` and `Queue`.
 
 #include <culvert/core/detail/list.hpp>
-#include <culvert/core/detail/watcher.hpp>
 
 #include <cstdint>
 

@@ -42,10 +42,6 @@ CULVERT_DETAIL_BODY Result<std::vector<WorkTime>> work_times(Location where) {
 CULVERT_DETAIL_BODY Result<Milliseconds> detail::time_of(const Target& target,
                                                          FunctionRef<Result<void>()> body) {
   const Call call{"time_of", target.location()};
-  if (Internals::sink(target).recorder != nullptr) {
-    return call.fail(cudaErrorNotSupported,
-                     {"what a Recorder notes runs only after the body: time the whole round"});
-  }
   Context* context = nullptr;
   {
     StreamAccess access{Internals::sink(target), call};

@@ -59,16 +59,16 @@ struct Track final : Strand {
         continue;
       const char* const separator = all.empty() ? "" : ", or ";
       switch (at->kind) {
-        case Deed::Kind::wait:
-        case Deed::Kind::values:
-        case Deed::Kind::host: return all;
-        case Deed::Kind::scope_begin:  // Nothing marks the end of its raw work.
-        case Deed::Kind::scope_end:
+        case Activity::Kind::wait:
+        case Activity::Kind::values:
+        case Activity::Kind::host: return all;
+        case Activity::Kind::scope_begin:  // Nothing marks the end of its raw work.
+        case Activity::Kind::scope_end:
           if (all.empty())
             all = text({"raw work in the Enqueue at ", at->site->file, ":", at->site->line});
-          if (at->kind == Deed::Kind::scope_begin) continue;
+          if (at->kind == Activity::Kind::scope_begin) continue;
           return all;
-        case Deed::Kind::graph: return text({all, separator, describe_graph(*at, lookup)});
+        case Activity::Kind::graph: return text({all, separator, describe_graph(*at, lookup)});
         default: return text({all, separator, at->describe(lookup)});
       }
     }
@@ -118,7 +118,7 @@ struct Track final : Strand {
     std::size_t count = 0;
     if (const auto* const script = static_cast<const Script*>(launch.script.get())) {
       for (const Sighting& kernel : script->sightings) {
-        if (kernel.kind != Deed::Kind::kernel || (marks != nullptr && kernel.depth == marks->depth))
+        if (kernel.kind != Activity::Kind::kernel || (marks != nullptr && kernel.depth == 0))
           continue;
         if (++count <= most)
           all += text({count == 1 ? ", perhaps in " : ", or ", kernel.describe(lookup)});

@@ -23,7 +23,7 @@ struct CapturedWork {
 
   static Result<CapturedWork> of(Graph graph, const Call& call) {
     const GraphBlock& block = *Internals::block(graph);
-    SectionWork whole{block.graph, 0, next_serial(), block.contents->prioritized};
+    SectionWork whole{block.graph, 0, next_serial(), block.has(Effect::priority)};
     CULVERT_DETAIL_TRY(call(driver().GraphGetNodes(block.graph, nullptr, &whole.nodes)));
     return CapturedWork{std::move(graph), make_block<Lease>(block.contents), whole, {}};
   }

@@ -24,7 +24,7 @@ namespace detail {
 
 CULVERT_DETAIL_BODY Result<void> add_node(Operation& operation, CUgraphNodeParams& description) {
   CULVERT_DETAIL_ASSIGN(const CaptureEdge edge, operation.capture_edge());
-  operation.capture->root().has_conditionals = true;
+  operation.note(Effect::conditionals);
   CUgraphNode node = nullptr;
   CULVERT_DETAIL_TRY(operation.call(with_node(description, [&] {
     return driver().GraphAddNode(&node, edge.graph, edge.nodes, edge.data, edge.count,
@@ -63,7 +63,7 @@ CULVERT_DETAIL_BODY Result<const CUgraph*> add_conditional_node(Operation& opera
 
 CULVERT_DETAIL_BODY BodyGuard::~BodyGuard() {
   if (operation_ == nullptr) return;
-  operation_->capture->note_failure(
+  operation_->capture->contents->note_failure(
       operation_->call.fail(cudaErrorUnknown, {"its body threw an exception"}));
 }
 

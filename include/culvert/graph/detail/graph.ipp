@@ -8,8 +8,8 @@ CULVERT_DETAIL_BODY Result<Graph> Graph::adopt(cudaGraph_t graph, Location where
   const detail::Call call{"Graph::adopt", where};
   if (graph == nullptr) return call.invalid({"the handle is null"});
   CULVERT_DETAIL_ASSIGN(detail::Context* const context, detail::current_context(call));
-  return Graph{
-      detail::make_block<detail::GraphBlock>(*context, graph, detail::Ref<detail::CaptureState>{})};
+  return Graph{detail::make_block<detail::GraphBlock>(*context, graph,
+                                                      detail::Ref<detail::GraphContents>{})};
 }
 
 CULVERT_DETAIL_BODY cudaGraph_t Graph::native() const noexcept {
@@ -58,8 +58,7 @@ CULVERT_DETAIL_BODY Result<GraphExec> Graph::instantiate(InstantiateOptions opti
     if (options.raw_launches) {
       if (const CUresult status = block_->tie()) return status;
     }
-    const bool priorities =
-        options.node_priorities || (block_->contents && block_->contents->prioritized);
+    const bool priorities = options.node_priorities || block_->has(detail::Effect::priority);
     CUgraphExec handle = nullptr;
     const auto make = [&] {
       return detail::derive_graph([&] {
@@ -153,6 +152,7 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::update(const Graph& graph, Location 
   if (!block_ || source == nullptr) return call.moved_from(block_ ? "graph" : "executable graph");
   if (detail::in_callback()) return call.fail(cudaErrorNotPermitted);
   auto lease = detail::make_block<detail::Lease>(source->contents);
+  detail::List<detail::EmptiedNode> emptied;  // Both are dropped after the lock.
   const std::scoped_lock lock{block_->mutex, source->mutex};
   if (block_->tied) CULVERT_DETAIL_TRY(call(source->tie()));
   CUgraphExecUpdateResultInfo info{};
@@ -172,6 +172,15 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::update(const Graph& graph, Location 
   CULVERT_DETAIL_TRY(call(status));
   std::swap(block_->lease, lease);
   if (block_->scopes != 0) block_->replaced.push_back(lease);
+
+  // CUDA leaves those disabled, although they have the new graph's work now.
+  emptied.swap(block_->emptied);
+  for (const detail::EmptiedNode& was : emptied) {
+    if (!was.graph || !was.is_enabled) continue;
+    CULVERT_DETAIL_TRY(call(run_in(*block_->context, [&] {
+      return detail::driver().GraphNodeSetEnabled(block_->exec, was.node, 1);
+    })));
+  }
   return {};
 }
 

@@ -1,46 +1,73 @@
 #pragma once
 
 #include <culvert/graph/detail/graph_links.hpp>
-#include <culvert/stream/detail/capture_state.hpp>
+#include <culvert/work/graph_contents.hpp>
 
 #include <mutex>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 struct GraphBlock final : Block {
-  GraphBlock(Context& home, CUgraph handle, Ref<CaptureState> used, bool is_tied = false) noexcept
+  GraphBlock(Context& home, CUgraph handle, Ref<GraphContents> used, bool is_tied = false) noexcept
       : Block(&home), graph(handle), contents(std::move(used)), tied(is_tied) {}
 
   Readiness poll() noexcept;
+
+  [[nodiscard]] bool has(Effect effect) const noexcept {
+    return contents && contents->holdings.has(effect);
+  }
 
   /// Makes the graph keep `contents` alive, for launches that Culvert will not see. Needs `mutex`.
   CUresult tie() noexcept;
 
   CUgraph graph;
-  const Ref<CaptureState> contents;  ///< Null for an adopted graph.
+  const Ref<GraphContents> contents;  ///< Null for an adopted graph.
   bool tied;
   std::mutex mutex;  ///< CUDA's graphs are not thread-safe.
 };
 
+/// What one node of an executable has used since `update_node`.
+struct Patch final : Tracked {
+  Holdings holdings;
+};
+
+/// The patches of an executable, by `NodeBlock::index`. They change under its lock.
+struct Patches final : Block {
+  List<Ref<Patch>> of_nodes;
+  std::size_t with_host_work = 0;
+  std::size_t with_pageable_source = 0;
+};
+
 /// Holds what a graph uses, until the launches that admitted this lease are done.
 struct Lease final : Tracked {
-  explicit Lease(Ref<CaptureState> used) noexcept : contents(std::move(used)) {
-    if (contents) adopted_births = &contents->births();
+  explicit Lease(Ref<GraphContents> used) noexcept : contents(std::move(used)) {
+    if (contents) adopted_births = &contents->births;
   }
 
   [[nodiscard]] bool holds_nothing() const noexcept {
-    return !contents || contents->keeps_nothing();
+    return !patches && (!contents || contents->keeps_nothing());
   }
-
   [[nodiscard]] bool has_pageable_source() const noexcept {
-    return contents && contents->has_pageable_source;
+    return (contents && contents->holdings.has(Effect::pageable_source)) ||
+           (patches && patches->with_pageable_source != 0);
   }
-  [[nodiscard]] bool has_host_work() const noexcept { return contents && contents->has_host_work; }
+  [[nodiscard]] bool has_host_work() const noexcept {
+    return (contents && contents->holdings.has(Effect::host_work)) ||
+           (patches && patches->with_host_work != 0);
+  }
 
-  const Ref<CaptureState> contents;
+  const Ref<GraphContents> contents;
   /// For work that was copied out of a graph, which may have user objects that the work needs.
   Ref<GraphBlock> source;
-  Ref<Block> patches;  ///< Set if nodes were updated one by one: see node_update.ipp.
+  Ref<Patches> patches;             ///< Null unless nodes were changed one by one.
+  List<Ref<Fence>> patched_births;  ///< With `patches`, these replace those of `contents`.
+};
+
+/// A kernel node that is disabled because it was updated to a launch over no elements.
+struct EmptiedNode {
+  Ref<GraphBlock> graph;  ///< Null for any other node.
+  CUgraphNode node = nullptr;
+  bool is_enabled = true;  ///< As far as the user is concerned.
 };
 
 /// Destroys an executable once the launches that admitted this are done. Any earlier, CUDA would
@@ -65,6 +92,7 @@ struct ExecBlock final : Proxy {
   const Ref<ExecDisposer> disposer;  ///< After `lease`, so that it ends before the modules do.
 
   bool tied;
+  List<EmptiedNode> emptied;  ///< By `NodeBlock::index`. Under `mutex`.
 
  private:
   static void leases(Proxy& self, List<Ref<Block>>& tracked);

@@ -2,7 +2,7 @@
 
 #include <culvert/graph/detail/graph_launch.hpp>
 #include <culvert/graph/graph_exec.hpp>
-#include <culvert/stream/detail/quick_path.hpp>
+#include <culvert/work/quick_path.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
@@ -27,7 +27,13 @@ CULVERT_DETAIL_BODY Result<cudaGraphExec_t> GraphExec::release(Location where) {
   const detail::Call call{"GraphExec::release", where};
   CULVERT_DETAIL_TRY(detail::check_sole_owner(block_.get(), "executable graph", call));
   // A block found only by address may be a number that looks like one, so it causes no refusal.
-  if (!block_->tied && block_->lease->contents && !block_->lease->contents->keeps_only_found()) {
+  const detail::Lease& lease = *block_->lease;
+  bool has_declared = lease.contents && lease.contents->holdings.has_declared();
+  if (lease.patches) {
+    for (const detail::Ref<detail::Patch>& patch : lease.patches->of_nodes)
+      has_declared = has_declared || (patch && patch->holdings.has_declared());
+  }
+  if (!block_->tied && has_declared) {
     return call.fail(cudaErrorIllegalState, {"the raw handle would not keep the graph's buffers "
                                              "alive: instantiate with {.raw_launches = true}"});
   }
@@ -74,18 +80,21 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::enqueue(const Target& target, Step s
     return detail::with_reclaim([&]() -> Result<void> {
       lease.reset();
       const std::scoped_lock lock{block_->mutex};
-      const detail::Setting postponing{detail::this_thread().postponing, true};
+      const detail::PostponedReleases postponed;
       if (!block_->lease->holds_nothing()) lease = block_->lease;
       CULVERT_DETAIL_TRY(operation.admit(block_->disposer.get()));
       CULVERT_DETAIL_TRY(operation.admit(lease.get()));
       if (launches) {
-        operation.watch({.kind = detail::Deed::Kind::graph,
-                         .what = block_->lease->contents.get(),
+        // What the watcher has noted about the graph does not hold once its nodes were changed.
+        operation.watch({.kind = detail::Activity::Kind::graph,
+                         .graph = block_->lease->patches ? nullptr : block_->lease->contents.get(),
                          .exec = block_.get()});
       }
       CULVERT_DETAIL_TRY(call(launches
                                   ? detail::launch_graph(block_->exec, operation)
                                   : detail::driver().GraphUpload(block_->exec, operation.stream)));
+      // Once the lock is free, `update_node` takes this launch to be counted.
+      if (block_->lease->patches) operation.lane->note_work(operation.stream, true);
       return launches && block_->lease->has_host_work() ? operation.note_host_work()
                                                         : Result<void>{};
     });

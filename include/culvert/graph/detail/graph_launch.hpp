@@ -2,7 +2,7 @@
 
 // Launches an executable graph, so that a wait for the whole device covers it on any stream.
 
-#include <culvert/stream/detail/operation.hpp>
+#include <culvert/stream/target.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 

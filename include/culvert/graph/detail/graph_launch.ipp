@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/core/detail/hooks.hpp>
 #include <culvert/graph/detail/graph_launch.hpp>
 #include <culvert/lifetime/detail/latest_fences.hpp>
 
@@ -8,7 +9,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 /// The graphs in the green contexts of one primary context. Waiting for each green context would
 /// cover them too, but CUDA allows only one thread at a time to call one, and a user's may be gone.
 struct GreenGraphs {
-  static constexpr Part part = Part::green_graphs;
+  static constexpr char part[] = "GreenGraphs";
   LatestFences launches;
 
   static void await(Context& primary) noexcept {
@@ -24,7 +25,7 @@ CULVERT_DETAIL_BODY CUresult launch_graph(CUgraphExec exec, const Operation& ope
   if (const CUresult status = driver().GraphLaunch(exec, operation.stream)) return status;
   primary.parts.get<GreenGraphs>().launches.note(operation.stream, std::move(fence));
   pin_this_library();
-  primary.await_green_graphs = &GreenGraphs::await;
+  hooks().extend_device_wait = &GreenGraphs::await;
   return CUDA_SUCCESS;
 }
 

@@ -7,12 +7,12 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 struct GraphLinks {
-  static constexpr Part part = Part::graph_links;
+  static constexpr char part[] = "GraphLinks";
   Turnstile derivations;
 };
 
 CULVERT_DETAIL_BODY CUresult derive_graph(FunctionRef<CUresult()> call) {
-  Turnstile& derivations = process().parts.get<GraphLinks>().derivations;
+  Turnstile& derivations = process_part<GraphLinks>().derivations;
   derivations.enter();
   const ScopeExit leave{[&derivations] { derivations.leave(); }};
   return call();
@@ -20,7 +20,7 @@ CULVERT_DETAIL_BODY CUresult derive_graph(FunctionRef<CUresult()> call) {
 
 CULVERT_DETAIL_BODY Readiness try_end_graph(FunctionRef<CUresult()> call,
                                             const char* what) noexcept {
-  Turnstile& derivations = process().parts.get<GraphLinks>().derivations;
+  Turnstile& derivations = process_part<GraphLinks>().derivations;
   if (derivations.try_close() != Turnstile::Closing::done) return Readiness::waiting;
   const CUresult status = call();
   derivations.open();

@@ -2,7 +2,7 @@
 
 // Work as the nodes of a graph.
 
-#include <culvert/stream/detail/work.hpp>
+#include <culvert/work/work.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -44,6 +44,16 @@ inline CUgraphNodeParams describe_node(const HostWork& work, CUcontext /*context
   node.host.fn = work.function;
   node.host.userData = work.closure;
   return node;
+}
+
+/// Not for raw work.
+inline CUgraphNodeParams describe_node(const Work& work, CUcontext context) noexcept {
+  switch (work.kind) {
+    case Work::Kind::kernel: return describe_node(work.kernel, context);
+    case Work::Kind::copy: return describe_node(work.copy, context);
+    case Work::Kind::fill: return describe_node(work.fill, context);
+    default: return describe_node(work.host, context);
+  }
 }
 
 /// Gives a kernel node the options of `shape`.

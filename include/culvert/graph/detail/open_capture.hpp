@@ -4,6 +4,13 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
+/// A graph that exists already: a conditional node's body, or a `GraphBuilder`'s.
+struct CaptureInto {
+  CUgraph graph = nullptr;
+  Ref<GraphContents> contents{};
+  Ref<CaptureState> parent{};  ///< The capture that has the conditional node.
+};
+
 /// A capture that Culvert began. Releasing the block ends it and discards the graph, which can
 /// happen only on its own thread and with no `Enqueue` open in it. That thread's exit also ends it.
 class OpenCapture final : public Block {
@@ -14,26 +21,31 @@ class OpenCapture final : public Block {
 
   Readiness poll() noexcept;
 
-  /// `body`, if not null, is the graph of a conditional node in `parent`, to capture into.
   static Result<Ref<OpenCapture>> begin(const Target& target, CUstreamCaptureMode mode,
-                                        const Call& call, CUgraph body = nullptr,
-                                        const Ref<CaptureState>& parent = {});
+                                        const Call& call, const CaptureInto& into = {});
 
   /// Ends the capture. If it failed, gives the first cause, and `graph` is null. If it cannot end
   /// now it stays open.
-  Result<Ref<CaptureState>> finish(CUgraph& graph, const Call& call);
+  Result<Ref<GraphContents>> finish(CUgraph& graph, const Call& call);
 
   [[nodiscard]] bool is_open() const noexcept { return open_; }
   /// Only while it is open.
-  [[nodiscard]] bool is_on_this_thread() const noexcept { return thread_ == &this_thread(); }
+  [[nodiscard]] bool is_on_this_thread() const noexcept {
+    return thread_ == &thread_part<OfThread>();
+  }
 
   const StreamRef stream;
   CUstream outer_stream = nullptr;  ///< For a conditional body: the parent capture's stream.
   Ref<CaptureState> state;
 
  private:
-  CUresult start(CUstream handle, CUstreamCaptureMode mode, CUgraph body,
-                 const Ref<CaptureState>& parent);
+  struct OfThread {
+    static constexpr char part[] = "OpenCaptures";
+
+    OpenCapture* newest = nullptr;
+  };
+
+  CUresult start(CUstream handle, CUstreamCaptureMode mode, const CaptureInto& into);
 
   CUresult end(CUgraph& graph) noexcept;
 
@@ -46,14 +58,15 @@ class OpenCapture final : public Block {
 
   static void discard(CUgraph graph) noexcept;
 
-  Thread* thread_ = &this_thread();
+  OfThread* thread_ = &thread_part<OfThread>();
+  CaptureTicket ticket_;
   OpenCapture* older_ = nullptr;  ///< The next in its thread's list of open captures.
   std::atomic<bool> open_{false};
   bool is_body_ = false;
 };
 
 /// Of a body's error and its capture's, the one that came first.
-Error first_cause(const Error& returned, CaptureState& state);
+Error first_cause(const Error& returned, GraphContents& contents);
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
 

@@ -19,13 +19,10 @@ CULVERT_DETAIL_BODY Readiness OpenCapture::poll() noexcept {
 
 CULVERT_DETAIL_BODY Result<Ref<OpenCapture>> OpenCapture::begin(const Target& target,
                                                                 CUstreamCaptureMode mode,
-                                                                const Call& call, CUgraph body,
-                                                                const Ref<CaptureState>& parent) {
+                                                                const Call& call,
+                                                                const CaptureInto& into) {
   const Sink& sink = Internals::sink(target);
-  if (sink.recorder != nullptr) {
-    return call.fail(cudaErrorNotSupported,
-                     {"a Recorder cannot be captured: use Recorder::section"});
-  }
+  CULVERT_DETAIL_TRY(sink.check_is_stream(call));
   if (sink.stream == CU_STREAM_LEGACY) {
     return call.fail(cudaErrorStreamCaptureUnsupported,
                      {"the legacy default stream cannot be captured: create a Stream"});
@@ -41,24 +38,25 @@ CULVERT_DETAIL_BODY Result<Ref<OpenCapture>> OpenCapture::begin(const Target& ta
   }
   auto capture = make_block<OpenCapture>(*access.context, sink);
   at_thread_exit<&end_all_of_this_thread>();
-  Lane& lane = *access.lane;
-  if (!access.context->admit_capture()) {
+  if (!capture->ticket_.take(*access.context)) {
     return call.fail(cudaErrorIllegalState,
                      {"a capture cannot begin in the destructor of a library's handle"});
   }
-  CUresult status = lane.enter_capture();
+  OwnedLane* const lane = sink.lane;
+  CUresult status = lane != nullptr ? lane->enter_capture() : CUDA_SUCCESS;
   if (status == CUDA_SUCCESS) {
-    status = capture->start(access.stream, mode, body, parent);
-    if (!capture->open_ || !capture->state->add_member(lane)) lane.leave_capture();
+    status = capture->start(access.stream, mode, into);
+    if (lane != nullptr && (!capture->open_ || !capture->state->add_member(*lane)))
+      lane->leave_capture();
   }
-  if (!capture->open_) access.context->captures.leave();
+  if (!capture->open_) capture->ticket_.give_back(*access.context);
   CULVERT_DETAIL_TRY(call(status));
   capture->state->keep_companions(*access.lane);
   return capture;
 }
 
-CULVERT_DETAIL_BODY Result<Ref<CaptureState>> OpenCapture::finish(CUgraph& graph,
-                                                                  const Call& call) {
+CULVERT_DETAIL_BODY Result<Ref<GraphContents>> OpenCapture::finish(CUgraph& graph,
+                                                                   const Call& call) {
   if (in_callback()) return call.fail(cudaErrorNotPermitted);
   if (!open_) {
     return call.fail(cudaErrorStreamCaptureWrongThread,
@@ -74,11 +72,11 @@ CULVERT_DETAIL_BODY Result<Ref<CaptureState>> OpenCapture::finish(CUgraph& graph
     return call.fail(cudaErrorIllegalState,
                      {"an Enqueue or a conditional body that began in this capture is still open"});
   }
-  Ref<CaptureState> contents = state;
+  Ref<GraphContents> contents = state->contents;
   const CUresult status = end(graph);
   Result<void> outcome = contents->outcome();
   if (outcome && status == CUDA_ERROR_STREAM_CAPTURE_UNJOINED) {
-    const std::string forks = contents->forks();
+    const std::string forks = state->forks();
     outcome =
         call.fail(cudaErrorStreamCaptureUnjoined,
                   {"unjoined fork: a stream joined the capture, and the capturing stream did not "
@@ -92,24 +90,26 @@ CULVERT_DETAIL_BODY Result<Ref<CaptureState>> OpenCapture::finish(CUgraph& graph
 }
 
 CULVERT_DETAIL_BODY CUresult OpenCapture::start(CUstream handle, CUstreamCaptureMode mode,
-                                                CUgraph body, const Ref<CaptureState>& parent) {
+                                                const CaptureInto& into) {
   // Until the state exists, another thread would take the capture for someone else's.
-  const std::scoped_lock lock{process().parts.get<Captures>().mutex};
-  is_body_ = body != nullptr;
-  if (is_body_ && !parent->pin()) return CUDA_ERROR_ILLEGAL_STATE;
+  const std::scoped_lock lock{process_part<Captures>().mutex};
+  is_body_ = into.graph != nullptr;
+  if (into.parent && !into.parent->pin()) return CUDA_ERROR_ILLEGAL_STATE;
   CUresult status =
-      is_body_ ? driver().StreamBeginCaptureToGraph(handle, body, nullptr, nullptr, 0, mode)
+      is_body_ ? driver().StreamBeginCaptureToGraph(handle, into.graph, nullptr, nullptr, 0, mode)
                : driver().StreamBeginCapture(handle, mode);
   if (status != CUDA_SUCCESS) {
-    if (is_body_) parent->unpin();
+    if (into.parent) into.parent->unpin();
     return status;
   }
   CUstreamCaptureStatus active{};
   cuuint64_t id = 0;
   status = driver().StreamGetCaptureInfo(handle, &active, &id, nullptr, nullptr, nullptr, nullptr);
-  state = make_block<CaptureState>(CaptureState::Origin::culvert, id, parent);
-  thread_->capture = id;
-  older_ = std::exchange(thread_->open_captures, this);
+  state =
+      make_block<CaptureState>(CaptureState::Origin::culvert, id,
+                               is_body_ ? into.contents : make_block<GraphContents>(), into.parent);
+  ticket_.capture_id = id;
+  older_ = std::exchange(thread_->newest, this);
   open_ = true;
   return status;
 }
@@ -122,32 +122,31 @@ CULVERT_DETAIL_BODY CUresult OpenCapture::end(CUgraph& graph) noexcept {
   // of those would be destroyed twice, which crashes the driver, a stream is left capturing for
   // good.
   const bool stuck = is_invalidated(sink.stream) &&
-                     (is_body_ ? is_invalidated(outer_stream) : ended->damaged.load());
+                     (is_body_ ? is_invalidated(outer_stream) : ended->contents->damaged.load());
   if (!stuck) {
     status = driver().StreamEndCapture(sink.stream, &graph);
-    if (status != CUDA_SUCCESS && is_body_) ended->root().damaged = true;
+    if (status != CUDA_SUCCESS && is_body_) ended->contents->damaged = true;
   } else if (sink.lane != nullptr) {
     sink.lane->retain();
   }
-  if (status != CUDA_SUCCESS || is_body_ || ended->damaged) graph = nullptr;
-  if (is_body_) ended->parent->unpin();
+  if (status != CUDA_SUCCESS || is_body_ || ended->contents->damaged) graph = nullptr;
+  if (ended->parent) ended->parent->unpin();
   ended->close(stuck);
-  context->captures.leave();
+
   close();
   return status;
 }
 
 CULVERT_DETAIL_BODY void OpenCapture::close() noexcept {
-  Thread& thread = *thread_;
-  OpenCapture** link = &thread.open_captures;
+  OpenCapture** link = &thread_->newest;
   while (*link != this) link = &(*link)->older_;
   *link = older_;
-  thread.capture = thread.open_captures != nullptr ? thread.open_captures->state->id : 0;
+  ticket_.give_back(*context);
   open_ = false;
 }
 
 CULVERT_DETAIL_BODY void OpenCapture::end_all_of_this_thread() noexcept {
-  while (OpenCapture* const capture = this_thread().open_captures) {
+  while (OpenCapture* const capture = thread_part<OfThread>().newest) {
     ContextScope scope;
     if (!capture->context->is_alive() || scope.enter(capture->context->handle) != CUDA_SUCCESS) {
       capture->close();
@@ -173,8 +172,8 @@ CULVERT_DETAIL_BODY void OpenCapture::discard(CUgraph graph) noexcept {
   if (graph != nullptr) report_release(driver().GraphDestroy(graph), "discarding a capture");
 }
 
-CULVERT_DETAIL_BODY Error first_cause(const Error& returned, CaptureState& state) {
-  const Result<void> noted = state.outcome();
+CULVERT_DETAIL_BODY Error first_cause(const Error& returned, GraphContents& contents) {
+  const Result<void> noted = contents.outcome();
   return noted || noted.error() == cudaErrorStreamCaptureInvalidated ? returned : noted.error();
 }
 

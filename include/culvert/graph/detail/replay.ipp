@@ -10,6 +10,7 @@ struct Replay::State {
 
   detail::RoundPlayer player;
   detail::RoundRecorder recorder;
+  Recorder face = detail::Internals::make<Recorder>(recorder);
 };
 
 CULVERT_DETAIL_BODY Replay::Replay(StreamRef stream, ReplayOptions options)
@@ -39,11 +40,11 @@ CULVERT_DETAIL_BODY Result<Recorder*> Replay::start(const Target& target) {
       state_ ? state_->recorder.start(target)
              : detail::Call{"Replay::run", target.location()}.moved_from("Replay");
   if (!started) return detail::refuse(target, started.error());
-  return &state_->recorder;
+  return &state_->face;
 }
 
 CULVERT_DETAIL_BODY Result<void> Replay::finish(const Result<void>& returned) {
-  return state_->recorder.finish(returned);
+  return state_->recorder.end(returned);
 }
 
 CULVERT_DETAIL_BODY void Replay::stop(State& state) noexcept { state.recorder.stop(); }

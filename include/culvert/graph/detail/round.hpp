@@ -5,7 +5,7 @@
 #include <culvert/core/detail/list.hpp>
 #include <culvert/graph/detail/dependencies.hpp>
 #include <culvert/graph/detail/flat_list.hpp>
-#include <culvert/stream/recorder.hpp>
+#include <culvert/work/work.hpp>
 
 #include <cstdint>
 #include <cstring>

@@ -29,7 +29,7 @@ inline Result<void> launch_section(const SectionWork& work, Operation& operation
   const auto instantiate = [&] { return driver().GraphInstantiateWithFlags(&exec, work.graph, 0); };
   CULVERT_DETAIL_TRY(operation.call(with_reclaim([&] { return derive_graph(instantiate); })));
   disposer->exec = exec;
-  holdings.hold(disposer.get());
+  holdings.hold(*disposer);
   CULVERT_DETAIL_TRY(operation.admit(disposer.get()));
   return operation.call(with_reclaim([&] { return launch_graph(exec, operation); }));
 }
@@ -54,7 +54,7 @@ class RoundGraph {
     CUgraph handle = nullptr;
     CULVERT_DETAIL_TRY(call(driver().GraphCreate(&handle, 0)));
     made.graph_ =
-        Internals::make<Graph>(make_block<GraphBlock>(context, handle, Ref<CaptureState>{}));
+        Internals::make<Graph>(make_block<GraphBlock>(context, handle, Ref<GraphContents>{}));
 
     bool prioritized = false;
     for (std::size_t i = 0; i < round.size(); ++i)
@@ -108,7 +108,7 @@ class RoundGraph {
     Tracked* const own[] = {memory_.get(),
                             static_cast<ExecBlock*>(Internals::block(exec_))->disposer.get()};
     for (Tracked* const block : own) {
-      holdings.hold(block);
+      if (block != nullptr) holdings.hold(*block);
       CULVERT_DETAIL_TRY(operation.admit(block));
     }
     return operation.call(with_reclaim([&] { return launch_graph(exec_.native(), operation); }));

@@ -56,11 +56,11 @@ class RoundPlayer {
     }
     for (std::size_t i = 0; i < round.size(); ++i) {
       CULVERT_DETAIL_TRY(round.visit(i, arguments_, [&](const auto& work) {
-        operation.watch(work, nullptr);
         if constexpr (requires { work.graph; }) {
+          operation.watch({Activity::Kind::raw});
           return launch_section(work, operation, holdings);
         } else {
-          return operation.enqueue(work);
+          return operation.submit_step(work);
         }
       }));
     }

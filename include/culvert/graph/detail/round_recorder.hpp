@@ -2,130 +2,164 @@
 
 // Takes a body's notes, and hands them to the player when the body returns or goes to the stream.
 
+#include <culvert/core/detail/hooks.hpp>
 #include <culvert/graph/detail/call_cache.hpp>
 #include <culvert/graph/detail/round_player.hpp>
 #include <culvert/stream/detail/context_hold.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-class RoundRecorder final : public Recorder, public OpenRound {
+class RoundRecorder final : public Recording, public OpenRound {
  public:
   RoundRecorder(RoundPlayer& player, const ReplayOptions& options) noexcept
-      : OpenRound{&split_early},
+      : Recording(Kind::round, &holdings_),
+        OpenRound{&split_early},
         player_(player),
-        round_(options.dependencies == Dependencies::from_data) {}
-
-  using Recorder::touching;
-  Recorder& touching(std::span<const Use> uses) override {
-    if (context_ == nullptr) return *this;
-    declares_ = true;
-    for (const Use& use : uses) {
-      if (is_lacking(use.owner)) {
-        note_failure(explain_lack(use.owner, {"Recorder::touching", where_}));
-      } else {
-        declared_.push_back(use);
-        holdings_.hold({{&use, 1}});
-      }
-    }
-    return *this;
-  }
-
-  Result<void> wait(const EventRef& event, Location where) override {
-    return enqueue_on({*this, where}, "Recorder::wait", [&](Operation& /*operation*/) {
-      return Internals::make<StreamRef>(stream_).wait(event, InCapture::dependency, where);
-    });
-  }
-  Result<void> wait(const StreamRef& other, Location where) override {
-    return wait_for_stream({*this, where}, other, "Recorder::wait");
+        round_(options.dependencies == Dependencies::from_data) {
+    pin_this_library();
+    hooks().before_device_wait = [] { split_rounds(innermost_round(), nullptr); };
   }
 
   Result<void> start(const Target& target) {
     const Call call{"Replay::run", target.location()};
-    if (context_ != nullptr)
+    if (context != nullptr)
       return call.fail(cudaErrorIllegalState, {"it was called from its own body"});
     StreamAccess access{Internals::sink(target), call};
     catch_up(access.stream);
     CULVERT_DETAIL_TRY(access.open());
     if (access.context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
-    stream_ = Internals::sink(target);
-    context_ = access.context;
+    on = access.sink;
+    context = access.context;
     where_ = call.where;
     in_capture_ = access.is_capturing();
     if (in_capture_) {
-      Operation captured{target, call.operation};
-      has_host_work_ = captured.begin() && captured.is_behind_deferred_host_work();
+      ++lifetimes().capturing_calls;
+      Operation captured{on, call};
+      if (captured.begin() && captured.is_behind(Effect::host_work))
+        holdings_.note(Effect::host_work);
       scopes = captured.capture ? captured.capture->pins() : 0;
     } else {
       scopes = access.lane->open_enqueues;
     }
-    player_.begin(*context_, access.stream, in_capture_, where_);
+    player_.begin(*context, access.stream, in_capture_, where_);
     stream = access.stream;
-    outer = std::exchange(this_thread().round, this);
-    is_open_ = true;
+    outer = std::exchange(innermost_round(), this);
+    is_open_ = is_quick = true;
     return {};
   }
 
   /// `returned` is the body's result.
-  Result<void> finish(const Result<void>& returned) {
+  Result<void> end(const Result<void>& returned) {
     close();
-    if (outcome_) outcome_ = returned;
-    if (outcome_ && round_.size() == 0 && !is_split_) return {};
-    return submit_in(*context_, direct(), "Replay::run", [&](Operation& operation) -> Result<void> {
-      if (is_split_) operation.set_fenced(true);
-      if (is_split_ || outcome_) CULVERT_DETAIL_TRY(holdings_.admit(operation, true));
-      CULVERT_DETAIL_TRY(outcome_);
-      CULVERT_DETAIL_TRY(play(operation, !is_split_));
-      player_.end();
-      return {};
-    });
+    if (!returned) holdings_.note_failure(returned.error());
+    if (outcome() && round_.size() == 0 && !is_split_) return {};
+    return operate_in(*context, on, {"Replay::run", where_},
+                      [&](Operation& operation) -> Result<void> {
+                        if (is_split_) operation.ending = Ending::fence;
+                        if (is_split_ || outcome())
+                          CULVERT_DETAIL_TRY(holdings_.admit(operation, true));
+                        CULVERT_DETAIL_TRY(outcome());
+                        CULVERT_DETAIL_TRY(play(operation, !is_split_));
+                        player_.end();
+                        return {};
+                      });
   }
 
   /// Drops the notes and all that they held.
   void stop() noexcept {
     if (is_open_ && is_split_) {
-      static_cast<void>(finish(
-          Call{"Replay::run", where_}.fail(cudaErrorUnknown, {"its body threw an exception"})));
+      static_cast<void>(
+          end(Call{"Replay::run", where_}.fail(cudaErrorUnknown, {"its body threw an exception"})));
     }
     close();
-    if (Watcher* const watching = watcher()) watching->forget(*this);
-    stream_ = {};
-    context_ = nullptr;
-    outcome_ = {};
+    if (std::exchange(in_capture_, false)) --lifetimes().capturing_calls;
+    on = {};
+    context = nullptr;
     scopes = 0;
-    has_newborns = is_split_ = has_host_work_ = has_pageable_source_ = false;
+    has_new_buffers = is_split_ = false;
     end_declaration();
     round_.clear();
     captures_.clear();
-    holdings_.clear();
+    holdings_.end_round();
     calls_.end_round();
   }
 
  private:
-  void note(const KernelWork& work, const Footprint& footprint) override {
-    holdings_.hold_module(work.owner);
-    take_note(work, footprint);
-  }
-  void note(const CopyWork& work, const Footprint& footprint) override {
-    take_note(work, footprint);
-  }
-  void note(const FillWork& work, const Footprint& footprint) override {
-    take_note(work, footprint);
-  }
-  void note(const HostWork& work, const Footprint& footprint) override {
-    has_host_work_ = true;
-    holdings_.hold(work.owner);
-    take_note(work, footprint);
+  void declare(std::span<const Use> uses) override {
+    if (context == nullptr) return;
+    declares_ = true;
+    is_quick = false;
+    for (const Use& use : uses) {
+      if (is_lacking(use.owner)) {
+        holdings_.note_failure(explain_lack(use.owner, {"Recorder::touching", where_}));
+      } else {
+        declared_.push_back(use);
+        hold_all({{&use, 1}});
+      }
+    }
   }
 
-  Result<void> note_section(RawBody body, Location where) override {
-    return submit_to({*this, where}, "Recorder::section", [&](Operation& operation) {
-      return operation.submit_raw({.uses = {}, .opaque = true}, body, RawCaller::section);
-    });
+  Result<void> hold(Operation& /*operation*/, Tracked& owner) override {
+    holdings_.hold(owner);
+    return {};
+  }
+  void hold_found(Operation& /*operation*/, const Footprint& footprint) override {
+    holdings_.hold_found(footprint);
   }
 
-  Result<void> note(const RawWork& work, const Footprint& footprint,
-                    Operation& operation) override {
-    holdings_.hold(footprint);
+  Result<void> take(Operation& operation, const Work& work, const Footprint* footprint) override {
+    if (work.kind == Work::Kind::raw) return take_raw(work.raw, *footprint, operation);
+    operation.watch(Activity::of(work, footprint));
+    note_effects(work, holdings_);
+    note(work, *footprint);
+    return {};
+  }
+  void take_quickly(const Work& work, const Footprint& footprint) override {
+    hold_all(footprint);
+    note(work, footprint);
+  }
+
+  Result<void> run_on_stream(Operation& operation, OperationBody body) override {
+    catch_up(stream);
+    CULVERT_DETAIL_TRY(outcome());
+    return operate_in(*context, on, operation.call, body);
+  }
+
+  void note_allocation(Tracked& block) override {
+    holdings_.hold_new(block);
+    has_new_buffers = true;
+    end_declaration();
+  }
+
+  void finish(Operation& /*operation*/, const Result<void>& result) override {
+    if (!result && context != nullptr) holdings_.note_failure(result.error());
+    end_declaration();
+  }
+
+  [[nodiscard]] const Result<void>& outcome() const noexcept { return holdings_.outcome(); }
+
+  CULVERT_DETAIL_HOT void hold_all(const Footprint& footprint) {
+    for (const Use& use : footprint.uses) {
+      if (use.owner != nullptr) holdings_.hold(*use.owner);
+    }
+    if (footprint.has_addresses()) holdings_.hold_found(footprint);
+  }
+
+  CULVERT_DETAIL_HOT void note(const Work& work, const Footprint& footprint) {
+    if (work.kind == Work::Kind::kernel) {
+      holdings_.hold_module(work.kernel.owner);
+      add(work.kernel, footprint);
+    } else if (work.kind == Work::Kind::copy) {
+      add(work.copy, footprint);
+    } else if (work.kind == Work::Kind::fill) {
+      add(work.fill, footprint);
+    } else {
+      add(work.host, footprint);
+    }
+    if (scopes != 0) split_early(*this);  // Raw calls may follow at any time.
+  }
+
+  Result<void> take_raw(const RawWork& work, const Footprint& footprint, Operation& operation) {
     const CallIdentity* const identity = work.identity;
     if (in_capture_ || scopes != 0 || stream == CU_STREAM_LEGACY || is_collective(identity))
       return run_directly(work, footprint, operation.call);
@@ -137,17 +171,19 @@ class RoundRecorder final : public Recorder, public OpenRound {
       CULVERT_DETAIL_ASSIGN(captured, capture_now(work, operation.call));
       if (captured == nullptr) return {};
     }
-    const CaptureState& contents = *captured->lease->contents;
-    if (has_host_work_ && contents.has_pageable_source) {
+    const GraphContents& contents = *captured->lease->contents;
+    if (holdings_.has(Effect::host_work) && contents.holdings.has(Effect::pageable_source)) {
       return operation.call.refused_in_capture(
           "a section would read pageable memory before the callback ahead of it has run: give the "
           "copy to the Recorder");
     }
-    needs_graphs_ = needs_graphs_ || contents.has_conditionals;
-    has_pageable_source_ = has_pageable_source_ || contents.has_pageable_source;
-    has_host_work_ = has_host_work_ || contents.has_host_work;
-    operation.watch(work.caller == RawCaller::section ? Deed{Deed::Kind::graph, &contents}
-                                                      : Deed{Deed::Kind::raw, nullptr, &footprint});
+    needs_graphs_ = needs_graphs_ || contents.holdings.has(Effect::conditionals);
+    for (const Effect effect : {Effect::pageable_source, Effect::host_work}) {
+      if (contents.holdings.has(effect)) holdings_.note(effect);
+    }
+    operation.watch(work.caller == RawCaller::section
+                        ? Activity{.kind = Activity::Kind::graph, .graph = &contents}
+                        : Activity{Activity::Kind::raw, &footprint});
     add_captured(*captured, footprint, identity);
     if (work.caller == RawCaller::section) round_.share_any();  // It may use any handle.
     return {};
@@ -160,31 +196,17 @@ class RoundRecorder final : public Recorder, public OpenRound {
     return false;
   }
 
-  void note_allocation(Tracked& block) override {
-    holdings_.hold_newborn(block);
-    has_newborns = true;
-  }
-
-  void note_failure(const Error& error) override {
-    if (context_ != nullptr && outcome_) outcome_ = error;
-  }
-
-  void end_declaration() noexcept override {
+  /// The operation after `touching` is over, however many notes it made.
+  void end_declaration() noexcept {
+    is_quick = context != nullptr;
     declares_ = false;
     declared_.clear();
   }
 
-  template <class Work>
-  CULVERT_DETAIL_HOT void add(const Work& work, const Footprint& footprint) {
+  template <class OneKind>
+  CULVERT_DETAIL_HOT void add(const OneKind& work, const Footprint& footprint) {
     round_.add(work, footprint);
     if (declares_) round_.declare(declared_.view());
-  }
-
-  template <class Work>
-  CULVERT_DETAIL_HOT void take_note(const Work& work, const Footprint& footprint) {
-    add(work, footprint);
-    holdings_.hold(footprint);
-    if (scopes != 0) split_early(*this);  // Raw calls may follow at any time.
   }
 
   void add_captured(CapturedWork& captured, const Footprint& footprint,
@@ -201,7 +223,7 @@ class RoundRecorder final : public Recorder, public OpenRound {
     };
     // The watcher takes each call for one operation.
     if (captured.steps.empty() || watcher() != nullptr) {
-      holdings_.hold(captured.lease.get());
+      holdings_.hold(*captured.lease);
       player_.note_child_graph();
       add(captured.whole, footprint);
       return share_handles();
@@ -216,37 +238,35 @@ class RoundRecorder final : public Recorder, public OpenRound {
 
   /// Runs the callable with the stream's context current. What it gives to the stream is its own.
   Result<void> run(const RawWork& work, const Call& call) {
-    const Setting aside{this_thread().round, outer};
-    if (work.caller != RawCaller::culvert && stream_.lane != nullptr) stream_.lane->expose();
+    const Setting aside{innermost_round(), outer};
+    if (work.caller != RawCaller::culvert && on.lane != nullptr) on.lane->expose();
     ContextHold current;
-    CULVERT_DETAIL_TRY(call(current.begin(*context_)));
+    CULVERT_DETAIL_TRY(call(current.begin(*context)));
     return work.body(stream);
   }
 
   Result<void> run_directly(const RawWork& work, const Footprint& footprint, const Call& call) {
     split_early(*this);
-    CULVERT_DETAIL_TRY(outcome_);
+    CULVERT_DETAIL_TRY(outcome());
     is_split_ = true;
     player_.note_direct_work();
     if (watcher() == nullptr || work.caller == RawCaller::section) return run(work, call);
-    const Setting aside{this_thread().round, outer};
-    return submit_in(*context_, Internals::make<Target>(stream_, call.where), call.operation,
-                     [&](Operation& operation) {
-                       return operation.submit_raw(footprint, work.body, work.caller);
-                     });
+    const Setting aside{innermost_round(), outer};
+    return operate_in(*context, on, call,
+                      [&](Operation& operation) { return operation.submit(work, footprint); });
   }
 
   /// Null if the callable enqueued nothing. That is not remembered: its work may have gone to
   /// another stream, and must do so again.
   Result<CapturedWork*> capture_now(const RawWork& work, const Call& call) {
-    const Setting aside{this_thread().round, outer};
+    const Setting aside{innermost_round(), outer};
     ContextScope scope;
-    CULVERT_DETAIL_TRY(call(scope.enter(context_->handle)));
+    CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
     // A library may allocate at its first call.
     const CaptureMode mode =
         work.caller == RawCaller::section ? CaptureMode::this_thread : CaptureMode::relaxed;
     CULVERT_DETAIL_ASSIGN(Graph graph, culvert::capture(
-                                           Internals::make<Target>(stream_, call.where),
+                                           Internals::make<Target>(on, call.where),
                                            [&] { return run(work, call); }, mode));
     CULVERT_DETAIL_ASSIGN(CapturedWork captured, CapturedWork::of(std::move(graph), call));
     player_.note_capture();
@@ -262,44 +282,44 @@ class RoundRecorder final : public Recorder, public OpenRound {
   /// Enqueues the notes so far. The holdings stay, so one fence at the round's end does for all.
   static void split_early(OpenRound& open) {
     auto& self = static_cast<RoundRecorder&>(open);
-    const Thread& thread = this_thread();
-    if (!self.outcome_ || thread.in_callback || thread.sweeping) return;
+    if (!self.outcome() || in_callback() || releasing().sweeping) return;
     if (self.round_.size() == 0 && !self.holdings_.has_unadmitted()) return;
-    const Setting aside{this_thread().round, self.outer};
-    self.outcome_ =
-        submit_in(*self.context_, self.direct(), "Replay::run", [&](Operation& operation) {
+    const Setting aside{innermost_round(), self.outer};
+    const Result<void> result =
+        operate_in(*self.context, self.on, {"Replay::run", self.where_}, [&](Operation& operation) {
           // The notes are no part of a capture that began in the body.
           if (operation.is_capturing() != self.in_capture_) return Result<void>{};
           self.is_split_ = true;
           if (self.round_.size() != 0) self.player_.note_split();
           Result<void> played = self.holdings_.admit(operation, false);
           if (played) played = self.play(operation, false);
-          operation.set_fenced(false);
+          operation.ending = Ending::count;
           return played;
         });
+    if (!result) self.holdings_.note_failure(result.error());
   }
 
   Result<void> play(Operation& operation, bool is_whole) {
     if (round_.size() != 0) {
       // CUDA reads pageable memory in the call or, for a capture, in that of each launch.
-      if (has_pageable_source_ && operation.capture) operation.note_pageable_source();
-      if (has_pageable_source_) CULVERT_DETAIL_TRY(operation.await_host_work());
-      operation.watch({Deed::Kind::round, static_cast<const Recorder*>(this)});
+      if (holdings_.has(Effect::pageable_source)) {
+        operation.note(Effect::pageable_source);
+        CULVERT_DETAIL_TRY(operation.await_host_work());
+      }
+      operation.watch({.kind = Activity::Kind::round, .round = &holdings_});
       CULVERT_DETAIL_TRY(player_.play(round_, holdings_, operation, is_whole));
       round_.clear();
-      if (has_host_work_) CULVERT_DETAIL_TRY(operation.note_host_work());
-      has_host_work_ = has_host_work_ && in_capture_;
-      has_pageable_source_ = false;
+      if (holdings_.has(Effect::host_work)) CULVERT_DETAIL_TRY(operation.note_host_work());
+      if (!in_capture_) holdings_.forget(Effect::host_work);
+      holdings_.forget(Effect::pageable_source);
     }
-    has_newborns = false;
+    has_new_buffers = false;
     return holdings_.end_part(operation);
   }
 
   void close() noexcept {
-    if (std::exchange(is_open_, false)) this_thread().round = outer;
+    if (std::exchange(is_open_, false)) innermost_round() = outer;
   }
-
-  [[nodiscard]] Target direct() const noexcept { return Internals::make<Target>(stream_, where_); }
 
   RoundPlayer& player_;
   Round round_;
@@ -308,7 +328,8 @@ class RoundRecorder final : public Recorder, public OpenRound {
   List<CapturedWork> captures_;  ///< Those that serve this round alone.
   List<Use> declared_;
   Location where_ = Location::current();
-  bool is_open_ = false;  ///< The body is running.
+  bool is_open_ = false;   ///< The body is running.
+  bool declares_ = false;  ///< `touching` came before this operation.
   bool in_capture_ = false;
   bool needs_graphs_ = false;  ///< Some raw work was such as only a capture can take.
   bool is_split_ = false;      ///< Part of the round is enqueued already.

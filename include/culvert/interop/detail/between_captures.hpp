@@ -19,7 +19,7 @@ inline Result<void> between_captures(Context& context, bool capturing, const cha
         return body();
       }
     }
-    if (this_thread().capture != 0 || !deadline.pause()) break;
+    if (this_thread().newest_capture != nullptr || !deadline.pause()) break;
   }
   return call.fail(
       cudaErrorStreamCaptureUnsupported,

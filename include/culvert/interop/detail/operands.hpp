@@ -3,7 +3,7 @@
 // Checks of the memory that is given to another library, which would take any pointer.
 
 #include <culvert/memory/buffer.hpp>
-#include <culvert/stream/detail/operation.hpp>
+#include <culvert/stream/target.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -66,8 +66,8 @@ inline Result<void> run_plan(const Target& target, const char* name, const Conte
            ", but the stream is in another context, on device ", operation.context->device});
     }
     CULVERT_DETAIL_TRY(check_reach(uses, Accessor::kernel, *operation.context, operation.call));
-    return operation.submit_raw({uses},
-                                [&](CUstream stream) { return run(stream, workspace.data()); });
+    const auto body = [&](CUstream stream) { return run(stream, workspace.data()); };
+    return operation.submit(RawWork{body}, {uses});
   });
 }
 

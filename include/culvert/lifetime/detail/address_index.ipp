@@ -16,7 +16,7 @@ struct AddressLayer {
 };
 
 struct AddressIndex {
-  static constexpr Part part = Part::addresses;
+  static constexpr char part[] = "AddressIndex";
   static constexpr unsigned reader_counts = 64;
   /// The tree ignores an address's top bits, so a hit is checked against the entry's full range.
   static constexpr std::uint64_t mask = (std::uint64_t{1} << AddressNode::address_bits) - 1;
@@ -44,7 +44,7 @@ CULVERT_DETAIL_BODY void AddressEntry::insert(Tracked& block, const void* data, 
   end_ = begin_ + bytes;
   const std::uint64_t first = begin_ & AddressIndex::mask;
   if (bytes > AddressIndex::mask - first) return;  // No GPU has such a range.
-  auto& index = process().parts.get<AddressIndex>();
+  auto& index = process_part<AddressIndex>();
   const std::scoped_lock lock{index.mutex};
   for (std::uint64_t region = first >> 32; region <= (first + bytes) >> 32; ++region) {
     if (!index.may_hold(region << 32))
@@ -92,11 +92,14 @@ CULVERT_DETAIL_HOT bool AddressReader::report(std::uint64_t address) {
 }
 
 CULVERT_DETAIL_BODY AddressReader::AddressReader(Found found)
-    : found_(found), index_(&hot_process().parts.get<AddressIndex>()) {}
+    : found_(found), index_(&hot_process_part<AddressIndex>()) {}
+
+/// Which of the index's counts this thread raises in this library, from 1.
+CULVERT_DETAIL_LOCAL inline constinit thread_local unsigned char reader_number = 0;
 
 CULVERT_DETAIL_HOT void AddressReader::look_up(std::uint64_t address, bool may_look_back) {
   if (count_ == nullptr) {
-    unsigned char& number = hot_thread().reader;
+    unsigned char& number = reader_number;
     if (number == 0)
       number = static_cast<unsigned char>(index_->threads++ % AddressIndex::reader_counts + 1);
     count_ = &index_->readers[number - 1].count;

@@ -6,6 +6,7 @@
 #include <culvert/core/detail/context.hpp>
 #include <culvert/core/detail/internals.hpp>
 #include <culvert/core/detail/ref.hpp>
+#include <culvert/lifetime/detail/state.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -70,7 +71,7 @@ CULVERT_DETAIL_LOCAL Ref<T> make_block(Args&&... args) {
 }
 
 /// Keeps a block that can never be freed within reach, so that leak checkers stay quiet.
-inline void bury(Block& block) noexcept { block.next = process().buried.exchange(&block); }
+inline void bury(Block& block) noexcept { block.next = lifetimes().leaked.exchange(&block); }
 
 /// Releases `block` and says `ready`, if it is ready or its release is no more disruptive than
 /// `worst`. After `queued` the caller must take the poll's own count off `block.waits`.

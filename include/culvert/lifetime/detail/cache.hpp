@@ -33,14 +33,14 @@ class Cache : public Listed {
 };
 
 struct Caches : Roster {
-  static constexpr Part part = Part::caches;
+  static constexpr char part[] = "Caches";
   std::atomic<std::size_t> made{0};
 };
 
 /// Adds `cache`, which must be fully constructed, to the process's `Caches`.
 template <std::derived_from<Cache> T>
 Ref<T> listed(Ref<T> cache) noexcept {
-  process().parts.get<Caches>().add(*cache);
+  process_part<Caches>().add(*cache);
   return cache;
 }
 

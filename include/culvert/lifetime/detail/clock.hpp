@@ -4,21 +4,17 @@
 
 #include <culvert/core/detail/queue.hpp>
 #include <culvert/lifetime/detail/block.hpp>
-#include <culvert/lifetime/detail/fence.hpp>
+#include <culvert/lifetime/detail/position.hpp>
 
 #include <atomic>
 #include <cstdint>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-/// Counts the work that Culvert has enqueued on one stream.
-using Tick = std::uint64_t;
-
-/// A block that must outlast one stream's work up to `tick`.
+/// A block that must outlast one stream's work up to a position.
 struct Wait {
   Block* block;
-  Tick tick;
-  Ref<Fence> fence;  ///< Recorded after that work. Null if that is known to be done.
+  Position until;
   /// Raw work that no fence follows may use the block too. Quick sweeps therefore skip it, so that
   /// a later call on the stream can free it in stream order.
   bool patient = false;

@@ -1,21 +1,13 @@
 #pragma once
 
-#include <culvert/lifetime/collect.hpp>
+// What this layer does in `collect` and in `Device::synchronize`.
+
+#include <culvert/core/detail/hooks.hpp>
+#include <culvert/core/timeout.hpp>
 #include <culvert/lifetime/detail/host_order.hpp>
+#include <culvert/lifetime/detail/reclaim.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
-
-namespace detail {
-
-CULVERT_DETAIL_BODY void await_user_objects() noexcept {
-  for (std::size_t before = process().user_objects; before != 0;) {
-    const Deadline grace{std::chrono::milliseconds{20}};
-    while (process().user_objects >= before) {
-      if (!grace.pause()) return;
-    }
-    before = process().user_objects;
-  }
-}
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 /// Finishes the releases that are parked now, and those that they lead to.
 inline Result<void> finish_backlog(Sweep depth, const Deadline& deadline, const Call& call) {
@@ -29,23 +21,23 @@ inline Result<void> finish_backlog(Sweep depth, const Deadline& deadline, const 
                                       " releases still wait for the GPU or for a capture to end"});
 }
 
-inline Result<void> collect(Sweep depth, Timeout timeout, const Call& call) {
-  if (in_callback()) return call.fail(cudaErrorNotPermitted);
-  Thread& thread = this_thread();
+inline Result<void> finish_releases(const Timeout* timeout, const Call& call) {
+  const Sweep depth = timeout != nullptr ? Sweep::full : Sweep::everything;
+  Releasing& thread = releasing();
   if (thread.sweeping || thread.postponing) return {};  // Called by code that Culvert is running.
-  if (depth == Sweep::everything && thread.capture != 0) {
+  if (depth == Sweep::everything && this_thread().newest_capture != nullptr) {
     return call.refused_in_capture("a release may be waiting for the capture to end");
   }
   const Setting collecting{thread.collecting, true};
-  const Deadline deadline{timeout.length()};
+  const Deadline deadline = timeout != nullptr ? Deadline{timeout->length()} : Deadline{};
   // Releasing a graph frees its user objects, and those release more, so repeat. The limit lets
   // this end even while other threads keep releasing graphs.
   for (int rounds = 3; rounds != 0; --rounds) {
-    const std::size_t user_objects = process().user_objects;
+    const std::size_t user_objects = lifetimes().user_objects;
     relieve_caches(Relief::spares);
     CULVERT_DETAIL_TRY(finish_backlog(depth, deadline, call));
     await_user_objects();
-    if (process().user_objects >= user_objects && process().newly_parked == nullptr) break;
+    if (lifetimes().user_objects >= user_objects && lifetimes().newly_parked == nullptr) break;
   }
   relieve_caches(Relief::spares);  // The releases may have refilled the caches.
   if (depth == Sweep::everything) relieve_caches(Relief::idle);
@@ -59,15 +51,18 @@ inline Result<void> collect(Sweep depth, Timeout timeout, const Call& call) {
   return {};
 }
 
-}  // namespace detail
-
-CULVERT_DETAIL_BODY Result<void> collect(Location where) {
-  return detail::collect(detail::Sweep::everything, (std::chrono::nanoseconds::max)(),
-                         {"collect", where});
+inline Result<void> watch_device_wait(Context& context, const Call& call, Hooks::Wait wait) {
+  WatchedWait watched{{.context = &context}, call};
+  Result<void> outcome = wait();
+  watched.end(outcome.has_value());
+  if (outcome || outcome.error().is_sticky()) sweep(Sweep::everything);
+  return outcome;
 }
 
-CULVERT_DETAIL_BODY Result<void> collect(Timeout timeout, Location where) {
-  return detail::collect(detail::Sweep::full, timeout, {"collect", where});
+CULVERT_DETAIL_BODY Lifetimes::Lifetimes() noexcept {
+  hooks().pending_releases = []() noexcept { return lifetimes().parked.load(); };
+  hooks().collect = &finish_releases;
+  hooks().around_device_wait = &watch_device_wait;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -4,7 +4,7 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-void drain_at_thread_exit() noexcept;
+CULVERT_DETAIL_LOCAL void drain_at_thread_exit() noexcept;
 
 /// The driver never lets a thread end while its per-thread stream has work pending behind an
 /// allocation from a pool, or behind a wait for one. After this call, the thread's exit first

@@ -1,23 +1,26 @@
 #pragma once
 
 #include <culvert/core/detail/list.hpp>
-#include <culvert/core/detail/watcher.hpp>
 #include <culvert/lifetime/detail/exit_guard.hpp>
+#include <culvert/lifetime/detail/wait_watcher.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
+/// The thread is exiting, and its `ExitGuard` is gone.
+CULVERT_DETAIL_LOCAL inline constinit thread_local bool has_drained = false;
+
 /// The contexts in which a thread must wait for its stream.
-struct ExitGuard {
+struct CULVERT_DETAIL_LOCAL ExitGuard {
   ExitGuard() = default;
   ExitGuard(const ExitGuard&) = delete;
   ExitGuard& operator=(const ExitGuard&) = delete;
   ~ExitGuard() {
-    this_thread().drained = true;
+    has_drained = true;
     if (process().exiting || is_main_thread()) return;
     for (const Context* context : contexts) {
       if (!context->primary || !context->is_alive()) continue;
       run_in(*context, [] {
-        WatchedWait watched{{.is_per_thread_stream = true},
+        WatchedWait watched{{.stream = CU_STREAM_PER_THREAD},
                             {"the end of a thread", Location::current()}};
         CUstreamCaptureStatus status{};
         const CUresult asked = driver().StreamIsCapturing(CU_STREAM_PER_THREAD, &status);
@@ -33,7 +36,7 @@ struct ExitGuard {
 
 CULVERT_DETAIL_BODY void drain_at_thread_exit() noexcept {
   const Result<Context*> current = current_context({"", Location::current()});
-  if (!current || this_thread().drained) return;
+  if (!current || has_drained) return;
   static thread_local ExitGuard guard;
   for (const Context* context : guard.contexts) {
     if (context == *current) return;

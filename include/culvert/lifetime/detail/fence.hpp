@@ -9,6 +9,16 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
+class Fence;
+
+/// The unused fences of a context.
+struct SpareFences {
+  static constexpr char part[] = "SpareFences";
+
+  std::mutex mutex;
+  Fence* first = nullptr;
+};
+
 /// A point in a stream: a pooled event, which is never recorded again while it is shared.
 class Fence final : public Counted {
  public:
@@ -32,6 +42,7 @@ class Fence final : public Counted {
   CUresult hold_back(CUstream stream, unsigned flags = CU_EVENT_WAIT_DEFAULT) const noexcept;
 
   [[nodiscard]] CUevent event() const noexcept { return event_; }
+  [[nodiscard]] const Context& context() const noexcept { return context_; }
 
   void drop() noexcept;
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <culvert/core/detail/watcher.hpp>
 #include <culvert/lifetime/detail/fence.hpp>
+#include <culvert/lifetime/detail/wait_watcher.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -9,9 +9,10 @@ CULVERT_DETAIL_BODY CUresult Fence::acquire(Context& context, Ref<Fence>& fence)
   if (context.parent != nullptr) return acquire(*context.parent, fence);  // It may outlast this.
   Fence* spare = nullptr;
   {
-    const std::scoped_lock lock{context.mutex};
-    spare = context.spare_fences;
-    if (spare != nullptr) context.spare_fences = spare->next_spare_;
+    auto& spares = context.parts.get<SpareFences>();
+    const std::scoped_lock lock{spares.mutex};
+    spare = spares.first;
+    if (spare != nullptr) spares.first = spare->next_spare_;
   }
   if (spare != nullptr) {
     spare->state_.store(State::unrecorded, std::memory_order_relaxed);
@@ -36,8 +37,9 @@ CULVERT_DETAIL_BODY CUresult Fence::record(Context& context, CUstream stream,
 }
 
 CULVERT_DETAIL_BODY void Fence::destroy_spares(Context& context) noexcept {
-  std::unique_lock lock{context.mutex};
-  Fence* next = std::exchange(context.spare_fences, nullptr);
+  auto& spares = context.parts.get<SpareFences>();
+  std::unique_lock lock{spares.mutex};
+  Fence* next = std::exchange(spares.first, nullptr);
   lock.unlock();
   while (next != nullptr) {
     Fence* const fence = std::exchange(next, next->next_spare_);
@@ -68,15 +70,16 @@ CULVERT_DETAIL_BODY bool Fence::is_done() noexcept {
 
 CULVERT_DETAIL_BODY CUresult Fence::hold_back(CUstream stream, unsigned flags) const noexcept {
   if (is_known_done()) return CUDA_SUCCESS;
-  if (Watcher* const watching = watcher()) watching->note_hidden_wait();
+  if (WaitWatcher* const watching = lifetimes().watcher) watching->note_hidden_wait();
   guard_thread_exit(stream);
   return driver().StreamWaitEvent(stream, event_, flags);
 }
 
 CULVERT_DETAIL_BODY void Fence::drop() noexcept {
   if (!drop_was_last()) return;
-  const std::scoped_lock lock{context_.mutex};
-  next_spare_ = std::exchange(context_.spare_fences, this);
+  auto& spares = context_.parts.get<SpareFences>();
+  const std::scoped_lock lock{spares.mutex};
+  next_spare_ = std::exchange(spares.first, this);
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

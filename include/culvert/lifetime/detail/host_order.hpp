@@ -6,7 +6,8 @@
 // The streams here are not capturing, and their context is current.
 
 #include <culvert/core/detail/list.hpp>
-#include <culvert/lifetime/detail/fence.hpp>
+#include <culvert/lifetime/detail/position.hpp>
+#include <culvert/lifetime/detail/state.hpp>
 
 #include <cstdint>
 
@@ -14,7 +15,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 /// False if no stream has host work pending. The queries below can then be skipped.
 inline bool may_have_host_work() noexcept {
-  return hot_process().has_host_work.load(std::memory_order_acquire);
+  return hot_process_part<Lifetimes>().has_host_work.load(std::memory_order_acquire);
 }
 
 /// A stream or an event, as something that can be behind host work.
@@ -35,14 +36,14 @@ struct Follower {
   const Context* context = nullptr;
 };
 
-/// Notes that `stream` has just been given host work.
-CUresult note_host_work(Context& context, CUstream stream) noexcept;
+/// Notes that `stream` has just been given host work, which ends at `end`.
+void note_host_work(const Follower& stream, const Position& end) noexcept;
 
 /// Notes that `to` is now behind `from`. If `to` is an event, this replaces what it was behind.
 void pass_host_work(const Follower& from, const Follower& to) noexcept;
 
-/// The fences behind the host work that is still ahead of `follower`.
-List<Ref<Fence>> host_work_ahead(const Follower& follower) noexcept;
+/// The ends of the host work that is still ahead of `follower`.
+Positions host_work_ahead(const Follower& follower) noexcept;
 
 /// Forgets the host work that is done.
 void prune_host_work() noexcept;

@@ -7,22 +7,18 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 struct HostOrder {
-  static constexpr Part part = Part::host_order;
+  static constexpr char part[] = "HostOrder";
 
   struct Entry {
     Follower follower;
-    unsigned long long origin;  ///< The id of the stream that has the work.
-    Ref<Fence> fence;
-    // The values of `events` just before and just after the fence was recorded.
-    std::uint64_t begun;
-    std::uint64_t ended;
+    Position end;
   };
 
   // All need `mutex`.
 
   void prune() noexcept {
-    entries.erase_if([](const Entry& entry) { return entry.fence->is_done(); });
-    if (entries.empty()) process().has_host_work = false;
+    entries.erase_if([](const Entry& entry) { return entry.end.is_passed(); });
+    if (entries.empty()) lifetimes().has_host_work = false;
     calls = 0;
   }
 
@@ -31,22 +27,21 @@ struct HostOrder {
     if (++calls >= 8 * entries.size()) prune();
   }
 
-  /// Of two fences on one stream, a follower needs only the later.
+  /// Of two positions in one stream, a follower needs only the later.
   void add(Entry entry) noexcept {
     bool needed = true;
     entries.erase_if([&](const Entry& other) {
-      if (!other.follower.is(entry.follower) || other.origin != entry.origin) return false;
-      needed = needed && other.ended != entry.ended && other.begun < entry.ended;
-      return other.ended < entry.begun;
+      if (!other.follower.is(entry.follower)) return false;
+      needed = needed && !other.end.covers(entry.end);
+      return needed && entry.end.covers(other.end);
     });
     if (needed) entries.push_back(std::move(entry));
-    process().has_host_work = true;
+    lifetimes().has_host_work = true;
   }
 
   std::mutex mutex;
   List<Entry> entries;
   std::size_t calls = 0;
-  std::atomic<std::uint64_t> events{0};
 };
 
 /// A stream that CUDA cannot describe counts as `anyone`, which only makes copies wait for more.
@@ -66,22 +61,15 @@ CULVERT_DETAIL_BODY bool Follower::follows(const Follower& other) const noexcept
          other.kind >= Kind::blocking;
 }
 
-CULVERT_DETAIL_BODY CUresult note_host_work(Context& context, CUstream stream) noexcept {
-  auto& order = process().parts.get<HostOrder>();
-  const Follower follower = Follower::of(context, stream);
-
-  HostOrder::Entry entry{follower, follower.id, {}, ++order.events, 0};
-  // This may block, so it is outside the lock.
-  if (const CUresult status = Fence::record(context, stream, entry.fence)) return status;
-  entry.ended = ++order.events;
+CULVERT_DETAIL_BODY void note_host_work(const Follower& stream, const Position& end) noexcept {
+  auto& order = process_part<HostOrder>();
   const std::scoped_lock lock{order.mutex};
   order.prune_sometimes();
-  order.add(std::move(entry));
-  return CUDA_SUCCESS;
+  order.add({stream, end});
 }
 
 CULVERT_DETAIL_BODY void pass_host_work(const Follower& from, const Follower& to) noexcept {
-  auto& order = process().parts.get<HostOrder>();
+  auto& order = process_part<HostOrder>();
   const std::scoped_lock lock{order.mutex};
   order.prune_sometimes();
   if (to.kind == Follower::Kind::event) {
@@ -97,20 +85,20 @@ CULVERT_DETAIL_BODY void pass_host_work(const Follower& from, const Follower& to
   }
 }
 
-CULVERT_DETAIL_BODY List<Ref<Fence>> host_work_ahead(const Follower& follower) noexcept {
-  List<Ref<Fence>> ahead;
-  auto& order = process().parts.get<HostOrder>();
+CULVERT_DETAIL_BODY Positions host_work_ahead(const Follower& follower) noexcept {
+  Positions ahead;
+  auto& order = process_part<HostOrder>();
   const std::scoped_lock lock{order.mutex};
   order.prune_sometimes();
   for (const HostOrder::Entry& entry : order.entries) {
-    if (follower.follows(entry.follower) && !entry.fence->is_done()) ahead.push_back(entry.fence);
+    if (follower.follows(entry.follower) && !entry.end.is_passed()) ahead.note(entry.end);
   }
   return ahead;
 }
 
 CULVERT_DETAIL_BODY void prune_host_work() noexcept {
   if (!may_have_host_work()) return;
-  auto& order = process().parts.get<HostOrder>();
+  auto& order = process_part<HostOrder>();
   const std::scoped_lock lock{order.mutex};
   order.prune();
 }

@@ -24,16 +24,9 @@ class LatestFences {
   void await(Among among) noexcept;
 
  private:
-  struct Latest {
-    unsigned long long stream;
-    std::uint64_t turn;
-    Ref<Fence> fence;
-    bool is_primary = true;  ///< Its context.
-  };
-
   std::atomic<std::uint64_t> turns_{0};
   std::mutex mutex_;
-  List<Latest> latest_;
+  Positions latest_;  ///< By the driver's ids, since some of these streams have no lane.
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -2,7 +2,8 @@
 
 // What Culvert does before it reports that memory ran out.
 
-#include <culvert/lifetime/detail/lane.hpp>
+#include <culvert/lifetime/detail/host_order.hpp>
+#include <culvert/lifetime/detail/owned_lane.hpp>
 #include <culvert/lifetime/detail/sweep.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
@@ -46,5 +47,6 @@ auto with_reclaim(Attempt&& attempt) {
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
 
 #if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/lifetime/detail/collect.ipp>
 #include <culvert/lifetime/detail/reclaim.ipp>
 #endif

@@ -6,7 +6,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 CULVERT_DETAIL_BODY std::size_t relieve_caches(Relief relief) noexcept {
   std::size_t held = 0;
-  for (const Ref<Block>& cache : process().parts.get<Caches>().all()) {
+  for (const Ref<Block>& cache : process_part<Caches>().all()) {
     held += static_cast<Cache&>(*cache).relieve(relief);
   }
   return held;
@@ -15,7 +15,7 @@ CULVERT_DETAIL_BODY std::size_t relieve_caches(Relief relief) noexcept {
 CULVERT_DETAIL_BODY bool observe_finished_frees() noexcept {
   const RelaxedScope relaxed;
   bool all_idle = true;
-  for (const Ref<Block>& lane : process().parts.get<Lanes>().all()) {
+  for (const Ref<Block>& lane : process_part<Lanes>().all()) {
     all_idle = static_cast<Lane&>(*lane).observe_if_idle() && all_idle;
   }
   for (const Context* context = newest_context(); context != nullptr; context = context->next) {
@@ -30,17 +30,17 @@ CULVERT_DETAIL_BODY bool observe_finished_frees() noexcept {
 /// Whether some stream that Culvert knows could be in a capture that raw code began.
 inline bool may_be_raw_capture() noexcept {
   forget_unused_lanes();
-  bool any = this_thread().in_capture;
-  for (const Ref<Block>& block : process().parts.get<Lanes>().all()) {
-    const auto& lane = static_cast<Lane&>(*block);
-    any = any || !lane.is_owned() || (lane.is_foreign() && lane.users != 0);
+  bool any = lifetimes().capturing_calls != 0;
+  for (const Ref<Block>& block : process_part<Lanes>().all()) {
+    const OwnedLane* const lane = static_cast<Lane&>(*block).owned();
+    any = any || lane == nullptr || (lane->is_foreign() && lane->users != 0);
   }
   return any;
 }
 
 CULVERT_DETAIL_BODY bool Reclaimer::try_again() noexcept {
   constexpr std::chrono::seconds patience{2};  // For work that holds released memory.
-  if (!hope_ || !driver_is_loaded() || in_callback() || this_thread().postponing) return false;
+  if (!hope_ || !driver_is_loaded() || in_callback() || releasing().postponing) return false;
   const auto now = std::chrono::steady_clock::now();
   if (start_ == decltype(start_){}) start_ = now;
 
@@ -50,11 +50,11 @@ CULVERT_DETAIL_BODY bool Reclaimer::try_again() noexcept {
   const bool idle = observe_finished_frees();
   const bool waiting = waiting_releases() != 0;
   // A blocking release lasts as long as the longest kernel, so make it only if streams are idle.
-  if (idle && process().parked != 0)
+  if (idle && lifetimes().parked != 0)
     sweep(may_be_raw_capture() ? Sweep::blocking : Sweep::everything);
   const std::size_t unused = relieve_caches(Relief::system);
 
-  hope_ = (waiting || (!idle && (unused != 0 || process().parked != 0))) &&
+  hope_ = (waiting || (!idle && (unused != 0 || lifetimes().parked != 0))) &&
           Deadline{patience, start_}.pause();
   return true;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 // Finishes parked releases. There is no thread for this: ordinary calls do a little each. All of
-// these run users' destructors, so the caller holds no lock, or else is `Thread::postponing`.
+// these run users' destructors, so the caller holds no lock, or else has `PostponedReleases`.
 
 #include <culvert/lifetime/detail/clock.hpp>
 
@@ -20,10 +20,12 @@ enum class Sweep : unsigned char {
 
 void sweep(Sweep depth) noexcept;
 
+CULVERT_DETAIL_LOCAL inline constinit thread_local unsigned char calls_of_this_thread = 0;
+
 /// For calls too cheap to pay for a sweep each.
 CULVERT_DETAIL_HOT void sweep_sometimes(unsigned period = 64) noexcept {
-  if (hot_process().parked.load(std::memory_order_relaxed) != 0 &&
-      ++this_thread().calls % period == 0) {
+  if (hot_process_part<Lifetimes>().parked.load(std::memory_order_relaxed) != 0 &&
+      ++calls_of_this_thread % period == 0) {
     sweep(Sweep::quick);
   }
 }
@@ -44,14 +46,17 @@ void queue(Clock& clock, Wait wait, bool returnable) noexcept;
 /// Takes the first of the clock's `returns`, for the caller to `release`. Null if there is none.
 Block* take_return(Clock& clock) noexcept;
 
-/// Makes each `Wait::patient` of `clock` an ordinary wait for `last`, a fence behind all its work.
-void end_patience(Clock& clock, const Ref<Fence>& last) noexcept;
+/// Makes each `Wait::patient` of `clock` an ordinary wait for `last`, which is behind all its work.
+void end_patience(Clock& clock, const Position& last) noexcept;
 
 /// Whether an owner of `block` may `release()` its handle.
 Result<void> check_sole_owner(const Block* block, const char* what, const Call& call);
 
 /// The parked releases that only wait for the GPU or for a capture.
 std::size_t waiting_releases() noexcept;
+
+/// CUDA destroys a graph's user objects shortly after the graph, and offers no way to wait for it.
+void await_user_objects() noexcept;
 
 /// The releases that were parked when the backlog was made, and those that they lead to.
 class Backlog {

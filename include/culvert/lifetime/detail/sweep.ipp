@@ -7,7 +7,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 /// Every parked block is in the queues of some clocks, in one of the queues here, or with the
 /// thread that is releasing it.
 struct Parked {
-  static constexpr Part part = Part::parked;
+  static constexpr char part[] = "Parked";
 
   /// Gives `block` the ticket of the release that led to it, or else the newest. Needs `mutex`.
   void enroll(Block& block, std::uint64_t inherited) noexcept {
@@ -26,7 +26,7 @@ struct Parked {
   /// Moves what `park` left into `unqueued`, oldest first. Needs `mutex`.
   void take_new() noexcept {
     Block* oldest = nullptr;
-    for (Block* block = process().newly_parked.exchange(nullptr); block != nullptr;) {
+    for (Block* block = lifetimes().newly_parked.exchange(nullptr); block != nullptr;) {
       oldest = std::exchange(block, std::exchange(block->next, oldest));
     }
     while (oldest != nullptr) {
@@ -46,27 +46,18 @@ struct Parked {
   Backlog* backlogs = nullptr;
 };
 
-inline Parked& parked_blocks() noexcept { return process().parts.get<Parked>(); }
+inline Parked& parked_blocks() noexcept { return process_part<Parked>(); }
 
-inline void count_as_parked() noexcept {
-  Process& state = process();
-  if (state.finish_releases == nullptr) {
-    pin_this_library();
-    state.finish_releases = []() noexcept { sweep(Sweep::everything); };
-  }
-  ++state.parked;
-}
-
-inline bool may_release() noexcept { return !this_thread().postponing && !in_callback(); }
+inline bool may_release() noexcept { return !releasing().postponing && !in_callback(); }
 
 inline bool may_sweep() noexcept {
-  return !this_thread().sweeping && !process().exiting && may_release();
+  return !releasing().sweeping && !process().exiting && may_release();
 }
 
 /// Releases `block` if `worst` allows, or else parks it by what it waits for. True if it is gone.
 CULVERT_DETAIL_OUT_OF_LINE inline bool advance(Block& block, Readiness worst) noexcept {
   Parked& parked = parked_blocks();
-  for (Thread& thread = this_thread(); true;) {
+  for (Releasing& thread = releasing(); true;) {
     const std::uint64_t ticket = block.ticket;
     const std::uint64_t outer = thread.ticket;
     if (ticket != 0) thread.ticket = ticket;
@@ -77,11 +68,11 @@ CULVERT_DETAIL_OUT_OF_LINE inline bool advance(Block& block, Readiness worst) no
     const std::scoped_lock lock{parked.mutex};
     if (readiness == Readiness::ready) {
       parked.count(ticket, -1);
-      --process().parked;
+      --lifetimes().parked;
       return true;
     }
     if (ticket == 0) {
-      count_as_parked();
+      ++lifetimes().parked;
       parked.enroll(block, outer);
     }
     if (readiness == Readiness::queued) {
@@ -103,8 +94,8 @@ CULVERT_DETAIL_BODY void release(Block& block) noexcept {
 }
 
 CULVERT_DETAIL_BODY void park(Block& block) noexcept {
-  if (block.ticket == 0) count_as_parked();
-  std::atomic<Block*>& newest = process().newly_parked;
+  if (block.ticket == 0) ++lifetimes().parked;
+  std::atomic<Block*>& newest = lifetimes().newly_parked;
   block.next = newest.load();
   while (!newest.compare_exchange_weak(block.next, &block)) {
   }
@@ -128,17 +119,17 @@ inline Wait* take_passed(Clock& clock, Queue<Wait>& waits, Sweep depth) noexcept
     std::unique_lock lock{mutex};
     const Wait* const wait = waits.first();
     if (wait == nullptr || (wait->patient && depth < Sweep::full)) return nullptr;
-    if (wait->tick <= clock.done) return waits.pop();
-    if (wait->fence->is_known_done()) {
-      if (wait->fence->is_lost_to_fault()) {
+    if (wait->until.tick <= clock.done) return waits.pop();
+    if (wait->until.fence->is_known_done()) {
+      if (wait->until.fence->is_lost_to_fault()) {
         wait->block->faulted = true;
       } else {
-        clock.reach(wait->tick);
+        clock.reach(wait->until.tick);
       }
       return waits.pop();
     }
     if (asked && depth < Sweep::full) return nullptr;
-    Ref<Fence> fence = wait->fence;
+    Ref<Fence> fence = wait->until.fence;
     lock.unlock();
     asked = std::move(fence);
     if (!asked->is_done()) return nullptr;
@@ -164,7 +155,7 @@ inline std::size_t drain_clock(Clock& clock, std::size_t most, Sweep depth) noex
 
 CULVERT_DETAIL_BODY std::size_t drain(Clock& clock, std::size_t most, Sweep depth) noexcept {
   if (!clock.listed || !may_sweep()) return 0;
-  const Setting sweeping{this_thread().sweeping, true};
+  const Setting sweeping{releasing().sweeping, true};
   return drain_clock(clock, most, depth);
 }
 
@@ -181,10 +172,10 @@ CULVERT_DETAIL_BODY Block* take_return(Clock& clock) noexcept {
   return block;
 }
 
-CULVERT_DETAIL_BODY void end_patience(Clock& clock, const Ref<Fence>& last) noexcept {
+CULVERT_DETAIL_BODY void end_patience(Clock& clock, const Position& last) noexcept {
   const std::scoped_lock lock{parked_blocks().mutex};
   for (Wait* wait = clock.returns.first(); wait != nullptr; wait = wait->next) {
-    if (wait->patient) *wait = {wait->block, clock.issued, last, false, wait->next};
+    if (wait->patient) *wait = {wait->block, last, false, wait->next};
   }
 }
 
@@ -233,9 +224,9 @@ inline std::size_t sweep_blocks(Parked& parked, Queue<Block>& blocks, std::size_
 
 CULVERT_DETAIL_BODY void sweep(Sweep depth) noexcept {
   // A full sweep also takes the empty clocks off the list, which lets their lanes go.
-  if (depth < Sweep::full && process().parked.load(std::memory_order_relaxed) == 0) return;
+  if (depth < Sweep::full && lifetimes().parked.load(std::memory_order_relaxed) == 0) return;
   if (!may_sweep()) return;
-  const Setting sweeping{this_thread().sweeping, true};
+  const Setting sweeping{releasing().sweeping, true};
   Parked& parked = parked_blocks();
   const std::size_t most = depth == Sweep::quick ? 4 : unbounded;
   // What one release drops may be parked in turn. The passes are limited, since other threads may
@@ -276,7 +267,17 @@ CULVERT_DETAIL_BODY Result<void> check_sole_owner(const Block* block, const char
 CULVERT_DETAIL_BODY std::size_t waiting_releases() noexcept {
   Parked& parked = parked_blocks();
   const std::scoped_lock lock{parked.mutex};
-  return process().parked - parked.blocking.size();
+  return lifetimes().parked - parked.blocking.size();
+}
+
+CULVERT_DETAIL_BODY void await_user_objects() noexcept {
+  for (std::size_t before = lifetimes().user_objects; before != 0;) {
+    const Deadline grace{std::chrono::milliseconds{20}};
+    while (lifetimes().user_objects >= before) {
+      if (!grace.pause()) return;
+    }
+    before = lifetimes().user_objects;
+  }
 }
 
 CULVERT_DETAIL_BODY Backlog::Backlog() noexcept {

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <culvert/core/detail/function_ref.hpp>
 #include <culvert/core/detail/list.hpp>
-#include <culvert/core/detail/watcher.hpp>
 #include <culvert/lifetime/detail/lane.hpp>
+#include <culvert/lifetime/detail/reclaim.hpp>
 
 #include <atomic>
 #include <mutex>
@@ -10,17 +11,8 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-/// The end of an `Enqueue` that read or wrote a buffer.
-struct Mark {
-  Ref<Clock> clock;
-  Ref<Fence> fence;
-};
-
 /// Where a block's memory lives. `unknown` is for blocks that are not buffers.
 enum class Residence : unsigned char { unknown, device, pinned, managed, pageable };
-
-/// A number that no other call gives. Never zero.
-std::uint64_t next_serial() noexcept;
 
 struct Anchor;
 
@@ -33,15 +25,15 @@ class Tracked : public Block {
   };
 
  public:
-  /// What few blocks need: lanes besides `home`, and the marks of `Enqueue`s.
+  /// What few blocks need: lanes besides `home`, and the ends of the `Enqueue`s that used it.
   struct History {
     Cells cells;
     Cells keepers;  ///< Lanes that keep it alive, but have not waited for its allocation.
     std::mutex mutex;
     std::size_t room = 48;  ///< Finished lanes are evicted only once there are this many.
     unsigned long long newest_evicted = 0;  ///< The highest id among the evicted lanes.
-    List<Mark> writes;
-    List<Mark> reads;
+    Positions writes;
+    Positions reads;
     Ref<Attachment> watched;  ///< Under the watcher's lock.
   };
 
@@ -92,6 +84,9 @@ class Tracked : public Block {
   [[nodiscard]] bool used_only_at_home() const noexcept;
 
   History& history();
+
+  /// Calls `visit`, under the lock of the history, for each lane that may still use the block.
+  void each_lane(FunctionRef<void(Lane&)> visit);
 
   // Set before the block is shared.
   Ref<Fence> birth;

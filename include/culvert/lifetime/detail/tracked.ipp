@@ -4,13 +4,6 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-CULVERT_DETAIL_BODY std::uint64_t next_serial() noexcept {
-  constexpr std::uint64_t batch = 1024;  // So that threads seldom touch the shared counter.
-  std::uint64_t& next = this_thread().serial;
-  if (next % batch == 0) next = process().serials.fetch_add(batch, std::memory_order_relaxed) + 1;
-  return next++;
-}
-
 CULVERT_DETAIL_BODY Tracked::~Tracked() {
   set_home(nullptr);
   History* const past = history_.load(std::memory_order_relaxed);
@@ -64,6 +57,14 @@ CULVERT_DETAIL_BODY Tracked::History& Tracked::history() {
   return *history;
 }
 
+CULVERT_DETAIL_BODY void Tracked::each_lane(FunctionRef<void(Lane&)> visit) {
+  if (home() != nullptr) visit(*home());
+  const std::scoped_lock lock{history().mutex};
+  each_cell([&](const std::atomic<Lane*>& cell) {
+    if (Lane* const lane = cell) visit(*lane);
+  });
+}
+
 CULVERT_DETAIL_BODY Readiness Tracked::await_uses(bool returnable) noexcept {
   bool stalled = false;
   const auto trade = [&](std::atomic<Lane*>& cell) {
@@ -83,9 +84,8 @@ CULVERT_DETAIL_BODY Readiness Tracked::await_uses(bool returnable) noexcept {
 }
 
 inline bool has_finished(Lane& lane) noexcept {
-  Wait wait{nullptr, 0, {}};
-  if (lane.clock->is_idle()) return true;
-  return lane.cover(wait) && (!wait.fence || wait.fence->is_done());
+  Position last;
+  return lane.clock->is_idle() || (lane.cover(last) && last.is_passed());
 }
 
 CULVERT_DETAIL_BODY std::size_t Tracked::evict_unused(List<Ref<Block>>& evicted) {
@@ -109,21 +109,19 @@ CULVERT_DETAIL_BODY std::size_t Tracked::evict_unused(List<Ref<Block>>& evicted)
 
 CULVERT_DETAIL_BODY bool Tracked::block_on_uses() noexcept {
   WatchedWait watched{{.block = this}, {"waiting for a buffer's uses", Location::current()}};
-  List<Ref<Fence>> fences;
+  Positions uses;
   bool covered = true;
   each_cell([&](std::atomic<Lane*>& cell) {
-    Wait wait{this, 0, {}};
+    Position last;
     if (cell == nullptr) return;
-    if (!cell.load()->cover(wait)) {
+    if (!cell.load()->cover(last, this)) {
       covered = false;
       return;
     }
-    if (wait.fence) fences.push_back(wait.fence);
+    uses.note(std::move(last));
     vacate(cell, cell.exchange(nullptr));
   });
-  for (const Ref<Fence>& fence : fences) {
-    for (const Deadline unending; !fence->is_done();) unending.pause();
-  }
+  for (const Position& last : uses) last.await();
   watched.end(covered);
   return covered;
 }
@@ -147,6 +145,11 @@ CULVERT_DETAIL_BODY CUresult Tracked::first_use_on(Lane& lane, CUstream stream) 
   return CUDA_SUCCESS;
 }
 
+/// Zero for an owned stream.
+inline unsigned long long stream_id_of(Lane& lane) noexcept {
+  return lane.owned() == nullptr ? static_cast<BorrowedLane&>(lane).id : 0;
+}
+
 CULVERT_DETAIL_BODY void Tracked::remember(Lane& lane, Cells History::* list) {
   List<Ref<Block>> evicted;  // Dropped after the lock.
   History& past = history();
@@ -156,13 +159,13 @@ CULVERT_DETAIL_BODY void Tracked::remember(Lane& lane, Cells History::* list) {
   each_cell([&](const std::atomic<Lane*>& cell) { count += cell != nullptr ? 1U : 0U; });
   // Stream ids rise, so this stream is no younger than one that was evicted, yet is still in use.
   // Evicting such long-lived streams would only thrash, so make room instead.
-  if (!lane.is_owned() && lane.id <= past.newest_evicted && past.room <= count)
+  if (lane.owned() == nullptr && stream_id_of(lane) <= past.newest_evicted && past.room <= count)
     past.room = count + 1;
   if (count >= past.room) {
     const std::size_t left = evict_unused(evicted);
     if (past.room < 2 * left) past.room = 2 * left;
     for (const Ref<Block>& gone : evicted) {
-      const unsigned long long id = static_cast<Lane&>(*gone).id;
+      const unsigned long long id = stream_id_of(static_cast<Lane&>(*gone));
       if (id > past.newest_evicted) past.newest_evicted = id;
     }
   }

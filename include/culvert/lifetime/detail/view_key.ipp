@@ -7,7 +7,7 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 struct Anchors {
-  static constexpr Part part = Part::anchors;
+  static constexpr char part[] = "Anchors";
   std::mutex mutex;
   Anchor* spare = nullptr;
   Anchor* spent = nullptr;  ///< Out of generations, after two million buffers each.
@@ -30,7 +30,7 @@ CULVERT_DETAIL_BODY Error explain_lack(const Tracked* owner, const Call& call, c
 
 CULVERT_DETAIL_BODY void open_views(Tracked& block) {
   if (block.anchor == nullptr) {
-    auto& anchors = process().parts.get<Anchors>();
+    auto& anchors = process_part<Anchors>();
     const std::scoped_lock lock{anchors.mutex};
     if (anchors.spare == nullptr) {
       anchors.spare = new Anchor;
@@ -56,7 +56,7 @@ CULVERT_DETAIL_BODY void close_views(Tracked& block) noexcept {
 
 CULVERT_DETAIL_BODY void give_back_anchor(Tracked& block) noexcept {
   Anchor* const anchor = std::exchange(block.anchor, nullptr);
-  auto& anchors = process().parts.get<Anchors>();
+  auto& anchors = process_part<Anchors>();
   const std::scoped_lock lock{anchors.mutex};
   anchor->block = nullptr;
   anchor->limit.store(~std::uint64_t{0}, std::memory_order_relaxed);

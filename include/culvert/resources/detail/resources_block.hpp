@@ -49,7 +49,7 @@ class ResourcesBlock final : public Tracked {
     pin_this_library();
     return detail::with_reclaim([&]() -> Result<Kind*> {
       const std::scoped_lock lock{mutex_};
-      const Setting postponing{this_thread().postponing, true};
+      const PostponedReleases postponed;
       if (void* const known = find(&handle_key<Kind>, nullptr)) return static_cast<Kind*>(known);
       const RelaxedScope relaxed;
       CULVERT_DETAIL_ASSIGN(const Stream setup, create_stream(*context, {}, operation.call));

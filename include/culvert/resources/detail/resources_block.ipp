@@ -25,7 +25,7 @@ CULVERT_DETAIL_BODY Readiness ResourcesBlock::poll() noexcept {
 CULVERT_DETAIL_BODY Result<List<StreamRef>> ResourcesBlock::workers(std::size_t count,
                                                                     const Call& call) {
   const std::scoped_lock lock{mutex_};
-  const Setting postponing{this_thread().postponing, true};
+  const PostponedReleases postponed;
   while (workers_.size() < count) {
     CULVERT_DETAIL_ASSIGN(const int priority, stream.priority(call.where));
     CULVERT_DETAIL_ASSIGN(Stream worker, create_stream(*context, {.priority = priority}, call));

@@ -19,10 +19,19 @@ class ContextHold {
   void end() noexcept;
 
   [[nodiscard]] bool began_on_another_thread() const noexcept {
-    return state_.thread != 0 && state_.thread != this_thread().identity;
+    return state_.thread != 0 && state_.thread != thread_part<OfThread>().identity;
   }
 
  private:
+  struct OfThread {
+    static constexpr char part[] = "ContextHolds";
+
+    std::uint64_t identity = 0;  ///< Unlike a thread's id, it is never reused.
+    std::uint64_t newest = 0;
+    int count = 0;
+    CUcontext outside = nullptr;  ///< What was current before the first of them.
+  };
+
   struct State {
     std::uint64_t thread = 0;  ///< Zero unless it has begun.
     std::uint64_t id = 0;

@@ -10,23 +10,23 @@ CULVERT_DETAIL_BODY CUresult ContextHold::begin(const Context& context) noexcept
   if (status == CUDA_SUCCESS && outer != context.handle)
     status = driver().CtxSetCurrent(context.handle);
   if (status != CUDA_SUCCESS) return status;
-  Thread& thread = this_thread();
+  auto& thread = thread_part<OfThread>();
   if (thread.identity == 0) thread.identity = next_serial();
-  if (thread.holds++ == 0) thread.context_outside_holds = outer;
+  if (thread.count++ == 0) thread.outside = outer;
   const std::uint64_t id = next_serial();
-  state_ = {thread.identity, id, std::exchange(thread.newest_hold, id), outer};
+  state_ = {thread.identity, id, std::exchange(thread.newest, id), outer};
   return CUDA_SUCCESS;
 }
 
 CULVERT_DETAIL_BODY void ContextHold::end() noexcept {
   const State state = std::exchange(state_, {});
-  Thread& thread = this_thread();
+  auto& thread = thread_part<OfThread>();
   if (state.thread == 0 || state.thread != thread.identity || process().exiting) return;
-  const bool is_newest = thread.newest_hold == state.id;
-  if (is_newest) thread.newest_hold = state.outer_id;
-  const bool is_last = --thread.holds == 0;
+  const bool is_newest = thread.newest == state.id;
+  if (is_newest) thread.newest = state.outer_id;
+  const bool is_last = --thread.count == 0;
   if (!is_newest && !is_last) return;
-  auto* const outer = is_last ? static_cast<CUcontext>(thread.context_outside_holds) : state.outer;
+  auto* const outer = is_last ? thread.outside : state.outer;
   CUcontext current = nullptr;
   if (get_current_context(current) == CUDA_SUCCESS && current != outer)
     driver().CtxSetCurrent(outer);

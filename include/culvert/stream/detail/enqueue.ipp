@@ -90,14 +90,14 @@ CULVERT_DETAIL_BODY Result<void> Enqueue::end(Location where) {
   Result<void> outcome;
   if (has_left_its_stream()) {
     outcome = detail::refuse_other_thread({"Enqueue::end", where});
-  } else if (!admitted_.empty()) {
+  } else if (!admitted_.entries().empty()) {
     outcome = detail::enqueue_on({stream_, where}, "Enqueue::end",
                                  [&](detail::Operation& operation) { return mark(operation); });
   }
   if (!outcome && !outcome.error().is_sticky()) outlast_unfenced_work();
-  for (const Admitted& entry : admitted_) {
-    if (entry.owner && entry.owner->is_proxy)
-      static_cast<detail::Proxy&>(*entry.owner).leave_scope();
+  for (const detail::Holdings::Entry& entry : admitted_.entries()) {
+    if (entry.claim != detail::Claim::found && entry.tracked().is_proxy)
+      static_cast<detail::Proxy&>(entry.tracked()).leave_scope();
   }
   --lane_.get()->open_enqueues;
   admitted_.clear();
@@ -114,38 +114,42 @@ CULVERT_DETAIL_BODY Result<void> Enqueue::admit_in(detail::Operation& operation,
                                                    std::span<const Use> uses) {
   if (has_left_its_stream()) return detail::refuse_other_thread(operation.call);
   if (operation.capture) return operation.admit(uses);
-  const std::size_t first = admitted_.size();
-  detail::find_blocks({uses}, [this](detail::Tracked& block) {
-    if (block.try_retain())
-      admitted_.push_back({detail::Ref<detail::Tracked>::adopt(&block), Access::keep, true});
-  });
-  for (std::size_t i = first; i < admitted_.size(); ++i) operation.keep(*admitted_[i].owner);
+  const std::size_t first = admitted_.entries().size();
+  admitted_.hold_found({uses});
+  for (std::size_t i = first; i < admitted_.entries().size(); ++i)
+    CULVERT_DETAIL_TRY(operation.admit(admitted_.entries()[i]));
+
   bool waited = false;
+  const auto wait_for = [&](const detail::Positions& ends) -> Result<void> {
+    for (const detail::Position& end : ends) {
+      if (end.stream == operation.lane->serial) continue;
+      waited = true;
+      CULVERT_DETAIL_TRY(operation.call(end.fence->hold_back(operation.stream)));
+    }
+    return {};
+  };
   for (const Use& use : uses) {
     if (use.owner == nullptr) continue;
-    if (!detail::is_lacking(use.owner)) {
-      admitted_.push_back({detail::Ref<detail::Tracked>{use.owner}, use.access});
-      if (use.owner->is_proxy) ++static_cast<detail::Proxy*>(use.owner)->scopes;
-    }
+    using detail::Claim;
+    const Claim claim = use.access == Access::keep   ? Claim::keep
+                        : use.access == Access::read ? Claim::read
+                                                     : Claim::write;
+    if (!detail::is_lacking(use.owner) && admitted_.hold(*use.owner, claim) && use.owner->is_proxy)
+      ++static_cast<detail::Proxy*>(use.owner)->scopes;
     CULVERT_DETAIL_TRY(operation.admit(use.owner));
     if (use.access == Access::keep) continue;
+
     auto& history = use.owner->history();
     const std::scoped_lock lock{history.mutex};
-    const auto wait_for = [&](const detail::Mark& earlier) {
-      const bool elsewhere = earlier.clock.get() != operation.lane->clock.get();
-      waited = waited || elsewhere;
-      return operation.call(elsewhere ? earlier.fence->hold_back(operation.stream) : CUDA_SUCCESS);
-    };
-    for (const detail::Mark& write : history.writes) CULVERT_DETAIL_TRY(wait_for(write));
-    if (use.access == Access::read) continue;
-    for (const detail::Mark& read : history.reads) CULVERT_DETAIL_TRY(wait_for(read));
+    CULVERT_DETAIL_TRY(wait_for(history.writes));
+    if (use.access == Access::write) CULVERT_DETAIL_TRY(wait_for(history.reads));
   }
   if (waited) operation.follow();
   const detail::Footprint footprint{uses};
-  using Kind = detail::Deed::Kind;
+  using Kind = detail::Activity::Kind;
   // Only a scope that holds something does any work at its end.
   if (!uses.empty())
-    operation.watch({admitted_.empty() ? Kind::raw : Kind::scope_begin, nullptr, &footprint});
+    operation.watch({admitted_.entries().empty() ? Kind::raw : Kind::scope_begin, &footprint});
   return {};
 }
 
@@ -154,40 +158,38 @@ CULVERT_DETAIL_BODY Result<void> Enqueue::mark(detail::Operation& operation) {
     return operation.call.fail(cudaErrorIllegalState,
                                {"a capture began inside an Enqueue: begin the capture first"});
   }
-  for (const Admitted& entry : admitted_) {
-    if (entry.is_found) {
-      operation.keep(*entry.owner);
-    } else {
-      CULVERT_DETAIL_TRY(operation.admit(entry.owner.get()));
-    }
-  }
-  for (const Admitted& entry : admitted_) {
-    const Use use{.access = entry.access, .owner = entry.owner.get()};
+  using detail::Claim;
+  for (const detail::Holdings::Entry& entry : admitted_.entries())
+    CULVERT_DETAIL_TRY(operation.admit(entry));
+  for (const detail::Holdings::Entry& entry : admitted_.entries()) {
+    const Access access = entry.claim == Claim::write  ? Access::write
+                          : entry.claim == Claim::read ? Access::read
+                                                       : Access::keep;
+    const Use use{.access = access, .owner = &entry.tracked()};
     const detail::Footprint footprint{{&use, 1}};
-    operation.watch({detail::Deed::Kind::scope_end, nullptr, &footprint});
+    operation.watch({detail::Activity::Kind::scope_end, &footprint});
   }
-  detail::Mark end{operation.lane->clock, {}};
-  CULVERT_DETAIL_TRY(
-      operation.call(detail::Fence::record(*operation.context, operation.stream, end.fence)));
-  for (const Admitted& entry : admitted_) {
-    if (entry.access == Access::keep) continue;
-    auto& history = entry.owner->history();
+
+  detail::Position end;
+  CULVERT_DETAIL_TRY(operation.call(operation.lane->mark_end(operation.stream, end)));
+  operation.ending = detail::Ending::none;
+  for (const detail::Holdings::Entry& entry : admitted_.entries()) {
+    if (entry.claim < Claim::read) continue;
+    auto& history = entry.tracked().history();
     const std::scoped_lock lock{history.mutex};
-    // Marks of other streams stay until they are done: their `Enqueue`s may have been open at the
-    // same time as this one, which then did not wait for them.
-    auto& marks = entry.access == Access::read ? history.reads : history.writes;
-    marks.erase_if([&](const detail::Mark& earlier) {
-      return earlier.clock.get() == end.clock.get() || earlier.fence->is_done();
-    });
-    marks.push_back(end);
+    // The ends on other streams stay until they are passed: their `Enqueue`s may have been open at
+    // the same time as this one, which then did not wait for them.
+    detail::Positions& ends = entry.claim == Claim::read ? history.reads : history.writes;
+    ends.prune(end.stream);
+    ends.note(end);
   }
   return {};
 }
 
 CULVERT_DETAIL_BODY void Enqueue::outlast_unfenced_work() {
-  if (lane_.get()->is_owned()) return lane_.get()->note_unfenced_work();
+  if (detail::OwnedLane* const owned = lane_.get()->owned()) return owned->note_unfenced_work();
   if (!has_left_its_stream() && stream_.synchronize(where_)) return;
-  for (Admitted& entry : admitted_) static_cast<void>(entry.owner.detach());
+  for (const detail::Holdings::Entry& entry : admitted_.entries()) entry.block->retain();
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE

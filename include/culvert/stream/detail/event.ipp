@@ -1,7 +1,7 @@
 #pragma once
 
-#include <culvert/stream/detail/quick_path.hpp>
 #include <culvert/stream/event.hpp>
+#include <culvert/work/quick_path.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
@@ -17,6 +17,22 @@ CULVERT_DETAIL_BODY Result<Ref<EventBlock>> create_event(Context& context, unsig
   CULVERT_DETAIL_TRY(call(run_in(
       context, [&] { return with_reclaim([&] { return driver().EventCreate(&event, flags); }); })));
   return make_block<EventBlock>(&context, event, false);
+}
+
+CULVERT_DETAIL_BODY Result<void> check_recordable(const EventBlock* block, const Context& context,
+                                                  const Call& call) {
+  if (block == nullptr || block->context == nullptr) return {};
+  if (block->context->device != context.device) {
+    return call.fail(cudaErrorInvalidResourceHandle,
+                     {"the event belongs to device ", block->context->device,
+                      " and the stream to device ", context.device});
+  }
+  if (&block->context->base() != &context.base()) {
+    return call.fail(cudaErrorInvalidResourceHandle,
+                     {"the event and the stream belong to different contexts of device ",
+                      context.device, ": make it with Event::recorded"});
+  }
+  return {};
 }
 
 }  // namespace detail
@@ -43,8 +59,8 @@ CULVERT_DETAIL_BODY Result<void> EventRef::record(const Target& target, InCaptur
 
 CULVERT_DETAIL_BODY Result<void> EventRef::record_and_wait(const Target& target) const {
   const detail::Call call{"Event::record_and_wait", target.location()};
-  CULVERT_DETAIL_TRY(
-      detail::StreamAccess{detail::Internals::sink(target), call}.open_outside_capture());
+  CULVERT_DETAIL_TRY(detail::StreamAccess{detail::Internals::sink(target).only_stream(), call}
+                         .open_outside_capture());
   CULVERT_DETAIL_TRY(record(target));
   return synchronize(target.location());
 }
@@ -98,7 +114,8 @@ CULVERT_DETAIL_BODY Result<Milliseconds> EventRef::elapsed_since(const EventRef&
   }
   CULVERT_DETAIL_TRY(call(status));
   for (const EventRef* done : {&start, this})
-    detail::WatchedWait{{nullptr, done->handle(), done->recorded_in()}, call}.end(true);
+    detail::WatchedWait{{.event = done->handle(), .recorded_in = done->recorded_in()}, call}.end(
+        true);
   return Milliseconds{elapsed};
 }
 
@@ -132,27 +149,16 @@ CULVERT_DETAIL_BODY Result<void> EventRef::record_in(detail::Operation& operatio
                                                      InCapture mode) const {
   const detail::Call& call = operation.call;
   if (handle() == nullptr) return call.moved_from("event");
-  if (block_ && block_->context != nullptr &&
-      block_->context->device != operation.context->device) {
-    return call.fail(cudaErrorInvalidResourceHandle,
-                     {"the event belongs to device ", block_->context->device,
-                      " and the stream to device ", operation.context->device});
-  }
-  if (block_ && block_->context != nullptr &&
-      &block_->context->base() != &operation.context->base()) {
-    return call.fail(cudaErrorInvalidResourceHandle,
-                     {"the event and the stream belong to different contexts of device ",
-                      operation.context->device, ": make it with Event::recorded"});
-  }
+  CULVERT_DETAIL_TRY(detail::check_recordable(block_.get(), *operation.context, call));
   const auto explained = [&call](CUresult status) -> Result<void> {
     if (status != CUDA_ERROR_INVALID_HANDLE) return call(status);
     return call.fail(cudaErrorInvalidResourceHandle,
                      {"the event and the stream belong to different contexts or devices, or one "
                       "was destroyed"});
   };
-  operation.watch({.kind = detail::Deed::Kind::record,
-                   .what = handle(),
-                   .number = block_ && block_->exposed ? 1U : 0U,
+  operation.watch({.kind = detail::Activity::Kind::record,
+                   .event = handle(),
+                   .is_exposed = block_ && block_->exposed,
                    .is_external = operation.capture && mode == InCapture::external});
   cuuint64_t place = detail::EventBlock::outside;
   if (!operation.capture) {
@@ -161,7 +167,7 @@ CULVERT_DETAIL_BODY Result<void> EventRef::record_in(detail::Operation& operatio
       detail::pass_host_work(operation.follower(), block_->follower);
   } else {
     const bool external = mode == InCapture::external;
-    if (block_) operation.capture->keep(*block_);
+    if (block_) operation.capture->contents->keep(*block_);
     CULVERT_DETAIL_TRY(explained(detail::driver().EventRecordWithFlags(
         handle(), operation.stream,
         external ? CU_EVENT_RECORD_EXTERNAL : CU_EVENT_RECORD_DEFAULT)));
@@ -183,6 +189,22 @@ CULVERT_DETAIL_BODY Result<Event> Event::create(EventOptions options, Location w
                         detail::chosen_context(options.device, call));
   CULVERT_DETAIL_ASSIGN(auto block, detail::create_event(*context, flags, call));
   return Event{std::move(block)};
+}
+
+CULVERT_DETAIL_BODY Result<Event> Event::recorded(const Target& target, EventOptions options,
+                                                  InCapture mode) {
+  const detail::Call call{"Event::recorded", target.location()};
+  const auto create = [&]() -> Result<Event> {
+    detail::StreamAccess access{detail::Internals::sink(target), call};
+    CULVERT_DETAIL_TRY(access.open());
+    if (access.context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
+    options.device = detail::Internals::make<DeviceChoice>(&access.context->base());
+    return Event::create(options, call.where);
+  };
+  Result<Event> event = create();
+  if (!event) return detail::refuse(target, event.error());
+  CULVERT_DETAIL_TRY(event->record(target, mode));
+  return event;
 }
 
 CULVERT_DETAIL_BODY Result<Event> Event::adopt(cudaEvent_t event, Location where) {

@@ -25,7 +25,7 @@ struct FlagSlab final : Block {
 /// One for each context.
 class FlagSlabs final : public Cache {
  public:
-  static constexpr Part part = Part::flags;
+  static constexpr char part[] = "FlagSlabs";
 
   FlagSlabs() noexcept : Cache(&park_unused) {}
 

@@ -48,7 +48,7 @@ CULVERT_DETAIL_BODY CUresult FlagSlabs::grow(Context& home) {
                                  CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
   });
   if (status != CUDA_SUCCESS) return status;
-  if (!listed_.exchange(true)) process().parts.get<Caches>().add(*this);
+  if (!listed_.exchange(true)) process_part<Caches>().add(*this);
   const std::scoped_lock lock{mutex_};
   slabs_.push_back(make_block<FlagSlab>(home, slab));
   spare_.reserve(slabs_.size() * slab_slots);

@@ -3,7 +3,7 @@
 // The host's side of waiting, shared by streams and events.
 
 #include <culvert/core/timeout.hpp>
-#include <culvert/stream/detail/operation.hpp>
+#include <culvert/stream/target.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 

@@ -15,12 +15,14 @@ CULVERT_DETAIL_BODY Result<void> synchronize(const StreamAccess& access) {
   const auto wait = [&] {
     settle(lane, access.stream, unbounded);
     const Tick now = lane.clock->issued;
-    const bool had_unseen_work = !lane.is_given_out && lane.has_unseen_work.exchange(false);
-    WatchedWait watched{{&access}, access.call};
+    const auto is_given_out = [owned = access.sink.lane] {
+      return owned != nullptr && owned->is_given_out;
+    };
+    const bool had_unseen_work = !is_given_out() && lane.has_unseen_work.exchange(false);
+    WatchedWait watched{access.awaited(), access.call};
     const CUresult status = watched(driver().StreamSynchronize(access.stream));
     if (status == CUDA_SUCCESS) lane.clock->reach(now);
-    if (had_unseen_work && (status != CUDA_SUCCESS || lane.is_given_out))
-      lane.has_unseen_work = true;
+    if (had_unseen_work && (status != CUDA_SUCCESS || is_given_out())) lane.has_unseen_work = true;
     drain(*lane.clock, unbounded);
     return status;
   };

@@ -12,7 +12,7 @@ namespace detail {
 /// those. These are never destroyed, so nothing has to keep one alive.
 class Partitions {
  public:
-  static constexpr Part part = Part::partitions;
+  static constexpr char part[] = "Partitions";
 
   /// `whole` is current.
   Result<List<Context*>> split(const Context& whole, std::span<const int> sizes, const Call& call) {

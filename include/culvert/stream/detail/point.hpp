@@ -3,7 +3,7 @@
 // What is under a `Completion`: a fence that the host polls. A host function would tell twice as
 // late, would hold the stream up, and would never run after a fault.
 
-#include <culvert/core/detail/run_and_report.hpp>
+#include <culvert/core/detail/user_code.hpp>
 #include <culvert/stream/detail/host_wait.hpp>
 
 #include <atomic>
@@ -19,10 +19,8 @@ struct Point final : Counted {
   CUresult ask() noexcept;
 
   Context* context = nullptr;
-  Ref<Clock> clock;  ///< Tells its stream from others.
-  Tick tick = 0;
-  std::uint64_t order = 0;  ///< Rises along a stream.
-  Ref<Fence> fence;
+  Ref<Clock> clock;
+  Position position;
   std::atomic<CUresult> outcome{CUDA_ERROR_NOT_READY};
 
   // What was read back, in pinned memory.
@@ -77,9 +75,6 @@ CULVERT_DETAIL_LOCAL std::shared_ptr<Job> make_job(const Call& call, Body body) 
   pin_this_library();
   return std::make_shared<JobOf<Body, Catches>>(call, std::move(body));
 }
-
-/// Refuses a target whose work does not run now. That does not fail a capture or a round.
-Result<void> check_awaitable(const Target& target, const Call& call);
 
 Result<Ref<Point>> mark_point(const Target& target, const Call& call);
 

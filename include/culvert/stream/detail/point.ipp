@@ -14,48 +14,31 @@ CULVERT_DETAIL_BODY void Point::drop() noexcept {
 CULVERT_DETAIL_BODY CUresult Point::ask() noexcept {
   if (const CUresult known = outcome; known != CUDA_ERROR_NOT_READY) return known;
   if (process().exiting) return CUDA_ERROR_DEINITIALIZED;
-  if (!fence->is_done()) return CUDA_ERROR_NOT_READY;
+  if (!position.is_passed()) return CUDA_ERROR_NOT_READY;
   CUresult status = CUDA_SUCCESS;
-  if (fence->is_lost_to_fault()) {
+  if (position.fence->is_lost_to_fault()) {
     const RelaxedScope relaxed;
     status = context->status();
-    if (status == CUDA_SUCCESS) status = driver().EventQuery(fence->event());
+    if (status == CUDA_SUCCESS) status = driver().EventQuery(position.fence->event());
     if (!is_lost(status)) status = CUDA_ERROR_CONTEXT_IS_DESTROYED;
   } else {
-    clock->reach(tick);
+    clock->reach(position.tick);
   }
   CUresult first = CUDA_ERROR_NOT_READY;
   return outcome.compare_exchange_strong(first, status) ? status : first;
 }
 
-inline Result<void> open_awaitable(const Target& target, StreamAccess& access) {
-  if (Internals::sink(target).recorder == nullptr) return access.open_outside_capture();
-  return access.call.fail(cudaErrorNotSupported,
-                          {"what a Recorder notes runs only after the body: ask after the round"});
-}
-
-CULVERT_DETAIL_BODY Result<void> check_awaitable(const Target& target, const Call& call) {
-  StreamAccess access{Internals::sink(target), call};
-  return open_awaitable(target, access);
-}
-
 CULVERT_DETAIL_BODY Result<Ref<Point>> mark_point(const Target& target, const Call& call) {
   StreamAccess access{Internals::sink(target), call};
-  CULVERT_DETAIL_TRY(open_awaitable(target, access));
+  CULVERT_DETAIL_TRY(access.open_outside_capture());
   auto point = Ref<Point>::adopt(new Point);
   point->context = &access.context->base();
   point->clock = access.lane->clock;
   CULVERT_DETAIL_TRY(
-      call(with_reclaim([&] { return Fence::acquire(*access.context, point->fence); })));
-  {
-    const std::scoped_lock lock{access.lane->mutex};  // So that `order` is the stream's.
-    point->tick = point->clock->issued;
-    point->order = ++process().parts.get<Poller>().points;
-    CULVERT_DETAIL_TRY(call(point->fence->record(access.stream)));
-  }
+      call(with_reclaim([&] { return access.lane->mark_end(access.stream, point->position); })));
   if (watcher() != nullptr) {
     CULVERT_DETAIL_TRY(enqueue_on(target, call.operation, [&](Operation& operation) {
-      operation.watch({Deed::Kind::record, point->fence->event()});
+      operation.watch({.kind = Activity::Kind::record, .event = point->position.fence->event()});
       return Result<void>{};
     }));
   }
@@ -63,15 +46,15 @@ CULVERT_DETAIL_BODY Result<Ref<Point>> mark_point(const Target& target, const Ca
   return point;
 }
 
-inline Goal goal_of(const Point& point) noexcept {
-  return {.event = point.fence->event(), .recorded_in = EventBlock::outside};
+inline AwaitedWork work_before(const Point& point) noexcept {
+  return {.event = point.position.fence->event(), .recorded_in = EventBlock::outside};
 }
 
 CULVERT_DETAIL_BODY Result<bool> poll_point(Point* point, const Call& call) {
   if (point == nullptr) return call.moved_from("completion");
   if (point->outcome == CUDA_ERROR_NOT_READY && in_callback())
     return call.fail(cudaErrorNotPermitted);
-  WatchedWait watched{goal_of(*point), call};
+  WatchedWait watched{work_before(*point), call};
   return to_completion(watched(point->ask()), call);
 }
 
@@ -79,7 +62,7 @@ CULVERT_DETAIL_BODY Result<void> await_point(Point* point, Timeout timeout, cons
   CULVERT_DETAIL_ASSIGN(const bool done, poll_point(point, call));
   if (done) return {};
   const auto start = std::chrono::steady_clock::now();
-  WatchedWait watched{goal_of(*point), call};
+  WatchedWait watched{work_before(*point), call};
   sweep(Sweep::quick);
   while (point->ask() == CUDA_ERROR_NOT_READY) {
     const std::chrono::nanoseconds left =
@@ -97,7 +80,7 @@ CULVERT_DETAIL_BODY Result<void> await_point(Point* point, Timeout timeout, cons
 CULVERT_DETAIL_BODY Result<void> watch_point(const Ref<Point>& point, std::shared_ptr<Job> job,
                                              const Call& call) {
   if (!point) return call.moved_from("completion");
-  if (process().parts.get<Poller>().add({point, std::move(job)})) return {};
+  if (process_part<Poller>().add({point, std::move(job)})) return {};
   return call.fail(cudaErrorOperatingSystem,
                    {"the thread for continuations cannot be started, or the process is exiting"});
 }

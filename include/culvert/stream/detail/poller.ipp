@@ -26,14 +26,12 @@ inline std::chrono::nanoseconds nap_after(std::chrono::steady_clock::time_point 
 
 class Poller {
  public:
-  static constexpr Part part = Part::completions;
+  static constexpr char part[] = "Poller";
 
   struct Entry {
     Ref<Point> point;
     std::shared_ptr<Job> job;
   };
-
-  std::atomic<std::uint64_t> points{0};  ///< Counts those that were marked.
 
   /// False if the system has no thread to give, or the process is exiting.
   bool add(const Entry& entry) {
@@ -55,7 +53,7 @@ class Poller {
     if (!try_start_thread(thread, [this] { run(); })) return false;
     id_ = thread.get_id();
     thread.detach();
-    static_cast<void>(std::atexit([] { process().parts.get<Poller>().stop(); }));
+    static_cast<void>(std::atexit([] { process_part<Poller>().stop(); }));
     return started_ = true;
   }
 
@@ -104,9 +102,9 @@ class Poller {
       taken.swap(arrivals_);
     }
     for (Entry& entry : taken) {
-      auto& queue = streams_[entry.point->clock.get()];
-      const std::uint64_t order = entry.point->order;
-      queue.emplace(order, std::move(entry));
+      auto& queue = streams_[entry.point->position.stream];
+      const Tick tick = entry.point->position.tick;
+      queue.emplace(tick, std::move(entry));
     }
     return true;
   }
@@ -134,7 +132,7 @@ class Poller {
   std::atomic<bool> has_arrivals_{false};
   std::atomic<bool> busy_{false};
   std::atomic<bool> stopping_{false};
-  std::map<const Clock*, std::multimap<std::uint64_t, Entry>> streams_;  ///< The thread's own.
+  std::map<std::uint64_t, std::multimap<Tick, Entry>> streams_;  ///< The thread's own.
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

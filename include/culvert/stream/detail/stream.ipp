@@ -29,13 +29,13 @@ CULVERT_DETAIL_BODY Result<Stream> Stream::adopt(cudaStream_t stream, Location w
   CULVERT_DETAIL_ASSIGN(const unsigned flags, borrowed.flags(where));
   CULVERT_DETAIL_ASSIGN(const int priority, borrowed.priority(where));
   CULVERT_DETAIL_ASSIGN(detail::Context* const context, detail::context_of(stream, call));
-  auto lane = detail::Lane::own(*context, stream, flags, priority);
+  auto lane = detail::OwnedLane::adopt(*context, stream, flags, priority);
   lane->give_out();
   return Stream{detail::LaneUser{std::move(lane)}};
 }
 
 CULVERT_DETAIL_BODY Result<cudaStream_t> Stream::release(Location where) {
-  detail::Lane* const lane = lane_.get();
+  detail::OwnedLane* const lane = this->lane();
   if (detail::Cache* const freed = lane != nullptr ? lane->cache.load() : nullptr) {
     freed->relieve(detail::Relief::spares);
   }
@@ -70,7 +70,8 @@ CULVERT_DETAIL_BODY Result<Stream> detail::create_stream(Context& context,
     return with_reclaim(
         [&] { return driver().StreamCreateWithPriority(&stream, flags, options.priority); });
   })));
-  return Internals::make<Stream>(LaneUser{Lane::own(context, stream, flags, options.priority)});
+  return Internals::make<Stream>(
+      LaneUser{OwnedLane::adopt(context, stream, flags, options.priority)});
 }
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const StreamOptions& options) {

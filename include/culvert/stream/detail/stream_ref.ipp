@@ -1,7 +1,7 @@
 #pragma once
 
-#include <culvert/stream/detail/quick_path.hpp>
 #include <culvert/stream/stream_ref.hpp>
+#include <culvert/work/quick_path.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
@@ -12,7 +12,10 @@ inline Result<void> wait_in(Operation& operation, CUevent event, cuuint64_t plac
   const bool external = operation.capture && mode == InCapture::external;
   guard_thread_exit(operation.stream);
   const auto wait = [&] {
-    operation.watch({Deed::Kind::wait, event, nullptr, place, external});
+    operation.watch({.kind = Activity::Kind::wait,
+                     .event = event,
+                     .recorded_in = place,
+                     .is_external = external});
     return driver().StreamWaitEvent(operation.stream, event,
                                     external ? CU_EVENT_WAIT_EXTERNAL : CU_EVENT_WAIT_DEFAULT);
   };
@@ -34,18 +37,17 @@ inline Result<void> wait_in(Operation& operation, CUevent event, cuuint64_t plac
     return call.fail(cudaErrorStreamCaptureMerge, {"the two are in different captures"});
   }
   // The stream forks from the capture here. A failure fails the capture, which would lack its work.
-  operation.capture = capture;
-  operation.capture_status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
-  Lane& lane = *operation.lane;
+  operation.enter_capture(capture);
+  OwnedLane* const lane = operation.sink.lane;
   // Culvert will not see the end of someone else's capture.
-  if (capture->root().origin == CaptureState::Origin::foreign) {
-    if (lane.is_owned()) lane.expose();
-    CULVERT_DETAIL_TRY(call(wait()));
-  } else {
-    CULVERT_DETAIL_TRY(call(lane.enter_capture()));
+  if (lane != nullptr && capture->root().origin == CaptureState::Origin::culvert) {
+    CULVERT_DETAIL_TRY(call(lane->enter_capture()));
     const CUresult status = wait();
-    if (status != CUDA_SUCCESS || !capture->add_member(lane)) lane.leave_capture();
+    if (status != CUDA_SUCCESS || !capture->add_member(*lane)) lane->leave_capture();
     CULVERT_DETAIL_TRY(call(status));
+  } else {
+    if (lane != nullptr) lane->expose();
+    CULVERT_DETAIL_TRY(call(wait()));
   }
   capture->note_fork(operation.stream);
   capture->keep_companions(*operation.lane);
@@ -61,7 +63,8 @@ CULVERT_DETAIL_BODY Result<void> wait_for_stream(const Target& waiter, const Str
       enqueue_on({other, waiter.location()}, name, [&](Operation& operation) {
         if (operation.may_follow_host_work()) ahead = operation.follower();
         const CUresult status = Fence::record(*operation.context, operation.stream, fence);
-        if (status == CUDA_SUCCESS) operation.watch({Deed::Kind::record, fence->event()});
+        if (status == CUDA_SUCCESS)
+          operation.watch({.kind = Activity::Kind::record, .event = fence->event()});
         if (operation.capture && status == CUDA_SUCCESS) {
           place = operation.capture->id;
           operation.capture->reserve(fence);
@@ -80,12 +83,12 @@ CULVERT_DETAIL_BODY Result<void> wait_for_stream(const Target& waiter, const Str
 
 CULVERT_DETAIL_BODY cudaStream_t StreamRef::native() const noexcept {
   detail::catch_up(sink().stream);
-  if (lane_.get() != nullptr) lane_.get()->give_out();
+  if (lane() != nullptr) lane()->give_out();
   return sink().stream;
 }
 
 CULVERT_DETAIL_BODY Result<Device> StreamRef::device(Location where) const {
-  if (lane_.get() != nullptr) return Device{lane_.get()->stream_context.device};
+  if (lane() != nullptr) return Device{lane()->stream_context.device};
   detail::StreamAccess access{sink(), {"Stream::device", where}};
   CULVERT_DETAIL_TRY(access.open());
   if (access.context == nullptr) return access.call.fail(cudaErrorStreamCaptureInvalidated);
@@ -93,7 +96,7 @@ CULVERT_DETAIL_BODY Result<Device> StreamRef::device(Location where) const {
 }
 
 CULVERT_DETAIL_BODY Result<unsigned> StreamRef::flags(Location where) const {
-  if (lane_.get() != nullptr) return lane_.get()->flags;
+  if (lane() != nullptr) return lane()->flags;
   detail::StreamAccess access{sink(), {"Stream::flags", where}};
   CULVERT_DETAIL_TRY(access.open());
   if (access.is_capturing()) {
@@ -105,12 +108,21 @@ CULVERT_DETAIL_BODY Result<unsigned> StreamRef::flags(Location where) const {
 }
 
 CULVERT_DETAIL_BODY Result<int> StreamRef::priority(Location where) const {
-  if (lane_.get() != nullptr) return lane_.get()->priority;
+  if (lane() != nullptr) return lane()->priority;
   detail::StreamAccess access{sink(), {"Stream::priority", where}};
   int value = 0;
   CULVERT_DETAIL_TRY(access.open());
   CULVERT_DETAIL_TRY(access.call(detail::driver().StreamGetPriority(access.stream, &value)));
   return value;
+}
+
+CULVERT_DETAIL_BODY Result<std::uint64_t> StreamRef::id(Location where) const {
+  detail::StreamAccess access{sink(), {"Stream::id", where}};
+  CULVERT_DETAIL_TRY(access.open());
+  if (access.is_capturing()) return access.call.refused_in_capture("asking would invalidate it");
+  unsigned long long value = 0;
+  CULVERT_DETAIL_TRY(access.call(detail::driver().StreamGetId(access.stream, &value)));
+  return std::uint64_t{value};
 }
 
 CULVERT_DETAIL_BODY Result<bool> StreamRef::is_capturing(Location where) const {
@@ -126,7 +138,7 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Location where) const {
 CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Timeout timeout, Location where) const {
   detail::StreamAccess access{sink(), {"Stream::synchronize", where}};
   CULVERT_DETAIL_TRY(access.open_outside_capture());
-  detail::WatchedWait watched{{&access}, access.call};
+  detail::WatchedWait watched{access.awaited(), access.call};
   CULVERT_DETAIL_TRY(detail::poll_for([&] { return detail::driver().StreamQuery(access.stream); },
                                       timeout, access.call));
   watched.end(true);
@@ -140,7 +152,7 @@ CULVERT_DETAIL_BODY Result<bool> StreamRef::is_complete(Location where) const {
   detail::StreamAccess access{sink(), {"Stream::is_complete", where}};
   CULVERT_DETAIL_TRY(access.open_outside_capture());
   const detail::RelaxedScope relaxed;
-  detail::WatchedWait watched{{&access}, access.call};
+  detail::WatchedWait watched{access.awaited(), access.call};
   return detail::to_completion(watched(detail::driver().StreamQuery(access.stream)), access.call);
 }
 
@@ -160,7 +172,7 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::wait(const EventRef& event, InCaptur
   return detail::enqueue_on(
       {*this, where}, "Stream::wait", [&](detail::Operation& operation) -> Result<void> {
         if (event.handle() == nullptr) return operation.call.moved_from("event");
-        if (block != nullptr && operation.capture) operation.capture->keep(*block);
+        if (block != nullptr && operation.capture) operation.capture->contents->keep(*block);
         CULVERT_DETAIL_TRY(detail::wait_in(operation, event.handle(), place, mode));
         // Raw calls and graphs record events without telling which host work is ahead of them.
         const bool seen =
@@ -204,7 +216,7 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::copy_attributes_from(const StreamRef
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const StreamRef& stream) {
   const std::string handle = detail::describe_stream(stream.sink().stream);
-  const detail::Lane* const lane = stream.lane_.get();
+  const detail::OwnedLane* const lane = stream.lane();
   if (lane == nullptr) return detail::text({"Stream(", handle, ")"});
   return detail::text({"Stream(", handle, ", device ", lane->stream_context.device, ", priority ",
                        lane->priority, lane->flags == cudaStreamDefault ? ", blocking)" : ")"});

@@ -12,10 +12,39 @@ CULVERT_DETAIL_BODY std::string describe_stream(CUstream stream) {
   return stream == CU_STREAM_LEGACY ? "legacy" : "per-thread";
 }
 
+CULVERT_DETAIL_BODY Result<void> submit_to(const Target& target, const char* name,
+                                           OperationBody body) {
+  return operate(Internals::sink(target), {name, target.location()}, body);
+}
+
+CULVERT_DETAIL_BODY Result<void> enqueue_on(const Target& target, const char* name,
+                                            OperationBody body) {
+  return submit_to(target, name,
+                   [body](Operation& operation) { return operation.run_on_stream(body); });
+}
+
+CULVERT_DETAIL_BODY Result<void> await_host_work(const Target& target, const char* name) {
+  const Sink& sink = Internals::sink(target);
+  if (sink.recording == nullptr) catch_up(sink.stream);
+  if (!may_have_host_work()) return {};
+  StreamAccess access{sink, {name, target.location()}};
+  CULVERT_DETAIL_TRY(access.open());
+  if (access.is_capturing()) return {};
+  return await_all(host_work_ahead(Follower::of(*access.context, access.stream)), access.call);
+}
+
+CULVERT_DETAIL_BODY Error refuse(const Target& target, const Error& error) {
+  const Setting<OpenRound*> aside{innermost_round(), nullptr};  // Nothing is enqueued.
+  Operation operation{Internals::sink(target), {"", target.location()}};
+  static_cast<void>(operation.begin());
+  operation.finish(error);
+  return error;
+}
+
 }  // namespace detail
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const Target& target) {
-  return detail::text({"Target(", target.sink_.recorder != nullptr ? "recorder for " : "",
+  return detail::text({"Target(", target.sink_.recording != nullptr ? "recorder for " : "",
                        "stream ", detail::describe_stream(target.sink_.stream), ")"});
 }
 

@@ -1,10 +1,10 @@
 #pragma once
 
-// One write, wait or barrier as plain data, and the path that checks and enqueues a run of them.
+// Makes `ValueStep`s from what users name, and checks and enqueues a run of them.
 
 #include <culvert/lifetime/detail/residence.hpp>
-#include <culvert/stream/detail/operation.hpp>
 #include <culvert/stream/flag.hpp>
+#include <culvert/stream/target.hpp>
 
 #include <cstdint>
 #include <cstring>
@@ -38,21 +38,6 @@ template <class T>
 inline constexpr bool is_flag = false;
 template <class T>
 inline constexpr bool is_flag<BasicFlag<T>> = true;
-
-struct ValueStep {
-  CUstreamBatchMemOpType type{};
-  unsigned flags = 0;
-  const void* address = nullptr;
-  std::uint64_t value = 0;
-  Tracked* owner = nullptr;
-  std::size_t elements = 1;  ///< Of the span that was given.
-  unsigned char width = 0;   ///< In bytes. A barrier has none.
-  bool in_flag = false;      ///< The memory is known to be suitable.
-
-  [[nodiscard]] bool is_wait() const noexcept {
-    return type == CU_STREAM_MEM_OP_WAIT_VALUE_32 || type == CU_STREAM_MEM_OP_WAIT_VALUE_64;
-  }
-};
 
 template <class Place>
 ValueStep step_on(Place& place, ValueFor<Place> value, CUstreamBatchMemOpType narrow,

@@ -194,7 +194,7 @@ CULVERT_DETAIL_BODY Result<void> ArrayBlock::allocate(const Sides& sides, std::s
 
   // Made-up addresses: numbers that nothing else is given, where no memory can be.
   const std::uint64_t first =
-      std::uint64_t{1} << 62 | process().serials.fetch_add((whole.bytes / 1024 + 1) * 1024);
+      std::uint64_t{1} << 62 | lifetimes().serials.fetch_add((whole.bytes / 1024 + 1) * 1024);
   whole.data = to_pointer(first);
   for (unsigned index = 0; index < count; ++index) {
     Box& box = levels[index];
@@ -210,14 +210,13 @@ CULVERT_DETAIL_BODY Result<Ref<ArrayBlock>> ArrayBlock::create(
     const ArrayShape& shape, FunctionRef<Result<void>(const Box&, bool)> initialize) {
   const Sink& sink = Internals::sink(target);
   const auto make = [&]() -> Result<Ref<ArrayBlock>> {
-    StreamAccess stream{{sink.stream, sink.lane}, {name, target.location()}};
+    StreamAccess stream{sink, {name, target.location()}};
     const Call& call = stream.call;
     CULVERT_DETAIL_ASSIGN(const Sides sides, check_shape(shape, geometry, call));
     CULVERT_DETAIL_TRY(stream.open());
     if (stream.context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
     auto block = make_block<ArrayBlock>(stream.context->base(), format, geometry);
     {
-      const Setting capturing{this_thread().in_capture, stream.is_capturing()};
       sweep_if_crowded();
       ContextScope scope;  // It outlasts a partition.
       CULVERT_DETAIL_TRY(call(scope.enter(block->context->handle)));
@@ -232,7 +231,7 @@ CULVERT_DETAIL_BODY Result<Ref<ArrayBlock>> ArrayBlock::create(
   };
   Result<Ref<ArrayBlock>> block = make();
   if (!block) return refuse(target, block.error());
-  CULVERT_DETAIL_TRY(announce(target, **block, (*block)->whole, {name, target.location()}));
+  announce(target, (*block)->whole, {name, target.location()});
   return block;
 }
 

@@ -12,7 +12,7 @@ CULVERT_DETAIL_BODY Result<void> enqueue_call(const Target& target, const Result
     if (!converted) return call.fail(converted.error().code(), {converted.error().cause()});
     if (identity.code == nullptr) return call.invalid({"the function is null"});
     CULVERT_DETAIL_TRY(check_reach(footprint.uses, Accessor::kernel, *operation.context, call));
-    return operation.submit_raw(footprint, body, RawCaller::library, &identity);
+    return operation.submit(RawWork{body, RawCaller::library, &identity}, footprint);
   });
 }
 

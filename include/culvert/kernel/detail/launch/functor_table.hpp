@@ -3,7 +3,7 @@
 // The device's side of how a `Replay` runs functors: their arguments come from a table, and each
 // may start before the kernel ahead of it has ended. graph/detail/argument_table.hpp is the host's.
 
-#include <culvert/stream/detail/work.hpp>
+#include <culvert/work/work.hpp>
 
 #include <cstring>
 

@@ -36,7 +36,7 @@ Result<Kernel> read_kernel(CUfunction function, const Context& context, const Ca
 
 /// The compiled-in kernels of one context, by address. Read without a lock.
 struct Kernels {
-  static constexpr Part part = Part::kernels;
+  static constexpr char part[] = "Kernels";
 
   struct Entry {
     const void* address;

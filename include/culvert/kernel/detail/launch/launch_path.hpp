@@ -6,7 +6,7 @@
 #include <culvert/kernel/detail/launch/kernel.hpp>
 #include <culvert/kernel/detail/launch/lowering.hpp>
 #include <culvert/kernel/detail/launch/refusal.hpp>
-#include <culvert/stream/detail/operation.hpp>
+#include <culvert/stream/target.hpp>
 
 #include <utility>
 

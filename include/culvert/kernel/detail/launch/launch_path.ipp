@@ -2,7 +2,7 @@
 
 #include <culvert/kernel/detail/launch/launch_path.hpp>
 #include <culvert/lifetime/detail/residence.hpp>
-#include <culvert/stream/detail/quick_path.hpp>
+#include <culvert/work/quick_path.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -50,7 +50,7 @@ inline Result<void> submit_kernel(Operation& operation, const Launch& launch,
   const Call& call = operation.call;
   const LaunchConfig& config = launch.config;
   CULVERT_DETAIL_TRY(launch.converted);
-  if (config.empty()) return {};
+  if (config.empty()) return operation.skip(work_of(launch, kernel));
   CULVERT_DETAIL_TRY(check_limits(config, kernel.limits, call));
   CULVERT_DETAIL_TRY(
       check_reach(launch.footprint.uses, Accessor::kernel, *operation.context, call));
@@ -90,7 +90,7 @@ inline Result<void> launch_in(Operation& operation, const Launch& launch) {
 
 /// Out of line, so that the quick path has a small frame and lies in few cache lines.
 CULVERT_DETAIL_OUT_OF_LINE inline Result<void> launch_fully(const Launch& launch) {
-  Operation operation{launch.target, "launch"};
+  Operation operation{Internals::sink(launch.target), {"launch", launch.target.location()}};
   Result<void> outcome = launch_in(operation, launch);
   operation.finish(outcome);
   return outcome;

@@ -4,7 +4,7 @@
 
 #include <culvert/core/device.hpp>
 #include <culvert/kernel/launch_config.hpp>
-#include <culvert/stream/detail/work.hpp>
+#include <culvert/work/work.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 

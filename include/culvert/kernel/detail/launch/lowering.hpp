@@ -5,7 +5,7 @@
 #include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/kernel/concurrent.hpp>
 #include <culvert/kernel/detail/launch/argument_rules.hpp>
-#include <culvert/stream/recorder.hpp>
+#include <culvert/work/work.hpp>
 
 #include <cfloat>
 #include <limits>

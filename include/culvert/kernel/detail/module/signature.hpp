@@ -4,7 +4,7 @@
 
 #include <culvert/core/detail/list.hpp>
 #include <culvert/kernel/detail/name/type_shape.hpp>
-#include <culvert/stream/detail/work.hpp>
+#include <culvert/work/work.hpp>
 
 #include <array>
 #include <span>

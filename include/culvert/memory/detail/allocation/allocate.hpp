@@ -4,7 +4,7 @@
 
 #include <culvert/memory/detail/allocation/shelf.hpp>
 #include <culvert/memory/span.hpp>
-#include <culvert/stream/detail/operation.hpp>
+#include <culvert/stream/target.hpp>
 
 #include <memory>
 
@@ -26,7 +26,7 @@ Result<Ref<Allocation>> allocate_now(MemoryKind kind, std::size_t bytes,
                                      const Call& call, Shelving shelving = Shelving::allowed);
 
 /// Tells the checks, and any recorder of `target`, of memory that was just made for it.
-Result<void> announce(const Target& target, Tracked& block, const Use& whole, const Call& call);
+void announce(const Target& target, const Use& whole, const Call& call);
 
 /// Gives a new block its first contents.
 using Initializer = FunctionRef<Result<void>(Allocation&)>;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <culvert/memory/detail/allocation/allocate.hpp>
-#include <culvert/stream/detail/quick_path.hpp>
+#include <culvert/work/quick_path.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -104,7 +104,8 @@ CULVERT_DETAIL_BODY Result<Ref<Allotment>> allocate(MemoryKind kind, std::size_t
   block->data = static_cast<std::byte*>(*memory) + guard;
   block->bytes = bytes;
   block->guard = guard;
-  if (guard != 0) CULVERT_DETAIL_TRY(call(former_watcher().fill_guards(*block, handle, call)));
+  if (guard != 0)
+    CULVERT_DETAIL_TRY(call(former_watcher().fill_guards(block->whole(), handle, call)));
   if (stream == nullptr && context != nullptr &&
       (mode == ReleaseMode::stream_ordered || guard != 0)) {
     CULVERT_DETAIL_TRY(call(driver().StreamSynchronize(handle)));
@@ -116,9 +117,8 @@ CULVERT_DETAIL_BODY Result<Ref<Allotment>> allocate(MemoryKind kind, std::size_t
 inline Ref<Allotment> reuse(MemoryKind kind, std::size_t bytes,
                             const std::shared_ptr<MemoryResource>& resource, const Context& context,
                             const Lane* lane) noexcept {
-  const Pool* const pool = resource
-                               ? state_of(*resource).pool
-                               : process().parts.get<Defaults>().usual_pool(kind, context.device);
+  const Pool* const pool = resource ? state_of(*resource).pool
+                                    : process_part<Defaults>().usual_pool(kind, context.device);
   if (pool == nullptr || (resource && resource->kind() != kind) || guard_for(kind) != 0) return {};
   Ref<Allotment> block =
       Shelf::take(lane != nullptr ? lane->cache : pool->idle_shelf, *pool, context.base(), bytes);
@@ -147,7 +147,7 @@ CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_now(MemoryKind kind, std::s
   }
   const bool shelved = kind == MemoryKind::pinned && shelving == Shelving::allowed;
   if (shelved) {
-    if (process().parts.get<Defaults>().usual_pool(kind, context->device) == nullptr) {
+    if (process_part<Defaults>().usual_pool(kind, context->device) == nullptr) {
       CULVERT_DETAIL_TRY(choose_resource(resource, kind, context, call));
     }
     if (Ref<Allocation> block = reuse(kind, bytes, resource, *context, nullptr)) return block;
@@ -174,8 +174,8 @@ inline Result<Ref<Allocation>> deliver(Ref<Allocation> block, CUstream stream, b
 inline Result<Ref<Allocation>> allocate_on(const Sink& sink, MemoryKind kind, std::size_t bytes,
                                            std::shared_ptr<MemoryResource> resource,
                                            const Call& call, Initializer initialize) {
-  if (kind == MemoryKind::device && !in_callback()) {
-    if (QuickPath quick{sink}; const Lane* const lane = quick.lane()) {
+  if (const Sink stream = sink.only_stream(); kind == MemoryKind::device && !in_callback()) {
+    if (QuickPath quick{stream}; const Lane* const lane = quick.lane()) {
       if (Ref<Allocation> block = reuse(kind, bytes, resource, lane->stream_context, lane)) {
         return deliver(std::move(block), sink.stream, false, initialize, call);
       }
@@ -186,7 +186,6 @@ inline Result<Ref<Allocation>> allocate_on(const Sink& sink, MemoryKind kind, st
   Context* const context = access.context;
   if (context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
   if (kind != MemoryKind::device || access.is_capturing()) {
-    const Setting capturing{this_thread().in_capture, access.is_capturing()};
     CULVERT_DETAIL_ASSIGN(Ref<Allocation> block,
                           allocate_now(kind, bytes, std::move(resource), context, call));
     CULVERT_DETAIL_TRY(initialize(*block));
@@ -208,15 +207,11 @@ inline Result<Ref<Allocation>> allocate_on(const Sink& sink, MemoryKind kind, st
   return deliver(std::move(block), access.stream, is_new, initialize, call);
 }
 
-CULVERT_DETAIL_BODY Result<void> announce(const Target& target, Tracked& block, const Use& whole,
-                                          const Call& call) {
+CULVERT_DETAIL_BODY void announce(const Target& target, const Use& whole, const Call& call) {
   const Sink& sink = Internals::sink(target);
   if (Watcher* const watching = watcher()) watching->note_buffer(whole, &sink, call);
-  if (sink.recorder == nullptr) return {};
-  return submit_to(target, call.operation, [&](const Operation& operation) {
-    operation.note_allocation(block);
-    return Result<void>{};
-  });
+  if (sink.recording != nullptr)
+    (sink.recording->*indirectly(&Recording::note_allocation))(*whole.owner);
 }
 
 CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_for(const Target& target, MemoryKind kind,
@@ -227,9 +222,9 @@ CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_for(const Target& target, M
   const Result<std::size_t> bytes = byte_size(count, element_size, call);
   if (!bytes) return refuse(target, bytes.error());
   Result<Ref<Allocation>> block =
-      allocate_on({sink.stream, sink.lane}, kind, *bytes, std::move(resource), call, initialize);
+      allocate_on(sink, kind, *bytes, std::move(resource), call, initialize);
   if (!block) return refuse(target, block.error());
-  CULVERT_DETAIL_TRY(announce(target, **block, (*block)->whole(), call));
+  announce(target, (*block)->whole(), call);
   return block;
 }
 

@@ -52,9 +52,9 @@ CULVERT_DETAIL_BODY Readiness Allocation::poll() noexcept {
   const bool returnable = mode_ == ReleaseMode::stream_ordered && home() != nullptr &&
                           used_only_at_home() && (guard == 0 || home()->has_unseen_work);
   if (returnable) {
-    if (const Lane::Visit visit{*home()}) {
-      give_back(home()->stream);
-      home()->has_frees = true;
+    if (const OwnedLane::Visit visit{*home()}) {
+      give_back(visit->stream);
+      visit->has_frees = true;
     }
     if (data == nullptr) return Readiness::ready;
   }

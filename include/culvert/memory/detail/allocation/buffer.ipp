@@ -66,7 +66,7 @@ CULVERT_DETAIL_BODY Result<void> fill_from(const Target& target, const char* nam
     Use from = source;
     Ref<Allocation> snapshot;
     // An earlier callback in the graph may write the source, so a snapshot now would be too early.
-    const bool is_live = source.owner != nullptr && operation.is_behind_deferred_host_work();
+    const bool is_live = source.owner != nullptr && operation.is_behind(Effect::host_work);
     if (operation.is_deferred() && !is_live) {
       CULVERT_DETAIL_ASSIGN(const Residence residence, residence_of(from, operation.call));
       if (residence == Residence::pageable ||

@@ -89,7 +89,7 @@ CULVERT_DETAIL_BODY Ref<Allotment> Shelf::take(const std::atomic<Cache*>& shelf,
 CULVERT_DETAIL_BODY void Shelf::prepare(std::atomic<Cache*>& shelf, Pool& pool) {
   // Nothing tells when a borrowed stream ends, so other shelves are emptied in turn to make room.
   constexpr std::size_t most_shelves = 128;
-  auto& caches = process().parts.get<Caches>();
+  auto& caches = process_part<Caches>();
   int turns = pool.is_crowded.load(std::memory_order_relaxed) && pool.is_crowded.exchange(false);
   if (shelf == nullptr) {
     Ref<Shelf> made = listed(make_block<Shelf>(caches.made++));
@@ -120,9 +120,9 @@ CULVERT_DETAIL_BODY std::size_t Shelf::clear(Cache& self, Relief relief) noexcep
   while (Block* const next = taken.pop()) {
     auto& block = static_cast<Allotment&>(*next);
     block.pool_->shelved.remove(shelf.number_, std::exchange(block.capacity_, 0));
-    const Lane* const home = block.home();
+    Lane* const home = block.home();
     const bool by_fence = home != nullptr && home->is_foreign() && !in_callback() &&
-                          (!home->is_owned() || relief == Relief::spares ||
+                          (home->owned() == nullptr || relief == Relief::spares ||
                            (relief == Relief::room && !home->has_unseen_work));
     if (by_fence && block.birth && block.birth->is_done()) block.set_home(nullptr);
     release(block);

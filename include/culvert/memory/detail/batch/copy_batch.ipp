@@ -194,7 +194,7 @@ class BatchPlan {
       is_missing = to_runtime(status) == cudaErrorCallRequiresNewerDriver;
       return call_(is_missing ? CUDA_SUCCESS : status);
     };
-    CULVERT_DETAIL_TRY(operation_.submit_raw({uses}, issue_all, RawCaller::culvert));
+    CULVERT_DETAIL_TRY(operation_.submit(RawWork{issue_all, RawCaller::culvert}, {uses}));
     return is_missing ? submit_each(copies) : Result<void>{};
   }
 
@@ -215,8 +215,9 @@ class BatchPlan {
   const Call& call_;
   const std::vector<BatchCopy>& copies_;
   const Pageable pageable_;
-  /// A recorder and the checks look at each copy's bytes. Otherwise `memory_` is admitted once.
-  const bool lists_each_use_ = operation_.recorder != nullptr || watcher() != nullptr;
+  /// A round and the checks look at each copy's bytes. Otherwise `memory_` is admitted once.
+  const bool lists_each_use_ =
+      operation_.destination->kind == Destination::Kind::round || watcher() != nullptr;
   std::vector<Use> memory_;
   std::size_t small_on_device_ = 0;
   Copies small_;
@@ -241,10 +242,9 @@ CULVERT_DETAIL_BODY void CopyBatch::note_mistake(std::size_t source_size,
 
 CULVERT_DETAIL_BODY Result<void> CopyBatch::preload(const Target& target) {
   const detail::Sink& sink = detail::Internals::sink(target);
-  detail::StreamAccess stream{{sink.stream, sink.lane}, {"CopyBatch::preload", target.location()}};
+  detail::StreamAccess stream{sink, {"CopyBatch::preload", target.location()}};
   CULVERT_DETAIL_TRY(stream.open());
   if (stream.context == nullptr) return stream.call.fail(cudaErrorStreamCaptureInvalidated);
-  const detail::Setting capturing{detail::this_thread().in_capture, stream.is_capturing()};
   auto& gather = detail::Gather::of(*stream.context);
   return stream.call(detail::with_reclaim([&] { return gather.load(*stream.context); }));
 }

@@ -5,7 +5,7 @@
 
 #include <culvert/memory/detail/batch/gather_ptx.hpp>
 #include <culvert/memory/detail/batch/overlap.hpp>
-#include <culvert/stream/detail/operation.hpp>
+#include <culvert/stream/target.hpp>
 
 #include <atomic>
 #include <mutex>
@@ -16,7 +16,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 /// of this name.
 class Gather {
  public:
-  static constexpr Part part = Part::memory;
+  static constexpr char part[] = "Gather";
   /// A launch costs more the longer its parameters are, so there is a kernel for each of these.
   static constexpr std::size_t table_rows[] = {16, 64, 256, 1024, 2040};
   static constexpr std::size_t most_rows = 2040;

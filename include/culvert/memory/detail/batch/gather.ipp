@@ -44,13 +44,14 @@ inline bool seems_idle(const Operation& operation) noexcept {
       driver().StreamQuery(operation.stream) != CUDA_SUCCESS)
     return false;
   forget_unused_lanes();
-  for (const Ref<Block>& block : process().parts.get<Lanes>().all()) {
+  for (const Ref<Block>& block : process_part<Lanes>().all()) {
     auto& lane = static_cast<Lane&>(*block);
     if (&lane == operation.lane || &lane.stream_context.base() != &operation.context->base())
       continue;
-    const Lane::Visit visit{lane};
+    const OwnedLane::Visit visit{lane};
     if (!visit) return false;
-    if (lane.stream != nullptr && driver().StreamQuery(lane.stream) != CUDA_SUCCESS) return false;
+    if (visit->stream != nullptr && driver().StreamQuery(visit->stream) != CUDA_SUCCESS)
+      return false;
   }
   return true;
 }

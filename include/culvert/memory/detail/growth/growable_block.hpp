@@ -60,7 +60,7 @@ class GrowableBlock final : public Proxy {
   std::size_t reach_ = 0;  ///< The largest size that work on `extent_` may have seen.
   Ref<Extent> extent_;     ///< Replaced under `mutex`, as is `growth_`.
   Ref<Growth> growth_;
-  List<Ref<Fence>> last_uses_;  ///< Growing reuses those bytes, and so waits for these.
+  Positions last_uses_;  ///< Growing reuses those bytes, and so waits for these.
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

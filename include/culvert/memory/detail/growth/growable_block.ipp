@@ -44,11 +44,10 @@ CULVERT_DETAIL_BODY Result<Ref<GrowableBlock>> GrowableBlock::create(const Targe
                                                                      std::size_t element_size) {
   const Sink& sink = Internals::sink(target);
   const auto make = [&]() -> Result<Ref<GrowableBlock>> {
-    StreamAccess stream{{sink.stream, sink.lane}, {"GrowableBuffer::create", target.location()}};
+    StreamAccess stream{sink, {"GrowableBuffer::create", target.location()}};
     CULVERT_DETAIL_ASSIGN(const std::size_t bytes, byte_size(count, element_size, stream.call));
     CULVERT_DETAIL_TRY(stream.open());
     if (stream.context == nullptr) return stream.call.fail(cudaErrorStreamCaptureInvalidated);
-    const Setting capturing{this_thread().in_capture, stream.is_capturing()};
     sweep(Sweep::quick);
     const RelaxedScope relaxed;
     auto memory = make_block<Reservation>(&stream.context->base());
@@ -87,8 +86,8 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const Target& target,
   }
   CULVERT_DETAIL_TRY(call(status));
 
-  for (const Ref<Fence>& fence : last_uses_)
-    CULVERT_DETAIL_TRY(call(fence->hold_back(stream.stream)));
+  for (const Position& last : last_uses_)
+    CULVERT_DETAIL_TRY(call(last.fence->hold_back(stream.stream)));
   reach_ = reach_ < bytes ? bytes : reach_;  // The zeroing may be enqueued, whatever fails later.
   constexpr std::byte zero[1]{};
   const Use added{to_pointer(memory_->start + bytes_), bytes - bytes_, Access::write, this};
@@ -106,19 +105,10 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const Target& target,
 }
 
 CULVERT_DETAIL_BODY void GrowableBlock::note_last_uses() {
-  last_uses_.erase_if([](const Ref<Fence>& fence) { return fence->is_done(); });
-  const auto note = [this](Lane* lane) {
-    Wait wait{nullptr, 0, {}};
-    if (lane != nullptr && lane->cover(wait) && wait.fence) last_uses_.push_back(wait.fence);
-  };
-  note(extent_->home());
-  History& past = extent_->history();
-  const std::scoped_lock lock{past.mutex};
-  for (const auto* cells : {&past.cells, &past.keepers}) {
-    for (; cells != nullptr; cells = cells->more) {
-      for (Lane* const lane : cells->lanes) note(lane);
-    }
-  }
+  last_uses_.prune();
+  extent_->each_lane([this](Lane& lane) {
+    if (Position last; lane.cover(last)) last_uses_.note(std::move(last));
+  });
 }
 
 CULVERT_DETAIL_BODY void GrowableBlock::retire_extent() {
@@ -142,7 +132,7 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::resize(const Target& target, Cou
                                                        std::size_t element_size) {
   const Sink& sink = Internals::sink(target);
   const auto change = [&]() -> Result<void> {
-    StreamAccess stream{{sink.stream, sink.lane}, {"GrowableBuffer::resize", target.location()}};
+    StreamAccess stream{sink, {"GrowableBuffer::resize", target.location()}};
     const Call& call = stream.call;
     CULVERT_DETAIL_ASSIGN(const std::size_t bytes, byte_size(count, element_size, call));
     if (bytes > most_bytes_) {
@@ -150,7 +140,7 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::resize(const Target& target, Cou
                            " that the buffer was created for"});
     }
     CULVERT_DETAIL_TRY(stream.open());
-    if (sink.recorder != nullptr || stream.is_capturing()) {
+    if (stream.is_deferred()) {
       if (bytes == bytes_) return {};
       return call.refused_in_capture(
           "the new elements would be zeroed only if the graph ran, and again each time");

@@ -82,7 +82,7 @@ Reservation::map(std::size_t bytes, const std::shared_ptr<MemoryResource>& count
 }
 
 CULVERT_DETAIL_BODY void Reservation::unmap_from(std::size_t offset, List<Tally>& ended) noexcept {
-  const Setting postponing{this_thread().postponing, true};  // The error handler may run.
+  const PostponedReleases postponed;  // The error handler may run.
   for (; !pieces_.empty() && pieces_.back().begin >= offset; pieces_.pop_back()) {
     Mapping& last = pieces_.back();
     report_release(driver().MemUnmap(start + last.begin, last.end - last.begin),

@@ -24,7 +24,7 @@ CULVERT_DETAIL_BODY std::shared_ptr<MemoryResource> Defaults::replace(
 
 CULVERT_DETAIL_BODY Result<std::shared_ptr<PoolResource>> builtin_pool(MemoryKind kind, int device,
                                                                        Location where) {
-  auto& defaults = process().parts.get<Defaults>();
+  auto& defaults = process_part<Defaults>();
   std::unique_lock lock{defaults.mutex};
   if (const auto& known = defaults.entry(kind, device).pool) return known;
   if (const std::string& why = defaults.entry(kind, device).no_pool; !why.empty()) {
@@ -69,7 +69,7 @@ CULVERT_DETAIL_BODY Result<std::shared_ptr<MemoryResource>> builtin_resource(Mem
 CULVERT_DETAIL_BODY Result<std::shared_ptr<MemoryResource>> default_resource(MemoryKind kind,
                                                                              int device,
                                                                              const Call& call) {
-  auto& defaults = process().parts.get<Defaults>();
+  auto& defaults = process_part<Defaults>();
   std::unique_lock lock{defaults.mutex};
   if (const auto& known = defaults.entry(kind, device).current) return known;
   lock.unlock();
@@ -105,7 +105,7 @@ CULVERT_DETAIL_BODY Result<std::shared_ptr<MemoryResource>> set_default_resource
   CULVERT_DETAIL_ASSIGN(const int ordinal, detail::defaults_device(kind, device, call));
   CULVERT_DETAIL_TRY(detail::default_resource(kind, ordinal, call));
   detail::pin_this_library();
-  auto& defaults = detail::process().parts.get<detail::Defaults>();
+  auto& defaults = detail::process_part<detail::Defaults>();
   const std::scoped_lock lock{defaults.mutex};
   return defaults.replace(kind, ordinal, std::move(resource));
 }

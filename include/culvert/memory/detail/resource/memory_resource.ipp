@@ -32,7 +32,8 @@ CULVERT_DETAIL_BODY CUresult ResourceState::stream_in(Context& context, CUstream
     return driver().StreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0);
   });
   if (status != CUDA_SUCCESS) return status;
-  auto* const made = new OwnStream{Lane::own(context, stream, CU_STREAM_NON_BLOCKING, 0), first};
+  auto* const made =
+      new OwnStream{OwnedLane::adopt(context, stream, CU_STREAM_NON_BLOCKING, 0), first};
   while (!streams_.compare_exchange_weak(made->next, made)) {
   }
   return CUDA_SUCCESS;

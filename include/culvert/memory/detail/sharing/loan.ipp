@@ -33,8 +33,8 @@ CULVERT_DETAIL_BODY Result<Loan> Loan::begin(const Target& lender, const Target&
   if (is_lacking(use.owner)) return explain_lack(use.owner, call);
   const Sink& from = Internals::sink(lender);
   const Sink& to = Internals::sink(borrower);
-  if (from.recorder != nullptr || to.recorder != nullptr)
-    return call.fail(cudaErrorNotSupported, {"another library cannot wait for a Recorder"});
+  CULVERT_DETAIL_TRY(from.check_is_stream(call));
+  CULVERT_DETAIL_TRY(to.check_is_stream(call));
   if (to.stream == CU_STREAM_PER_THREAD) {
     return call.invalid(
         {"the consumer's stream cannot be the per-thread one: any thread may end the tensor"});

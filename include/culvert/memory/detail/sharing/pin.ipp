@@ -85,7 +85,7 @@ CULVERT_DETAIL_BODY Result<void> Registration::finish(const Call& call) {
                       static_cast<const void*>(data),
                       ": keep the memory until that is destroyed and collect() has returned"});
   }
-  const Setting collecting{this_thread().collecting, true};
+  const Setting collecting{releasing().collecting, true};
   for (const Deadline unending; !block_on_uses();) unending.pause();
   return call(run_in(*context, [this] { return unregister(); }));
 }

@@ -66,7 +66,7 @@ class CountedResource final : public MemoryResource {
 /// The running trackers. Calls no CUDA under its lock, so a host callback may end one.
 class Trackers {
  public:
-  static constexpr Part part = Part::tracking;
+  static constexpr char part[] = "Trackers";
 
   Result<void> add(const std::shared_ptr<Ledger>& ledger, const Call& call) {
     for (const MemoryKind kind : kinds) {
@@ -136,7 +136,7 @@ class Trackers {
   /// Takes the ended ledgers out of the defaults that `changed` covers, and puts `added` in.
   /// A default that the user has set meanwhile stays.
   void rewrap_defaults(const Ledger& changed, const std::shared_ptr<Ledger>& added) {
-    auto& defaults = process().parts.get<Defaults>();
+    auto& defaults = process_part<Defaults>();
     const std::scoped_lock lock{defaults.mutex};
     for (const MemoryKind kind : kinds) {
       if (!covers(changed, kind)) continue;
@@ -170,6 +170,6 @@ class Trackers {
   List<Known> wrappers_;
 };
 
-inline Trackers& trackers() { return process().parts.get<Trackers>(); }
+inline Trackers& trackers() { return process_part<Trackers>(); }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <culvert/core/detail/watcher.hpp>
 #include <culvert/memory/named_scope.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {

@@ -71,7 +71,7 @@ class TrackingWriter {
   /// carry over into the next.
   bool take_sample() {
     const std::scoped_lock no_fork{fork_guard_};
-    ScopeLabel scope = process().parts.get<Scopes>().innermost();
+    ScopeLabel scope = process_part<Scopes>().innermost();
     bool news = failed_ || scope != row_.scope;
     row_.scope = std::move(scope);
     for (std::size_t kind = 0; kind < tracked_kinds; ++kind) {

@@ -164,7 +164,7 @@ inline Result<void> submit_3d(Operation& operation, const Box& from, const Box& 
   const auto issue_3d = [&](CUstream stream) {
     return operation.call(with_reclaim([&] { return driver().Memcpy3DAsync(&work, stream); }));
   };
-  return operation.submit_raw({uses}, issue_3d, RawCaller::culvert);
+  return operation.submit(RawWork{issue_3d, RawCaller::culvert}, {uses});
 }
 
 inline Result<void> submit_rows(Operation& operation, const Box& from, const Box& to,
@@ -194,7 +194,6 @@ inline Result<void> submit_boxes(Operation& operation, const Box& from, const Bo
   const bool needs_rows = is_late || may_be_remote(from) || may_be_remote(to);
   if (has_array && is_late) {
     const std::size_t slice = to.row_bytes() * to.height;
-    const Setting capturing{this_thread().in_capture, true};
     CULVERT_DETAIL_ASSIGN(
         const Ref<Allocation> memory,
         allocate_now(MemoryKind::device, slice * to.depth, nullptr, operation.context, call));

@@ -2,8 +2,8 @@
 
 #include <culvert/memory/copy.hpp>
 #include <culvert/memory/detail/transfer/staged_copy.hpp>
-#include <culvert/stream/detail/quick_path.hpp>
 #include <culvert/stream/launch_host.hpp>
+#include <culvert/work/quick_path.hpp>
 
 #include <cstring>
 
@@ -96,8 +96,8 @@ CULVERT_DETAIL_BODY Result<void> submit_copy(Operation& operation, const CopyWor
   }
   if (operation.is_deferred()) {
     const Tracked* const source = uses[0].owner;
-    if (operation.recorder != nullptr && pageable == Pageable::refuse && source != nullptr &&
-        source->residence == Residence::pageable) {
+    if (operation.destination->kind == Destination::Kind::round && pageable == Pageable::refuse &&
+        source != nullptr && source->residence == Residence::pageable) {
       return call.fail(
           cudaErrorStreamCaptureUnsupported,
           {"a round reads a pageable source when it runs, not at this call as a stream does: use a "
@@ -108,12 +108,12 @@ CULVERT_DETAIL_BODY Result<void> submit_copy(Operation& operation, const CopyWor
     }
     CULVERT_DETAIL_ASSIGN(const Residence from, residence_of(uses[0], call));
     CULVERT_DETAIL_ASSIGN(const Residence to, residence_of(uses[1], call));
-    const bool relayed = from == Residence::pageable && operation.is_behind_deferred_host_work();
+    const bool relayed = from == Residence::pageable && operation.is_behind(Effect::host_work);
     // Unlike on a stream, this write is not done when the call returns.
     if (to == Residence::pageable) CULVERT_DETAIL_TRY(operation.note_host_work());
     if (relayed) return submit_relayed_copy(operation, work, uses);
-    if (from == Residence::pageable) operation.note_pageable_source();
-  } else if (work.rows == 1 && work.width >= process().parts.get<Staging>().min_bytes) {
+    if (from == Residence::pageable) operation.note(Effect::pageable_source);
+  } else if (work.rows == 1 && work.width >= process_part<Staging>().min_bytes) {
     CULVERT_DETAIL_ASSIGN(const Residence from, residence_of(uses[0], call));
     CULVERT_DETAIL_ASSIGN(const Residence to, residence_of(uses[1], call));
     const bool up = from == Residence::pageable && to == Residence::device;
@@ -157,12 +157,12 @@ inline Result<void> check_operands(const Use& source, const Use& destination,
 }
 
 inline bool copy_quickly(const Sink& sink, const CopyWork& work, const Use (&uses)[2]) {
-  if (sink.lane == nullptr && sink.recorder == nullptr) return false;
+  if (sink.lane == nullptr && sink.recording == nullptr) return false;
   QuickPath quick{sink};
   const Context* const context = quick.context();
   if (context == nullptr) return false;
   ContextScope scope;  // Unlike a launch, a copy of pool memory needs the stream's context.
-  return (sink.recorder != nullptr || scope.enter(context->handle) == CUDA_SUCCESS) &&
+  return (sink.recording != nullptr || scope.enter(context->handle) == CUDA_SUCCESS) &&
          quick.submit(work, {uses});
 }
 

@@ -8,7 +8,7 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 CULVERT_DETAIL_BODY Result<Ref<Point>> read_back_later(const Target& target, const char* name,
                                                        const Use& source) {
   const Call call{name, target.location()};
-  CULVERT_DETAIL_TRY(check_awaitable(target, call));
+  CULVERT_DETAIL_TRY((StreamAccess{Internals::sink(target), call}.open_outside_capture()));
   if (is_lacking(source.owner)) return explain_lack(source.owner, call);
   CULVERT_DETAIL_ASSIGN(auto pinned, PinnedBuffer<std::byte>::uninitialized(target, source.bytes));
   CULVERT_DETAIL_TRY(

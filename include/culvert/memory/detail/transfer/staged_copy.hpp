@@ -30,7 +30,7 @@ class StagedCopy {
 
     const RelaxedScope relaxed;
     CULVERT_DETAIL_TRY(operation.await_turn());
-    std::atomic<bool>& busy = process().parts.get<Staging>().busy;
+    std::atomic<bool>& busy = process_part<Staging>().busy;
     if (busy.exchange(true)) return false;
     const ScopeExit turn{[&busy] { busy = false; }};
 

@@ -5,7 +5,7 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY StagingOptions staging_options() {
-  auto& staging = detail::process().parts.get<detail::Staging>();
+  auto& staging = detail::process_part<detail::Staging>();
   const std::scoped_lock lock{staging.mutex};
   return staging.options;
 }
@@ -22,7 +22,7 @@ CULVERT_DETAIL_BODY Result<void> set_staging_options(StagingOptions options, Loc
     return call.invalid(
         {"a chunk of ", options.chunk_bytes, " bytes is outside ", least, " to ", most});
   }
-  auto& staging = detail::process().parts.get<detail::Staging>();
+  auto& staging = detail::process_part<detail::Staging>();
   const std::scoped_lock lock{staging.mutex};
   staging.options = options;
   staging.min_bytes = options.min_bytes;

@@ -1,8 +1,10 @@
 #pragma once
 
-// The kinds of work that can go to a stream or to a recorder, as plain data.
+// One description of work, as plain data, whatever its destination.
 
-#include <culvert/lifetime/detail/tracked.hpp>
+#include <culvert/core/detail/function_ref.hpp>
+#include <culvert/lifetime/detail/address_index.hpp>
+#include <culvert/lifetime/use.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -93,6 +95,103 @@ struct HostWork {
   Tracked* owner;
 };
 
+/// What a parameter of `enqueue` means to a `Replay`.
+enum class Role : unsigned char {
+  value,
+  handle,      ///< Calls that have the same one share a workspace.
+  generator,   ///< A handle whose state on the host moves on with each call.
+  collective,  ///< A communicator. Its ranks must agree on what is captured, so nothing is.
+  pointer,     ///< Begins with an address through which the host may read.
+};
+
+struct CallParameter {
+  std::uint32_t size;
+  Role role;
+};
+
+/// All that the work of an `enqueue` depends on.
+struct CallIdentity {
+  const void* code;
+  const void* const* values;
+  const CallParameter* parameters;
+  std::size_t count;
+};
+
+/// Who gets the stream's handle. With anyone but Culvert the stream becomes foreign.
+enum class RawCaller : unsigned char { culvert, library, section };
+
+using RawBody = FunctionRef<Result<void>(CUstream)>;
+
+/// Work that Culvert knows only as a callable that enqueues it.
+struct RawWork {
+  RawBody body;
+  RawCaller caller = RawCaller::library;
+  const CallIdentity* identity = nullptr;  ///< Without it, the work may differ each time.
+};
+
+/// One kernel, copy, fill, callback or opaque call.
+struct Work {
+  enum class Kind : unsigned char { kernel, copy, fill, host, raw };
+
+  CULVERT_DETAIL_HOT Work(const KernelWork& work) noexcept : kind(Kind::kernel), kernel(work) {}
+  Work(const CopyWork& work) noexcept : kind(Kind::copy), copy(work) {}
+  Work(const FillWork& work) noexcept : kind(Kind::fill), fill(work) {}
+  Work(const HostWork& work) noexcept : kind(Kind::host), host(work) {}
+  Work(const RawWork& work) noexcept : kind(Kind::raw), raw(work) {}
+
+  [[nodiscard]] bool is_transfer() const noexcept {
+    return kind == Kind::copy || kind == Kind::fill;
+  }
+  /// What must stay alive for its code to run. May be null.
+  [[nodiscard]] Tracked* code() const noexcept {
+    return kind == Kind::kernel ? kernel.owner : kind == Kind::host ? host.owner : nullptr;
+  }
+
+  Kind kind;
+  union {
+    KernelWork kernel;
+    CopyWork copy;
+    FillWork fill;
+    HostWork host;
+    RawWork raw;
+  };
+};
+
+/// What a piece of work touches.
+struct Footprint {
+  std::span<const Use> uses;
+  bool opaque = false;  ///< It may touch more, through a raw pointer, a struct or a closure.
+  Suspects suspects{};  ///< Where it may hold pointers.
+
+  /// Whether `find_blocks` could find any block.
+  [[nodiscard]] CULVERT_DETAIL_HOT bool has_addresses() const noexcept {
+    bool any = suspects.count != 0;
+    for (const Use& use : uses) any = any || (use.owner == nullptr && use.data != nullptr);
+    return any;
+  }
+};
+
+/// Reports the blocks that work reaches by address alone, under an `AddressReader`.
+void find_blocks(const Footprint& footprint, AddressReader::Found found);
+/// Adds those to `held`, but for any whose last reference has gone.
+void retain_blocks(const Footprint& footprint, List<Ref<Block>>& held);
+
+/// One write, wait or barrier on a word of memory.
+struct ValueStep {
+  CUstreamBatchMemOpType type{};
+  unsigned flags = 0;
+  const void* address = nullptr;
+  std::uint64_t value = 0;
+  Tracked* owner = nullptr;
+  std::size_t elements = 1;  ///< Of the span that was given.
+  unsigned char width = 0;   ///< In bytes. A barrier has none.
+  bool in_flag = false;      ///< The memory is known to be suitable.
+
+  [[nodiscard]] bool is_wait() const noexcept {
+    return type == CU_STREAM_MEM_OP_WAIT_VALUE_32 || type == CU_STREAM_MEM_OP_WAIT_VALUE_64;
+  }
+};
+
 /// A `LaunchShape` as the driver takes it.
 struct DriverLaunch {
   CULVERT_DETAIL_HOT DriverLaunch(const LaunchShape& shape, CUstream stream) noexcept
@@ -137,10 +236,18 @@ CUresult issue(const CopyWork& work, CUstream stream) noexcept;
 
 CUresult issue(const FillWork& work, CUstream stream) noexcept;
 
-CUresult issue(const HostWork& work, CUstream stream) noexcept;
+/// Not for raw work.
+CULVERT_DETAIL_HOT CUresult issue(const Work& work, CUstream stream) noexcept {
+  switch (work.kind) {
+    case Work::Kind::kernel: return issue(work.kernel, stream);
+    case Work::Kind::copy: return issue(work.copy, stream);
+    case Work::Kind::fill: return issue(work.fill, stream);
+    default: return driver().LaunchHostFunc(stream, work.host.function, work.host.closure);
+  }
+}
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
 
 #if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/stream/detail/work.ipp>
+#include <culvert/work/work.ipp>
 #endif

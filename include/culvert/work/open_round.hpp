@@ -16,24 +16,35 @@ struct OpenRound {
   CUstream stream = nullptr;
   int scopes = 0;  ///< The stream's open `Enqueue`s. Meanwhile nothing is held back.
   /// The first contents of a new buffer are held back, and work on any stream may need them.
-  bool has_newborns = false;
+  bool has_new_buffers = false;
 };
+
+struct OpenRounds {
+  static constexpr char part[] = "OpenRounds";
+
+  OpenRound* innermost = nullptr;
+};
+
+/// The calling thread's. May be null.
+CULVERT_DETAIL_LOCAL inline OpenRound*& innermost_round() noexcept {
+  return thread_part<OpenRounds>().innermost;
+}
 
 /// Splits `round` and those around it, the outermost first. A null `stream` stands for all.
 inline void split_rounds(OpenRound* round, CUstream stream) {
   if (round == nullptr) return;
   split_rounds(round->outer, stream);
-  if (stream == nullptr || stream == round->stream || round->has_newborns) round->split(*round);
+  if (stream == nullptr || stream == round->stream || round->has_new_buffers) round->split(*round);
 }
 
 /// Call it before work goes to `stream`, and before the host asks about its work.
 inline void catch_up(CUstream stream) {
-  if (stream != nullptr) split_rounds(this_thread().round, stream);
+  if (stream != nullptr) split_rounds(innermost_round(), stream);
 }
 
 /// Counts an `Enqueue` on `stream` that begins, with 1, or ends, with -1.
 inline void count_scope(CUstream stream, int change) noexcept {
-  for (OpenRound* round = this_thread().round; round != nullptr; round = round->outer) {
+  for (OpenRound* round = innermost_round(); round != nullptr; round = round->outer) {
     if (round->stream == stream && round->scopes + change >= 0) round->scopes += change;
   }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <culvert/stream/detail/work.hpp>
+#include <culvert/work/work.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -71,8 +71,18 @@ CULVERT_DETAIL_BODY CUresult issue(const FillWork& work, CUstream stream) noexce
   }
 }
 
-CULVERT_DETAIL_BODY CUresult issue(const HostWork& work, CUstream stream) noexcept {
-  return driver().LaunchHostFunc(stream, work.function, work.closure);
+CULVERT_DETAIL_BODY void find_blocks(const Footprint& footprint, AddressReader::Found found) {
+  AddressReader reader{found};
+  for (const Use& use : footprint.uses) {
+    if (use.owner == nullptr) reader.find(address_of(use.data));
+  }
+  reader.search(footprint.suspects);
+}
+
+CULVERT_DETAIL_BODY void retain_blocks(const Footprint& footprint, List<Ref<Block>>& held) {
+  find_blocks(footprint, [&held](Tracked& block) {
+    if (block.try_retain()) held.push_back(Ref<Block>::adopt(&block));
+  });
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

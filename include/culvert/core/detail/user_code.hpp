@@ -4,8 +4,26 @@
 #include <culvert/core/error_handler.hpp>
 
 #include <exception>
+#include <type_traits>
+#include <utility>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+/// Calls `body`, which returns a `Result<void>` or nothing.
+template <class Body, class... Args>
+Result<void> run_body(Body&& body, Args&&... args) {
+  using Returned = decltype(body(std::forward<Args>(args)...));
+  constexpr bool gives_result = std::is_convertible_v<Returned, Result<void>>;
+  static_assert(gives_result || std::is_void_v<Returned>,
+                "culvert: the callable must return Result<void> or nothing: capture a variable to "
+                "get a value out, and give a CUDA status to check()");
+  if constexpr (gives_result) {
+    return body(std::forward<Args>(args)...);
+  } else {
+    static_cast<void>(body(std::forward<Args>(args)...));
+    return {};
+  }
+}
 
 /// Runs a user's code that has no caller. Its errors and exceptions go to the error handler.
 /// `Catches` keeps apart the copies of files that are built with exceptions and without.

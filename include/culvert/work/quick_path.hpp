@@ -4,8 +4,8 @@
 // fails or closes the path, nothing has been enqueued, and the caller takes an `Operation`, which
 // finds the cause.
 
-#include <culvert/lifetime/detail/host_order.hpp>
-#include <culvert/stream/recorder.hpp>
+#include <culvert/work/open_round.hpp>
+#include <culvert/work/watcher.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -16,11 +16,11 @@ class QuickPath {
 
   /// The stream's context, or null if the path is closed.
   CULVERT_DETAIL_HOT Context* context() {
-    if (sink_.recorder != nullptr) return open_ ? sink_.recorder->context_ : nullptr;
+    if (sink_.recording != nullptr) return open_ ? sink_.recording->context : nullptr;
     return has_lane() ? &lane_->stream_context : nullptr;
   }
 
-  /// Null if the path is closed. Not for a recorder.
+  /// Null if the path is closed. Not for a recording.
   CULVERT_DETAIL_HOT Lane* lane() { return has_lane() ? lane_ : nullptr; }
 
   /// Closes the path unless `owner`, which may be null, has been on the stream before, and is
@@ -30,36 +30,42 @@ class QuickPath {
     tracked_ = true;
     open_ =
         open_ && !is_lacking(owner) &&
-        (sink_.recorder != nullptr
-             ? !owner->is_remote(*sink_.recorder->context_)
+        (sink_.recording != nullptr
+             ? !owner->is_remote(*sink_.recording->context)
              : has_lane() && (owner->home() == lane_ ||
                               (owner->knows(*lane_) && !owner->is_remote(lane_->stream_context))));
   }
 
-  /// Runs `call`, which enqueues what was admitted and gives a `CUresult`. Not for a recorder.
+  /// Runs `call`, which enqueues what was admitted and gives a `CUresult`. Not for a recording.
   template <class Send>
   CULVERT_DETAIL_HOT bool send(Send&& call) {
-    if (!open_ || sink_.recorder != nullptr) return false;
-    if (lane_ != nullptr && lane_->seal_births() != CUDA_SUCCESS) return false;
+    if (!open_ || sink_.recording != nullptr) return false;
+    OwnedLane* const owned = sink_.lane;  // Its calls are inlined.
+    if (owned != nullptr && owned->seal_births() != CUDA_SUCCESS) return false;
     if (call() != CUDA_SUCCESS) return false;
-    if (lane_ != nullptr) lane_->note_work(sink_.stream, tracked_);
+    if (owned != nullptr) {
+      owned->note_work(sink_.stream, tracked_);
+    } else if (lane_ != nullptr) {
+      lane_->note_work(sink_.stream, tracked_);
+    }
     return true;
   }
 
-  /// Admits what `work` uses, then enqueues it or has the recorder note it.
-  template <class Work>
+  /// Admits what `work`, which is a kernel or a transfer, uses. Then enqueues it or has it noted.
   CULVERT_DETAIL_HOT bool submit(const Work& work, const Footprint& footprint) {
     for (const Use& use : footprint.uses) admit(use.owner);
-    if constexpr (requires { work.owner; }) admit(work.owner);
-    if (sink_.recorder == nullptr && footprint.has_addresses()) admit_found(footprint);
-    if (sink_.recorder == nullptr) return send([&] { return issue(work, sink_.stream); });
-    if (open_) sink_.recorder->take(work, footprint);
-    return open_;
+    admit(work.code());
+    if (Recording* const recording = sink_.recording) {
+      if (open_) (recording->*indirectly(&Recording::take_quickly))(work, footprint);
+      return open_;
+    }
+    if (footprint.has_addresses()) admit_found(footprint);
+    return send([&] { return issue(work, sink_.stream); });
   }
 
   /// Sweeps now and then. In the destructor, so that the caller's locks are gone by then.
   CULVERT_DETAIL_HOT ~QuickPath() {
-    if (open_ && sink_.recorder == nullptr) sweep_sometimes();
+    if (open_ && sink_.recording == nullptr) sweep_sometimes();
   }
   QuickPath(const QuickPath&) = delete;
   QuickPath& operator=(const QuickPath&) = delete;
@@ -67,10 +73,8 @@ class QuickPath {
  private:
   CULVERT_DETAIL_HOT static bool is_usual(const Sink& sink) noexcept {
     if (watcher() != nullptr) return false;
-    if (const Recorder* const recorder = sink.recorder) {
-      return recorder->context_ != nullptr && !recorder->declares_;
-    }
-    if (const Thread& thread = hot_thread(); thread.in_callback || thread.round != nullptr)
+    if (sink.recording != nullptr) return sink.recording->is_quick;
+    if (hot_thread_part<Thread>().in_callback || hot_thread_part<OpenRounds>().innermost != nullptr)
       return false;
     if (sink.lane != nullptr) return !sink.lane->is_capturing();
     if (sink.stream == CU_STREAM_LEGACY && may_have_host_work()) return false;

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <culvert/core/detail/call.hpp>
+#include <culvert/core/detail/function_ref.hpp>
+#include <culvert/core/detail/process.hpp>
+
+#include <atomic>
+#include <cstddef>
+#include <string>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+class Timeout;
+}
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+/// What later layers add to this layer's calls. Each is null until it has something to do.
+struct Hooks {
+  static constexpr char part[] = "Hooks";
+  using Wait = FunctionRef<Result<void>()>;
+
+  // `Device::synchronize`, in this order:
+  std::atomic<void (*)()> before_device_wait{nullptr};
+  std::atomic<Result<void> (*)(Context&, const Call&, Wait)> around_device_wait{nullptr};
+  /// Waits for work that the driver leaves out.
+  std::atomic<void (*)(Context&) noexcept> extend_device_wait{nullptr};
+
+  std::atomic<std::size_t (*)() noexcept> pending_releases{nullptr};
+  /// Without a `timeout` it may block.
+  std::atomic<Result<void> (*)(const Timeout* timeout, const Call&)> collect{nullptr};
+
+  /// The words that follow CUDA's own for a sticky error. May give none.
+  std::atomic<std::string (*)()> explain_fault{nullptr};
+};
+
+CULVERT_DETAIL_LOCAL inline Hooks& hooks() noexcept { return process_part<Hooks>(); }
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <culvert/lifetime/detail/lane.hpp>
+
+#include <atomic>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+/// A stream that Culvert destroys. It is secluded until `expose` makes it foreign.
+class OwnedLane final : public Lane {
+ public:
+  /// Lets a call that was not given a secluded stream use it without a lock, as for calling a
+  /// user's resource. A capture, and giving the handle out, wait for the visit to end.
+  class Visit {
+   public:
+    explicit Visit(Lane& lane) noexcept;
+    ~Visit();
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+
+    /// False if the stream is foreign or being captured.
+    explicit operator bool() const noexcept { return lane_ != nullptr; }
+    OwnedLane* operator->() const noexcept { return lane_; }
+
+   private:
+    OwnedLane* lane_ = nullptr;
+  };
+
+  /// Takes `handle` over.
+  static Ref<OwnedLane> adopt(Context& home, CUstream handle, unsigned flags, int priority);
+
+  OwnedLane(Context& home, CUstream handle, unsigned stream_flags, int stream_priority)
+      : Lane(home, &home), stream(handle), flags(stream_flags), priority(stream_priority) {}
+  ~OwnedLane();
+
+  Readiness poll() noexcept;
+
+  [[nodiscard]] OwnedLane* owned() noexcept override { return this; }
+  [[nodiscard]] bool is_foreign() const noexcept override {
+    return exposure_ != Exposure::secluded;
+  }
+  [[nodiscard]] bool may_be_capturing() const noexcept { return is_foreign() || captures_ != 0; }
+
+  // For calls that were given the stream.
+
+  /// Makes it foreign, for good.
+  void expose() noexcept;
+  /// Like `expose`, when the user gets the handle and so may enqueue raw work at any time.
+  void give_out() noexcept {
+    expose();
+    is_given_out.store(true, std::memory_order_relaxed);
+    has_unseen_work.store(true, std::memory_order_relaxed);
+  }
+  [[nodiscard]] CULVERT_DETAIL_HOT bool is_capturing() const noexcept {
+    return may_be_capturing() && ask_if_capturing();
+  }
+  /// Call it before Culvert puts the stream into a capture. Until the matching `leave_capture`,
+  /// calls that were not given the stream leave it alone. After a failure, skip `leave_capture`.
+  CUresult enter_capture() noexcept;
+  void leave_capture() noexcept { --captures_; }
+
+  void note_work(CUstream handle, bool tracked) noexcept override {
+    // In this order: either `expose` sees the tick, or this sees the exposure.
+    if (tracked || !is_foreign()) ++clock->issued;
+    if (!is_foreign()) return;
+    tracked ? fence_work(handle) : has_unseen_work.store(true, std::memory_order_relaxed);
+  }
+  /// Counts work that no fence can follow, as in a host callback.
+  void note_unfenced_work() noexcept;
+  /// While it is secluded, the fence is recorded only when more work follows or another stream
+  /// asks.
+  CULVERT_DETAIL_INLINE CUresult mark_birth(Ref<Fence>& birth) noexcept override;
+
+  // For any call.
+
+  CULVERT_DETAIL_INLINE void end() noexcept override;
+  [[nodiscard]] CUresult seal_births() noexcept override {
+    return births_open_.load(std::memory_order_acquire) ? seal_open_births() : CUDA_SUCCESS;
+  }
+  [[nodiscard]] CULVERT_DETAIL_INLINE bool observe_if_idle() noexcept override;
+
+  CUstream stream;  ///< Null once it was released.
+  const unsigned flags;
+  const int priority;
+  std::atomic<bool> is_given_out{false};
+  std::atomic<bool> has_frees{false};  ///< Memory was freed on it since `observe_if_idle`.
+
+ private:
+  enum class Exposure : unsigned char {
+    secluded,
+    fenced,    ///< `latest_` follows all tracked work.
+    unfenced,  ///< `latest_` may not, until the next call that is given the stream.
+  };
+
+  [[nodiscard]] bool ask_if_capturing() const noexcept;
+  CUresult seal_open_births() noexcept;
+  void await_visitors() const noexcept;
+
+  // These need `mutex`.
+  CULVERT_DETAIL_INLINE CUresult mark(CUstream handle) noexcept override;
+  CULVERT_DETAIL_INLINE CUresult catch_latest_up() noexcept override;
+  [[nodiscard]] bool is_fenced() const noexcept override { return exposure_ == Exposure::fenced; }
+  [[nodiscard]] bool is_marked() const noexcept { return latest_.tick >= clock->issued; }
+  CUresult seal() noexcept;
+
+  std::atomic<Exposure> exposure_{Exposure::secluded};
+  std::atomic<bool> exposed_{false};  ///< `expose` has finished.
+  std::atomic<bool> births_open_{false};
+  std::atomic<int> captures_{0};
+  std::atomic<int> visitors_{0};
+  Ref<Fence> birth_;
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/lifetime/detail/owned_lane.ipp>
+#endif

@@ -1,0 +1,185 @@
+#pragma once
+
+#include <culvert/lifetime/detail/owned_lane.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+CULVERT_DETAIL_BODY OwnedLane::Visit::Visit(Lane& lane) noexcept {
+  OwnedLane* const owned = lane.owned();
+  Releasing& thread = releasing();
+  if (owned == nullptr || thread.visiting != nullptr) return;
+  // In this order: either this sees the capture or exposure, or `await_visitors` sees the visit.
+  ++owned->visitors_;
+  if (owned->may_be_capturing()) {
+    --owned->visitors_;
+  } else {
+    thread.visiting = lane_ = owned;
+  }
+}
+
+CULVERT_DETAIL_BODY OwnedLane::Visit::~Visit() {
+  if (lane_ == nullptr) return;
+  releasing().visiting = nullptr;
+  --lane_->visitors_;
+}
+
+CULVERT_DETAIL_BODY void OwnedLane::await_visitors() const noexcept {
+  const int own = releasing().visiting == this ? 1 : 0;
+  for (const Deadline unending; visitors_ > own;) unending.pause();
+}
+
+CULVERT_DETAIL_BODY Ref<OwnedLane> OwnedLane::adopt(Context& home, CUstream handle, unsigned flags,
+                                                    int priority) {
+  Ref<OwnedLane> lane = make_block<OwnedLane>(home, handle, flags, priority);
+  process_part<Lanes>().add(*lane);
+  return lane;
+}
+
+CULVERT_DETAIL_BODY OwnedLane::~OwnedLane() {
+  if (stream != nullptr) report_release(driver().StreamDestroy(stream), "destroying a stream");
+}
+
+CULVERT_DETAIL_BODY Readiness OwnedLane::poll() noexcept {
+  return stream != nullptr && is_capturing() ? Readiness::waiting : Readiness::ready;
+}
+
+CULVERT_DETAIL_BODY bool OwnedLane::ask_if_capturing() const noexcept {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUresult result = hot_driver().StreamIsCapturing(stream, &status);
+  return result == CUDA_SUCCESS ? status != CU_STREAM_CAPTURE_STATUS_NONE : !is_lost(result);
+}
+
+CULVERT_DETAIL_BODY void OwnedLane::expose() noexcept {
+  if (exposed_) return;
+  if (in_callback() || process().exiting) {
+    if (!is_foreign()) note_unfenced_work();
+    return;
+  }
+  {
+    const std::scoped_lock lock{mutex};
+    if (!is_fenced()) {
+      exposure_ = Exposure::unfenced;
+      // If `seal` or `mark` fails, the next use tries it again.
+      static_cast<void>(seal());
+      if (is_marked() || clock->is_idle()) {
+        exposure_ = Exposure::fenced;
+      } else if (stream_context.is_alive() && !is_capturing()) {
+        mark(stream);
+      }
+    }
+  }
+  await_visitors();
+  exposed_ = true;
+}
+
+CULVERT_DETAIL_BODY CUresult OwnedLane::enter_capture() noexcept {
+  {
+    const std::scoped_lock lock{mutex};
+    if (captures_ == 0) {
+      CUresult status = seal();
+      if (status == CUDA_SUCCESS && !is_marked()) status = mark(stream);
+      if (status != CUDA_SUCCESS) return status;
+    }
+    ++captures_;
+  }
+  await_visitors();
+  return CUDA_SUCCESS;
+}
+
+CULVERT_DETAIL_BODY void OwnedLane::note_unfenced_work() noexcept {
+  ++clock->issued;
+  exposure_ = Exposure::unfenced;
+}
+
+CULVERT_DETAIL_INLINE CUresult OwnedLane::mark(CUstream handle) noexcept {
+  // Set before the tick is read, so that work which is noted meanwhile leaves the lane unfenced.
+  const bool owed = exposure_ == Exposure::unfenced;
+  if (owed) exposure_ = Exposure::fenced;
+  const CUresult status = Lane::mark(handle);
+  if (status != CUDA_SUCCESS && owed) exposure_ = Exposure::unfenced;
+  return status;
+}
+
+CULVERT_DETAIL_INLINE CUresult OwnedLane::catch_latest_up() noexcept {
+  const Exposure exposure = exposure_;
+  if (exposure == Exposure::fenced || is_marked() || clock->is_idle()) return CUDA_SUCCESS;
+  // A foreign stream is unfenced only after a failure or a host callback. If it is never used
+  // again, `collect()` has no choice but to record a fence on it.
+  const bool may_touch =
+      exposure == Exposure::secluded ? captures_ == 0 : releasing().collecting && !is_capturing();
+  if (!may_touch) return CUDA_ERROR_NOT_READY;
+  if (!stream_context.is_alive()) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  return run_in(stream_context.base(), [this] { return mark(stream); });
+}
+
+CULVERT_DETAIL_INLINE CUresult OwnedLane::mark_birth(Ref<Fence>& birth) noexcept {
+  if (clock->is_idle()) return CUDA_SUCCESS;
+  const std::scoped_lock lock{mutex};
+  if (may_be_capturing()) {
+    birth = latest_.fence;
+    if (is_fenced() || is_marked()) return CUDA_SUCCESS;
+    return is_capturing() ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+                          : Fence::record(stream_context, stream, birth);
+  }
+  if (!birth_) {
+    if (const CUresult status = Fence::acquire(stream_context, birth_)) return status;
+  }
+  birth = birth_;
+  births_open_.store(true, std::memory_order_release);
+  return CUDA_SUCCESS;
+}
+
+CULVERT_DETAIL_BODY CUresult OwnedLane::seal_open_births() noexcept {
+  const std::scoped_lock lock{mutex};
+  return seal();
+}
+
+CULVERT_DETAIL_BODY CUresult OwnedLane::seal() noexcept {
+  if (birth_ && birth_->is_shared()) {
+    if (is_capturing()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    if (const CUresult status = birth_->record(stream)) return status;
+    birth_.reset();
+  }
+  births_open_.store(false, std::memory_order_release);
+  return CUDA_SUCCESS;
+}
+
+CULVERT_DETAIL_INLINE bool OwnedLane::observe_if_idle() noexcept {
+  if (!stream_context.is_alive()) return true;
+  const Visit visit{*this};
+  if (!visit) return captures_ == 0 && has_passed_latest();
+  if (stream == nullptr) return true;
+  const Tick tick = clock->issued;
+  if (driver().StreamQuery(stream) != CUDA_SUCCESS) return false;
+  if (!has_frees.exchange(false)) return true;
+  // Wait for a fence, not for the stream, which another thread may give more work at any time. The
+  // time limit is for a stream that the legacy stream holds up. A green context must not become
+  // current on this thread.
+  Ref<Fence> now;
+  bool done = false;
+  if (run_in(stream_context.base(), [&] { return Fence::record(stream_context, stream, now); }) ==
+      CUDA_SUCCESS) {
+    const Deadline limit{std::chrono::milliseconds{100}};
+    do {
+      done = now->is_done();
+    } while (!done && clock->issued == tick && limit.pause());
+  }
+  if (!done) has_frees = true;
+  return done;
+}
+
+CULVERT_DETAIL_INLINE void OwnedLane::end() noexcept {
+  if (process().exiting) return;
+  if (is_foreign() && stream != nullptr && (is_shared() || clock->listed) && !in_callback() &&
+      stream_context.is_alive()) {
+    const std::scoped_lock lock{mutex};
+    ++clock->issued;  // Stands for any raw work on the stream.
+    if (!is_capturing() && mark(stream) == CUDA_SUCCESS) {
+      has_unseen_work = false;
+      end_patience(*clock, latest_);
+    }
+  }
+  if (Cache* const freed = cache) freed->relieve(Relief::ended);
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,0 +1,85 @@
+#pragma once
+
+// A running capture, whoever began it, as a destination.
+
+#include <culvert/work/destination.hpp>
+#include <culvert/work/graph_contents.hpp>
+
+#include <atomic>
+#include <mutex>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+/// The captures that work may still be enqueued in. Not owning.
+struct Captures {
+  static constexpr char part[] = "Captures";
+  std::recursive_mutex mutex;
+  List<Block*> open;
+};
+
+class CaptureState final : public Block, public Destination {
+ public:
+  enum class Origin : unsigned char { culvert, foreign };
+
+  /// `outer` is the capture of which this is a conditional body.
+  CaptureState(Origin began_by, cuuint64_t capture_id, Ref<GraphContents> into,
+               Ref<CaptureState> outer = {});
+  ~CaptureState() { close(); }
+
+  /// Null if Culvert has not met that capture.
+  static Ref<CaptureState> find(cuuint64_t capture_id);
+
+  /// The state of a running capture, made now if someone else began it.
+  static CUresult join(cuuint64_t capture_id, CUgraph graph, Ref<CaptureState>& state);
+
+  /// Called when the capture has ended. `stuck` says that CUDA leaves its streams capturing anyway.
+  void close(bool stuck = false) noexcept;
+
+  /// Has `close` tell `lane`, which has entered the capture, to leave it. False if the capture is
+  /// closed already.
+  [[nodiscard]] bool add_member(OwnedLane& lane);
+
+  CaptureState& root() noexcept { return parent ? parent->root() : *this; }
+
+  CULVERT_DETAIL_INLINE Result<void> hold(Operation& operation, Tracked& owner) override;
+  CULVERT_DETAIL_INLINE void hold_found(Operation& operation, const Footprint& footprint) override;
+  CULVERT_DETAIL_INLINE Result<void> take(Operation& operation, const Work& work,
+                                          const Footprint* footprint) override;
+  CULVERT_DETAIL_INLINE Result<void> skip(Operation& operation, const KernelWork& work) override;
+  CULVERT_DETAIL_INLINE void finish(Operation& operation, const Result<void>& outcome) override;
+
+  /// Keeps the library handles that are bound to `lane`.
+  void keep_companions(Lane& lane);
+
+  /// Holds `fence`, which was recorded in this capture. CUDA refers to its event until the capture
+  /// ends, so the event must not be reused before.
+  void reserve(Ref<Fence> fence);
+
+  void note_fork(CUstream stream);
+  std::string forks();
+
+  /// Stops the capture from ending. False if it is ending already.
+  [[nodiscard]] bool pin() noexcept;
+  void unpin() noexcept { --pins_; }
+  [[nodiscard]] int pins() const noexcept { return pins_; }
+  /// Refuses all later pins. False while the capture is pinned.
+  [[nodiscard]] bool begin_ending() noexcept;
+
+  const Origin origin;
+  const cuuint64_t id;
+  const Ref<CaptureState> parent;
+  const Ref<GraphContents> contents;     ///< Shared with its conditional bodies.
+  std::atomic<bool> abandoned{false};    ///< Its `Capture` is gone.
+  std::atomic<bool> has_skipped{false};  ///< It was given a launch over no elements.
+  Ref<Attachment> watched;               ///< Under the watcher's lock.
+
+ private:
+  std::mutex mutex_;
+  List<Ref<Block>> members_;
+  bool closed_ = false;
+  List<Ref<Fence>> reserved_;
+  std::string forks_;
+  std::atomic<int> pins_{0};
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <culvert/work/operation.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+CULVERT_DETAIL_BODY CaptureState::CaptureState(Origin began_by, cuuint64_t capture_id,
+                                               Ref<GraphContents> into, Ref<CaptureState> outer)
+    : Destination(Kind::capture, &into->holdings),
+      origin(began_by),
+      id(capture_id),
+      parent(std::move(outer)),
+      contents(std::move(into)) {
+  auto& captures = process_part<Captures>();
+  const std::scoped_lock lock{captures.mutex};
+  captures.open.push_back(this);
+}
+
+CULVERT_DETAIL_BODY Ref<CaptureState> CaptureState::find(cuuint64_t capture_id) {
+  auto& captures = process_part<Captures>();
+  const std::scoped_lock lock{captures.mutex};
+  for (std::size_t i = captures.open.size(); i-- != 0;) {
+    auto* const state = static_cast<CaptureState*>(captures.open[i]);
+    if (state->id == capture_id && state->try_retain()) return Ref<CaptureState>::adopt(state);
+  }
+  return {};
+}
+
+CULVERT_DETAIL_BODY CUresult CaptureState::join(cuuint64_t capture_id, CUgraph graph,
+                                                Ref<CaptureState>& state) {
+  const std::scoped_lock lock{process_part<Captures>().mutex};
+  state = find(capture_id);
+  if (state) return CUDA_SUCCESS;
+  auto made = make_block<CaptureState>(Origin::foreign, capture_id, make_block<GraphContents>());
+  const CUresult status = tie_to_graph(*made, graph);
+  if (status == CUDA_SUCCESS) {
+    state = std::move(made);
+  } else {
+    made->close();
+  }
+  return status;
+}
+
+CULVERT_DETAIL_BODY void CaptureState::close(bool stuck) noexcept {
+  auto& captures = process_part<Captures>();
+  std::unique_lock all{captures.mutex};
+  captures.open.erase(this);
+  all.unlock();
+
+  std::unique_lock own{mutex_};
+  closed_ = true;
+  const List<Ref<Block>> members = std::move(members_);
+  own.unlock();
+  if (stuck) return;
+  for (const Ref<Block>& lane : members) static_cast<OwnedLane&>(*lane).leave_capture();
+}
+
+CULVERT_DETAIL_BODY bool CaptureState::add_member(OwnedLane& lane) {
+  const std::scoped_lock lock{mutex_};
+  if (!closed_) members_.push_back(Ref<Block>{&lane});
+  return !closed_;
+}
+
+CULVERT_DETAIL_INLINE Result<void> CaptureState::hold(Operation& operation, Tracked& owner) {
+  const Call& call = operation.call;
+  if (root().origin == Origin::culvert) return contents->use(owner, call);
+
+  // Culvert will not see the launches, so the graph itself must wait for the allocation.
+  CULVERT_DETAIL_TRY(call(owner.seal_births()));
+  contents->keep(owner);
+  for (const Ref<Fence>& birth : owner.births()) {
+    if (birth->is_done()) continue;
+    if (parent) {
+      return call.fail(cudaErrorNotReady,
+                       {"a conditional body in someone else's capture cannot wait for a buffer's "
+                        "allocation: synchronize the buffer's stream before the capture"});
+    }
+    CULVERT_DETAIL_TRY(call(birth->hold_back(operation.stream, CU_EVENT_WAIT_EXTERNAL)));
+  }
+  return {};
+}
+
+CULVERT_DETAIL_INLINE void CaptureState::hold_found(Operation& /*operation*/,
+                                                    const Footprint& footprint) {
+  contents->keep_found(footprint);
+}
+
+CULVERT_DETAIL_INLINE Result<void> CaptureState::take(Operation& operation, const Work& work,
+                                                      const Footprint* footprint) {
+  return operation.send(work, footprint);
+}
+
+CULVERT_DETAIL_INLINE Result<void> CaptureState::skip(Operation& /*operation*/,
+                                                      const KernelWork& /*work*/) {
+  has_skipped = true;
+  return {};
+}
+
+CULVERT_DETAIL_INLINE void CaptureState::finish(Operation& /*operation*/,
+                                                const Result<void>& outcome) {
+  outcome ? sweep_sometimes() : contents->note_failure(outcome.error());
+}
+
+CULVERT_DETAIL_BODY void CaptureState::keep_companions(Lane& lane) {
+  List<Ref<Block>> alive;
+  {
+    const std::scoped_lock lock{lane.mutex};
+    for (Block* block : lane.companions) {
+      if (block->try_retain()) alive.push_back(Ref<Block>::adopt(block));
+    }
+  }
+  for (const Ref<Block>& block : alive) contents->keep(*block);
+}
+
+CULVERT_DETAIL_BODY void CaptureState::reserve(Ref<Fence> fence) {
+  const std::scoped_lock lock{mutex_};
+  reserved_.push_back(std::move(fence));
+}
+
+CULVERT_DETAIL_BODY void CaptureState::note_fork(CUstream stream) {
+  const std::scoped_lock lock{mutex_};
+  forks_ += text({forks_.empty() ? "" : ", ", static_cast<const void*>(stream)});
+}
+
+CULVERT_DETAIL_BODY std::string CaptureState::forks() {
+  const std::scoped_lock lock{mutex_};
+  return forks_;
+}
+
+CULVERT_DETAIL_BODY bool CaptureState::pin() noexcept {
+  int pins = pins_;
+  while (pins >= 0 && !pins_.compare_exchange_weak(pins, pins + 1)) {
+  }
+  return pins >= 0;
+}
+
+CULVERT_DETAIL_BODY bool CaptureState::begin_ending() noexcept {
+  int none = 0;
+  return pins_.compare_exchange_strong(none, -1) || none < 0;
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <culvert/work/holdings.hpp>
+
+#include <atomic>
+#include <mutex>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+/// What a graph keeps alive, shared by its clones and executables. While the graph is being made,
+/// its calls are safe from several threads.
+class GraphContents final : public Block {
+ public:
+  void keep(Block& block, Claim claim = Claim::keep);
+  void keep_found(const Footprint& footprint);
+  /// Keeps `block`, and has each launch that Culvert sees wait for its allocation.
+  Result<void> use(Tracked& block, const Call& call);
+
+  /// Notes that work failed, and so is missing from the graph.
+  void note_failure(const Error& error);
+  Result<void> outcome();
+
+  [[nodiscard]] bool keeps_nothing() const noexcept { return holdings.entries().empty(); }
+
+  Holdings holdings;
+  List<Ref<Fence>> births;  ///< The allocations that may not be done yet.
+  bool is_built = false;    ///< A `GraphBuilder` made it, so its work came in no particular order.
+  /// A body's capture was invalidated, after which destroying the graph crashes the driver.
+  std::atomic<bool> damaged{false};
+
+ private:
+  std::mutex mutex_;
+};
+
+/// Appends the fences that a first use of `block` must wait for, unless they are known to be done.
+void list_births(const Tracked& block, List<Ref<Fence>>& births);
+
+/// Makes `graph`, its clones and its executables hold `block` until their last launch is done. This
+/// about doubles the host's cost of each launch, so `GraphExec` tracks its launches itself.
+CUresult tie_to_graph(Block& block, CUgraph graph) noexcept;
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/work/graph_contents.ipp>
+#endif

@@ -1,0 +1,319 @@
+#pragma once
+
+#include <culvert/core/detail/scope_exit.hpp>
+#include <culvert/work/operation.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+CULVERT_DETAIL_BODY StreamAccess::StreamAccess(const Sink& the_sink, const Call& the_call) noexcept
+    : call(the_call), sink(the_sink), stream(sink.stream), lane(sink.lane) {}
+
+CULVERT_DETAIL_INLINE StreamAccess::~StreamAccess() {
+  if (is_counted_) --lifetimes().capturing_calls;
+}
+
+CULVERT_DETAIL_BODY Result<void> StreamAccess::open() {
+  if (sink.lane == nullptr) return open_borrowed();
+  context = &lane->stream_context;
+  CULVERT_DETAIL_TRY(call(scope_.enter(context->handle)));
+  return sink.lane->may_be_capturing() ? ask_if_capturing() : Result<void>{};
+}
+
+CULVERT_DETAIL_BODY Result<void> StreamAccess::open_outside_capture() {
+  CULVERT_DETAIL_TRY(sink.check_is_stream(call));
+  catch_up(stream);
+  CULVERT_DETAIL_TRY(open());
+  if (is_capturing()) return call.refused_in_capture();
+  return {};
+}
+
+CULVERT_DETAIL_BODY Result<void> StreamAccess::ask_if_capturing() {
+  CULVERT_DETAIL_TRY(call(driver().StreamIsCapturing(stream, &capture_status)));
+  if (is_capturing() && !std::exchange(is_counted_, true)) ++lifetimes().capturing_calls;
+  return {};
+}
+
+CULVERT_DETAIL_BODY Result<void> StreamAccess::open_borrowed() {
+  if (stream == nullptr) {
+    if (sink.recording == nullptr) return call.moved_from("stream");
+    return call.fail(cudaErrorIllegalState,
+                     {"the Recorder has no stream: it is a node's, or its round is over"});
+  }
+  CULVERT_DETAIL_TRY(load_driver(call));
+  if (is_default_stream(stream)) {
+    CULVERT_DETAIL_ASSIGN(context, current_context(call));
+    CULVERT_DETAIL_TRY(call(scope_.enter(context->handle)));
+  } else if (in_callback()) {
+    return call.fail(cudaErrorNotPermitted);
+  }
+  CULVERT_DETAIL_TRY(ask_if_capturing());
+  if (capture_status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) return {};
+  if (is_capturing()) {
+    CULVERT_DETAIL_ASSIGN(context, context_of(stream, call));
+  } else {
+    CULVERT_DETAIL_ASSIGN(borrowed_, borrow_lane(stream, call));
+    lane = borrowed_.get();
+    context = &lane->stream_context;
+  }
+  return call(scope_.enter(context->handle));
+}
+
+CULVERT_DETAIL_INLINE Result<void> StreamDestination::hold(Operation& operation, Tracked& owner) {
+  operation.ending = Ending::fence;
+  return operation.call(owner.use_on(*operation.lane, operation.stream));
+}
+
+CULVERT_DETAIL_INLINE void StreamDestination::hold_found(Operation& operation,
+                                                         const Footprint& footprint) {
+  List<Ref<Block>>& held = operation.held_;
+  const std::size_t first = held.size();
+  find_blocks(footprint, [&](Tracked& block) {
+    operation.ending = Ending::fence;
+    if (!block.is_kept_by(*operation.lane) && block.try_retain())
+      held.push_back(Ref<Block>::adopt(&block));
+  });
+  for (std::size_t i = first; i < held.size(); ++i)
+    static_cast<Tracked&>(*held[i]).keep_for(*operation.lane);
+}
+
+CULVERT_DETAIL_INLINE Result<void> StreamDestination::take(Operation& operation, const Work& work,
+                                                           const Footprint* footprint) {
+  // A library's handle is used without being named.
+  if (work.kind == Work::Kind::raw) operation.ending = Ending::fence;
+  // CUDA reads a pageable source in the call, so first wait for host work that may write it.
+  if (work.kind == Work::Kind::copy && work.copy.direction == CopyDirection::unknown &&
+      may_have_host_work()) {
+    if (const Positions ahead = host_work_ahead(operation.follower()); !ahead.empty()) {
+      CULVERT_DETAIL_ASSIGN(const PointerFacts source, inspect(work.copy.source, operation.call));
+      if (source.residence == Residence::pageable)
+        CULVERT_DETAIL_TRY(await_all(ahead, operation.call));
+    }
+  }
+  CULVERT_DETAIL_TRY(operation.send(work, footprint));
+  return work.kind == Work::Kind::host ? operation.note_host_work() : Result<void>{};
+}
+
+CULVERT_DETAIL_INLINE void StreamDestination::finish(Operation& operation,
+                                                     const Result<void>& outcome) {
+  if (operation.context != nullptr && operation.lane != nullptr && !operation.is_capturing()) {
+    if (operation.ending != Ending::none)
+      operation.lane->note_work(operation.stream, operation.ending == Ending::fence);
+    // Legacy-stream work puts every blocking stream behind the host work of any one of them.
+    if (operation.stream == CU_STREAM_LEGACY && may_have_host_work())
+      operation.follow(operation.follower());
+  }
+  if (outcome) return sweep_sometimes();
+
+  // If the stream could not be asked, the work was meant for this thread's capture, if any.
+  const CaptureTicket* const newest = this_thread().newest_capture;
+  if (newest == nullptr || in_callback()) return;
+  const OwnedLane* const owned = operation.sink.lane;
+  if (operation.lane != nullptr && !operation.is_capturing() &&
+      (owned == nullptr || !owned->is_capturing()))
+    return;
+  if (const auto capture = CaptureState::find(newest->capture_id))
+    capture->contents->note_failure(outcome.error());
+}
+
+CULVERT_DETAIL_BODY Operation::Operation(const Sink& the_sink, const Call& the_call) noexcept
+    : StreamAccess(the_sink, the_call), destination(sink.recording) {
+  if (destination == nullptr) destination = &own_stream_;
+}
+
+CULVERT_DETAIL_INLINE Operation::~Operation() = default;
+
+CULVERT_DETAIL_BODY Result<void> Operation::begin() {
+  if (sink.recording != nullptr) {
+    context = sink.recording->context;
+    if (context != nullptr) return {};
+    return call.fail(cudaErrorIllegalState, {"the Recorder's round is over"});
+  }
+  catch_up(stream);
+  CULVERT_DETAIL_TRY(open());
+  if (is_capturing()) {
+    CULVERT_DETAIL_ASSIGN(const CaptureEdge edge, capture_edge());
+    Ref<CaptureState> state;
+    CULVERT_DETAIL_TRY(call(CaptureState::join(edge.id, edge.graph, state)));
+    if (lane != nullptr) state->keep_companions(*lane);
+    if (!state->root().abandoned) {
+      enter_capture(std::move(state));
+      return {};
+    }
+    state.reset();
+    CULVERT_DETAIL_TRY(leave_abandoned_capture());
+  }
+  return call(lane->seal_births());
+}
+
+CULVERT_DETAIL_BODY void Operation::finish(const Result<void>& outcome) {
+  if (watched || (capture && watcher() != nullptr))
+    former_watcher().finish(*this, outcome.has_value());
+  (destination->*indirectly(&Destination::finish))(*this, outcome);
+}
+
+CULVERT_DETAIL_BODY void Operation::enter_capture(Ref<CaptureState> state) noexcept {
+  capture = std::move(state);
+  destination = capture.get();
+  capture_status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::leave_abandoned_capture() {
+  sweep(Sweep::unqueued);
+  CULVERT_DETAIL_TRY(open());
+  if (!is_capturing()) return {};
+  return call.fail(cudaErrorIllegalState,
+                   {"the stream's Capture was destroyed, but cannot end before its Enqueues "
+                    "have, or on another thread than its own"});
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::submit(const Work& work, const Footprint& footprint) {
+  for (const Use& use : footprint.uses) {
+    if (is_lacking(use.owner)) return explain_lack(use.owner, call, "buffer or other owner");
+  }
+  // On a stream the driver refuses this at once.
+  if (work.is_transfer() && is_deferred())
+    CULVERT_DETAIL_TRY(check_reach(footprint.uses, Accessor::transfer, *context, call));
+  for (const Use& use : footprint.uses) CULVERT_DETAIL_TRY(admit(use.owner));
+  CULVERT_DETAIL_TRY(admit(work.code()));
+  keep_found(footprint);
+
+  bool has_returned = false;
+  const ScopeExit unwind{[&] {
+    if (!has_returned) finish(call.fail(cudaErrorUnknown, {"its body threw an exception"}));
+  }};
+  const Result<void> outcome =
+      (destination->*indirectly(&Destination::take))(*this, work, &footprint);
+  has_returned = true;
+  return outcome || work.kind == Work::Kind::raw ? outcome : explain(outcome.error(), footprint);
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::submit_step(const Work& work) {
+  return (destination->*indirectly(&Destination::take))(*this, work, nullptr);
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::skip(const KernelWork& work) {
+  return (destination->*indirectly(&Destination::skip))(*this, work);
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::run_on_stream(OperationBody body) {
+  return (destination->*indirectly(&Destination::run_on_stream))(*this, body);
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::send(const Work& work, const Footprint* footprint) {
+  const bool is_raw = work.kind == Work::Kind::raw;
+  if (is_raw && work.raw.caller != RawCaller::culvert && sink.lane != nullptr) sink.lane->expose();
+  if (capture) note_effects(work, capture->contents->holdings);
+  watch(Activity::of(work, footprint));
+  return is_raw ? work.raw.body(stream) : call(with_reclaim([&] { return issue(work, stream); }));
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::admit(Tracked* owner) {
+  if (owner == nullptr) return {};
+  if (is_lacking(owner)) return explain_lack(owner, call, "buffer or other owner");
+  // A round admits its blocks again when it is enqueued, and what a proxy stands for may change.
+  if (!owner->is_proxy || destination->kind == Destination::Kind::round)
+    return (destination->*indirectly(&Destination::hold))(*this, *owner);
+  auto& proxy = static_cast<Proxy&>(*owner);
+  const std::size_t first = held_.size();
+  proxy.resolve(proxy, held_);
+  for (std::size_t i = first; i < held_.size(); ++i)
+    CULVERT_DETAIL_TRY(admit(static_cast<Tracked*>(held_[i].get())));
+  return {};
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::admit(std::span<const Use> uses) {
+  for (const Use& use : uses) CULVERT_DETAIL_TRY(admit(use.owner));
+  const Footprint footprint{uses};
+  keep_found(footprint);
+  watch({Activity::Kind::raw, &footprint});
+  return {};
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::admit(const Holdings::Entry& entry) {
+  Tracked& block = entry.tracked();
+  if (entry.claim != Claim::found) return admit(&block);
+  if (capture) {
+    capture->contents->keep(block, Claim::found);
+  } else {
+    ending = Ending::fence;
+    if (!block.is_kept_by(*lane)) block.keep_for(*lane);
+  }
+  return {};
+}
+
+CULVERT_DETAIL_BODY bool Operation::has_admitted(const Tracked* owner) const noexcept {
+  return owner == nullptr ||
+         (!is_lacking(owner) && !is_deferred() && !lane->is_foreign() && owner->knows(*lane));
+}
+
+CULVERT_DETAIL_BODY void Operation::keep_found(const Footprint& footprint) {
+  if (footprint.has_addresses())
+    (destination->*indirectly(&Destination::hold_found))(*this, footprint);
+}
+
+CULVERT_DETAIL_BODY void Operation::watch(const Activity& activity) {
+  if (Watcher* const watching = watcher()) watching->see(*this, activity);
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::note_host_work() {
+  if (is_deferred()) {
+    note(Effect::host_work);
+    return {};
+  }
+  Position end;
+  CULVERT_DETAIL_TRY(call(lane->mark_end(stream, end)));
+  detail::note_host_work(follower(), end);
+  return {};
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::await_host_work() const {
+  return may_follow_host_work() ? await_all(host_work_ahead(follower()), call) : Result<void>{};
+}
+
+CULVERT_DETAIL_BODY Result<void> Operation::await_turn() const {
+  const RelaxedScope relaxed;
+  WatchedWait wait{awaited(), call};
+  Ref<Fence> turn;
+  CULVERT_DETAIL_TRY(call(Fence::record(*context, stream, turn)));
+  return call(wait(driver().EventSynchronize(turn->event())));
+}
+
+CULVERT_DETAIL_BODY Result<CaptureEdge> Operation::capture_edge() {
+  if (!is_capturing())
+    return call.fail(cudaErrorIllegalState, {"the stream is not being captured"});
+  CaptureEdge edge;
+  CULVERT_DETAIL_TRY(call(driver().StreamGetCaptureInfo(
+      stream, &capture_status, &edge.id, &edge.graph, &edge.nodes, &edge.data, &edge.count)));
+  if (edge.graph == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
+  return edge;
+}
+
+CULVERT_DETAIL_BODY Error Operation::explain(const Error& error, const Footprint& footprint) const {
+  if (error != cudaErrorInvalidValue) return error;
+  const Result<void> reached = check_reach(footprint.uses, Accessor::transfer, *context, call);
+  return reached ? error : reached.error();
+}
+
+CULVERT_DETAIL_BODY Result<void> operate(const Sink& sink, const Call& call, OperationBody body) {
+  Operation operation{sink, call};
+  Result<void> outcome = operation.begin();
+  if (outcome) outcome = body(operation);
+  operation.finish(outcome);
+  return outcome;
+}
+
+CULVERT_DETAIL_BODY Result<void> operate_in(const Context& home, const Sink& sink, const Call& call,
+                                            OperationBody body) {
+  ContextScope scope;
+  if (is_default_stream(sink.stream)) CULVERT_DETAIL_TRY(call(scope.enter(home.handle)));
+  return operate(sink, call, body);
+}
+
+CULVERT_DETAIL_BODY Result<void> await_all(const Positions& ends, const Call& call) {
+  const RelaxedScope relaxed;
+  for (const Position& end : ends)
+    CULVERT_DETAIL_TRY(call(driver().EventSynchronize(end.fence->event())));
+  return {};
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
