@@ -1,0 +1,287 @@
+#pragma once
+
+// The kinds of work and the shapes of memory in the matrix.
+
+#include "proof/matrix_trial.cuh"
+
+#include <culvert/memory/copy_batch.hpp>
+#include <culvert/memory/read_back_async.hpp>
+
+#if defined(CULVERT_HAVE_CUBLAS)
+#include <culvert/interop/cublas.hpp>
+#endif
+
+namespace matrix {
+
+template <class View>
+__global__ void stir_all(View x, View y, Word* pinned) {
+  const std::size_t i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count_of(x)) stir(*element(x, i), *element(y, i), pinned[i]);
+}
+
+inline Outcome submit_stir(const To& to, Trial& trial) {
+  return trial.with_views({}, [&]<class View>(auto, View y) {
+    return to.launch(trial.config(), stir_all<View>, trial.first<View>(), y, trial.pinned.span());
+  });
+}
+
+__host__ __device__ inline Word combined(Word from, Word to, Word salt) {
+  return to * 7 + from + salt;
+}
+
+template <class From, class Into>
+struct Combine {
+  __device__ void operator()(From from, Into into) const {
+    const std::size_t i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < count_of(into))
+      *element(into, i) = combined(*element(from, i), *element(into, i), salt);
+  }
+
+  Word salt;
+};
+
+template <class From, class Into>
+__global__ void combine(From from, Into into, Word salt) {
+  Combine<From, Into>{salt}(from, into);
+}
+
+inline Outcome launch_combine(const To& to, Trial& trial, Turn turn,
+                              const cu::LaunchConfig& config) {
+  return trial.with_views(turn, [&]<class From, class Into>(From from, Into into) {
+    return to.launch(config, combine<From, Into>, from, into, turn.salt);
+  });
+}
+
+inline Outcome launch_kernel(const To& to, Trial& trial, Turn turn) {
+  return launch_combine(to, trial, turn, trial.config());
+}
+
+inline Outcome launch_nothing(const To& to, Trial& trial, Turn turn) {
+  return launch_combine(to, trial, turn, cu::LaunchConfig::for_elements(0));
+}
+
+inline Outcome launch_functor(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(turn, [&]<class From, class Into>(From from, Into into) {
+    return to.launch(trial.config(), Combine<From, Into>{turn.salt}, from, into);
+  });
+}
+
+inline Outcome copy_on_device(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(turn, [&](auto from, auto into) { return to.copy(from, into); });
+}
+
+template <auto Host, cu::Pageable Promise = cu::Pageable::refuse>
+Outcome copy_up(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(turn,
+                          [&](auto, auto into) { return to.copy(trial.*Host, into, Promise); });
+}
+
+template <auto Host, cu::Pageable Promise = cu::Pageable::refuse>
+Outcome copy_down(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(turn,
+                          [&](auto from, auto) { return to.copy(from, trial.*Host, Promise); });
+}
+
+/// Multiples of the first have equal bytes, which CUDA sets in another way.
+inline constexpr Word equal_bytes = 0x01010101;
+inline constexpr Word unequal_bytes = 0x01020304;
+
+template <Word Pattern>
+Outcome fill_view(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(turn,
+                          [&](auto, auto into) { return to.fill(into, Pattern * turn.salt); });
+}
+
+inline Outcome fill_vector(const To& to, Trial& trial, Turn turn) {
+  return to.fill(trial.vector, turn.salt);
+}
+
+inline Outcome call_back(const To& to, Trial& trial, Turn turn) {
+  return to.launch_host([words = trial.pinned.span(), salt = turn.salt] {
+    for (Word& word : words) word = combined(0, word, salt);
+  });
+}
+
+inline Outcome keep(Trial& trial, const cu::Result<std::vector<Word>>& values) {
+  if (!values) return values.error();
+  if (values->size() != trial.vector.size()) throw Wrong{"the read-back has another length"};
+  trial.vector = *values;
+  return {};
+}
+
+inline Outcome read_now(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(
+      turn, [&](auto from, auto) { return keep(trial, cu::to_vector(to.target(), from)); });
+}
+
+template <class View>
+Outcome read_view_later(const cu::Target& target, Trial& trial, View from) {
+  if constexpr (requires { cu::to_vector_async(target, from); }) {
+    CULVERT_ASSIGN(const auto values, cu::to_vector_async(target, from));
+    return keep(trial, values.wait());
+  } else {
+    return does_not_compile("to_vector_async");
+  }
+}
+
+inline Outcome read_later(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(
+      turn, [&](auto from, auto) { return read_view_later(to.target(), trial, from); });
+}
+
+template <class From, class Into>
+Outcome launch_raw(cudaStream_t stream, From from, Into into, Word salt) {
+  void* arguments[] = {&from, &into, &salt};
+  const dim3 blocks{static_cast<unsigned>(count_of(into) / 64 + 1)};
+  return cu::check(cudaLaunchKernel(combine<From, Into>, blocks, dim3{64}, arguments, 0, stream));
+}
+
+inline Outcome enqueue_raw(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(turn, [&]<class From, class Into>(From from, Into into) {
+    return cu::enqueue(to.target(), launch_raw<From, Into>, from, into, turn.salt);
+  });
+}
+
+#if defined(CULVERT_HAVE_CUBLAS)
+/// One call for each row. It only moves the words, so they need not be numbers.
+template <class From, class Into>
+Outcome copy_by_cublas(cudaStream_t, cublasHandle_t blas, From from, Into into) {
+  std::size_t width = count_of(into);
+  if constexpr (requires { into.width(); }) width = into.width();
+  for (std::size_t i = 0; i < count_of(into); i += width) {
+    CULVERT_TRY(cu::check(cublasScopy(blas, static_cast<int>(width),
+                                      reinterpret_cast<const float*>(element(from, i)), 1,
+                                      reinterpret_cast<float*>(element(into, i)), 1)));
+  }
+  return {};
+}
+
+inline void make_cublas(Trial& trial) {
+  trial.prepared = cu::cublas_handle(trial.resources()).value();
+}
+
+inline Outcome enqueue_cublas(const To& to, Trial& trial, Turn turn) {
+  const auto blas = std::any_cast<cublasHandle_t>(trial.prepared);
+  return trial.with_views(turn, [&]<class From, class Into>(From from, Into into) {
+    return cu::enqueue(to.target(), copy_by_cublas<From, Into>, blas, from, into);
+  });
+}
+#endif
+
+/// Flat memory goes in two unequal pieces, since a batch of one is an ordinary copy.
+template <class From, class Into>
+Outcome copy_as_batch(const cu::Target& target, From from, Into into) {
+  cu::CopyBatch copies;
+  if constexpr (requires { into.subspan(0, 1); }) {
+    constexpr std::size_t cut = 41;
+    copies.add(from.subspan(cut, from.size() - cut), into.subspan(cut, into.size() - cut));
+    copies.add(from.subspan(0, cut), into.subspan(0, cut));
+  } else if constexpr (requires { copies.add(from, into); }) {
+    copies.add(from, into);
+  } else {
+    return does_not_compile("CopyBatch::add");
+  }
+  return cu::copy(target, copies);
+}
+
+inline void load_batch_kernel(Trial& trial) { cu::CopyBatch::preload(trial.stream).value(); }
+
+inline Outcome batch_on_device(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(
+      turn, [&](auto from, auto into) { return copy_as_batch(to.target(), from, into); });
+}
+
+inline Outcome batch_up(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(
+      turn, [&](auto, auto into) { return copy_as_batch(to.target(), trial.pinned.span(), into); });
+}
+
+/// Without and with `Turn::swapped`.
+using Graphs = std::shared_ptr<cu::GraphExec[]>;
+
+inline void make_graphs(Trial& trial) {
+  const auto side = cu::Stream::create().value();
+  const Graphs graphs{new cu::GraphExec[2]};
+  for (const bool swapped : {false, true}) {
+    const auto body = [&] { return launch_kernel(To{side}, trial, {0, swapped}); };
+    graphs[swapped ? 1 : 0] = cu::capture(side, body).value().instantiate().value();
+  }
+  trial.prepared = graphs;
+}
+
+inline Outcome launch_graph(const To& to, Trial& trial, Turn turn) {
+  return std::any_cast<Graphs>(trial.prepared)[turn.swapped ? 1 : 0].launch(to.target());
+}
+
+inline void combines(Elements e) { e.to = combined(e.from, e.to, e.salt); }
+inline void copies_across(Elements e) { e.to = e.from; }
+inline void reads_pinned(Elements e) { e.to = e.pinned; }
+inline void reads_vector(Elements e) { e.to = e.pageable; }
+inline void writes_vector(Elements e) { e.pageable = e.from; }
+
+inline constexpr cu::Pageable outlives = cu::Pageable::outlives_graph;
+
+inline const Work works[] = {
+    {"kernel", kernel, launch_kernel, combines},
+    {"functor", kernel, launch_functor, combines},
+    {"launch over no elements", kernel | no_elements, launch_nothing, [](Elements) {}},
+    {"copy on the device", transfer, copy_on_device, copies_across},
+    {"copy from pinned memory", transfer, copy_up<&Trial::pinned>, reads_pinned},
+    {"copy to pinned memory", transfer, copy_down<&Trial::pinned>,
+     [](Elements e) { e.pinned = e.from; }},
+    {"copy from a vector", transfer | pageable, copy_up<&Trial::vector>, reads_vector},
+    {"copy to a vector", transfer | pageable, copy_down<&Trial::vector>, writes_vector},
+    {"fill with words", transfer, fill_view<unequal_bytes>,
+     [](Elements e) { e.to = unequal_bytes * e.salt; }},
+    {"fill with bytes", transfer, fill_view<equal_bytes>,
+     [](Elements e) { e.to = equal_bytes * e.salt; }},
+    {"fill of a vector", transfer | pageable | shapeless, fill_vector,
+     [](Elements e) { e.pageable = e.salt; }},
+    {"to_vector", read_back, read_now, writes_vector},
+    {"to_vector_async", read_back | awaited, read_later, writes_vector},
+    {"raw launch", raw_call, enqueue_raw, combines},
+    {"batch on the device", batch, batch_on_device, copies_across, load_batch_kernel},
+    {"batch from pinned memory", batch, batch_up, reads_pinned},
+    {"graph launch", graph_launch, launch_graph,
+     [](Elements e) { e.to = combined(e.from, e.to, 0); }, make_graphs},
+#if defined(CULVERT_HAVE_CUBLAS)
+    {"cuBLAS call", raw_call | bound_handle, enqueue_cublas, copies_across, make_cublas},
+#endif
+    {"host callback", callback | shapeless, call_back,
+     [](Elements e) { e.pinned = combined(0, e.pinned, e.salt); }},
+    {"vouched copy from a vector", transfer | vouched, copy_up<&Trial::vector, outlives>,
+     reads_vector},
+    {"vouched copy to a vector", transfer | vouched, copy_down<&Trial::vector, outlives>,
+     writes_vector},
+};
+
+inline auto flat(const cu::StreamRef& on) { return cu::Buffer<Word>::uninitialized(on, 37 * 9); }
+inline auto image(const cu::StreamRef& on) { return cu::Buffer2D<Word>::uninitialized(on, 37, 9); }
+inline auto box(const cu::StreamRef& on) { return cu::Buffer3D<Word>::uninitialized(on, 37, 4, 5); }
+
+inline const Shape shapes[] = {
+    {"buffer", 0,
+     [](const cu::StreamRef& on) { return Memory{flat(on), [](auto& b) { return b.span(); }}; }},
+    {"subspan", 0,
+     [](const cu::StreamRef& on) {
+       return Memory{flat(on), [](auto& b) { return b.subspan(3, 301); }};
+     }},
+    {"buffer as rows", not_flat,
+     [](const cu::StreamRef& on) {
+       return Memory{flat(on), [](auto& b) { return cu::as_2d(b, 37, 9); }};
+     }},
+    {"2D buffer", not_flat | gaps,
+     [](const cu::StreamRef& on) { return Memory{image(on), [](auto& b) { return b.span(); }}; }},
+    {"2D region", not_flat | gaps,
+     [](const cu::StreamRef& on) {
+       return Memory{image(on), [](auto& b) { return b.region(3, 2, 21, 5); }};
+     }},
+    {"3D buffer", not_flat | gaps,
+     [](const cu::StreamRef& on) { return Memory{box(on), [](auto& b) { return b.span(); }}; }},
+    {"3D region", not_flat | gaps,
+     [](const cu::StreamRef& on) {
+       return Memory{box(on), [](auto& b) { return b.region(3, 1, 1, 21, 2, 3); }};
+     }},
+};
+
+}  // namespace matrix
