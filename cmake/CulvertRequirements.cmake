@@ -28,14 +28,6 @@ function(_culvert_add_requirements target)
     "$<TARGET_NAME_IF_EXISTS:Threads::Threads>"
     ${CMAKE_DL_LIBS})
 
-  # Plugins that were built with release 0.1.0 find their common state by these symbols.
-  if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-    foreach(symbol culvert_process_v1 culvert_thread_v1)
-      _culvert_add_unexported(${target} INTERFACE_LINK_OPTIONS
-        "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:$<HOST_LINK:LINKER:--export-dynamic-symbol=${symbol}>>")
-    endforeach()
-  endif()
-
   _culvert_add_unexported(${target} INTERFACE_COMPILE_FEATURES ${features})
   _culvert_add_unexported(${target} INTERFACE_INCLUDE_DIRECTORIES ${includes})
   _culvert_add_unexported(${target} INTERFACE_SYSTEM_INCLUDE_DIRECTORIES ${includes})

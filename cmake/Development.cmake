@@ -2,11 +2,9 @@
 
 option(CULVERT_WARNINGS_AS_ERRORS "Treat warnings in Culvert's own programs as errors" OFF)
 option(CULVERT_HEADER_ONLY_PROGRAMS "Build Culvert's own programs without the compiled bodies" OFF)
-option(CULVERT_REQUIRE_RELEASES "Fail instead of skipping the tests against earlier releases" OFF)
 set(CULVERT_SANITIZE "" CACHE STRING "Host sanitizers: `address,undefined` or `thread`")
 set(CULVERT_TEST_TIMEOUT 60 CACHE STRING "Seconds that one test may take")
-set(CULVERT_DEPS_DIR "${PROJECT_SOURCE_DIR}/.deps" CACHE PATH
-  "Where catch2/, cccl/ and releases/ are kept")
+set(CULVERT_DEPS_DIR "${PROJECT_SOURCE_DIR}/.deps" CACHE PATH "Where catch2/ and cccl/ are kept")
 set(CULVERT_CCCL_DIR "" CACHE PATH "An install prefix of CCCL 3.2 or later")
 
 set(CMAKE_CXX_EXTENSIONS OFF)

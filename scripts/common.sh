@@ -84,9 +84,6 @@ tool() {
   echo "$prefix"
 }
 
-# Prints the released versions, oldest first.
-releases() { awk '/^[0-9]/ { print $1 }' tests/releases/releases.txt; }
-
 # Prints an #include for each header in an include folder.
 include_all() { (cd "$1" && find culvert -name '*.hpp') | LC_ALL=C sort | sed 's/.*/#include <&>/'; }
 

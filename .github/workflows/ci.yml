@@ -24,7 +24,7 @@ jobs:
       # ThreadSanitizer needs `setarch -R`, which Docker's default profile refuses.
       options: --security-opt seccomp=unconfined
     steps:
-      # Before the checkout, which has no history unless it finds git.
+      # Before the checkout, which is no repository unless it finds git. scripts/lint needs one.
       - name: Install the build tools
         run: |
           apt-get update
@@ -43,7 +43,6 @@ jobs:
 
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 0 # The checks take earlier releases from the history.
           persist-credentials: false
 
       - name: Let git read a checkout that another user owns

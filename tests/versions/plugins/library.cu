@@ -1,5 +1,3 @@
-// Built with each release, so it uses only what 0.1.0 has.
-
 #include "library.hpp"
 
 #include <culvert/culvert.hpp>

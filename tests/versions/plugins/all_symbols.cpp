@@ -1,6 +1,10 @@
 // Never linked. It emits the members of the types whose names are the same in every release.
 
 #include <culvert/culvert.hpp>
+#include <culvert/graph/switch.hpp>
+#include <culvert/memory/span_3d.hpp>
+#include <culvert/texture/surface.hpp>
+#include <culvert/texture/texture.hpp>
 
 #include <cstdint>
 #include <string>
@@ -9,6 +13,9 @@ namespace cu = culvert;
 
 template class cu::Span<int>;
 template class cu::Span2D<int>;
+template class cu::Span3D<int>;
+template class cu::TextureView<float>;
+template class cu::SurfaceView<float>;
 template class cu::BasicFlagView<std::uint32_t>;
 
 std::string use_member_templates(cu::Span<int> span, cu::Span2D<int> rows, cu::FlagView flag,
