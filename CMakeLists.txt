@@ -32,7 +32,7 @@ include(cmake/CulvertRequirements.cmake)
 include(cmake/CulvertCompiled.cmake)
 include(cmake/CulvertEmbedKernels.cmake)
 _culvert_add_requirements(culvert)
-_culvert_add_compiled(${PROJECT_VERSION} "${PROJECT_SOURCE_DIR}/src/culvert.cpp" GLOBAL)
+_culvert_add_compiled(${PROJECT_VERSION} "${PROJECT_SOURCE_DIR}/include" GLOBAL)
 
 if(CULVERT_INSTALL)
   include(cmake/Install.cmake)

@@ -39,14 +39,16 @@ endforeach()
 # Adds a library like culvert::compiled, but with the warnings and sanitizers above. The compiled
 # programs of this folder and those below it link that one, which `culvert_bodies` names.
 function(culvert_use_bodies name)
-  _culvert_add_bodies(${name} "${PROJECT_SOURCE_DIR}/src/culvert.cpp")
+  _culvert_add_bodies(${name} "${PROJECT_SOURCE_DIR}/include")
   target_link_libraries(${name} PRIVATE culvert_development)
   set(culvert_bodies ${name} PARENT_SCOPE)
 endfunction()
 
 culvert_use_bodies(culvert_development_bodies)
-set_target_properties(culvert_development_bodies PROPERTIES
-  EXPORT_COMPILE_COMMANDS "${CMAKE_EXPORT_COMPILE_COMMANDS}")
+
+# Gives clang-tidy a command for the one file that has every body.
+add_library(culvert_all_bodies OBJECT EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/src/culvert.cpp")
+target_link_libraries(culvert_all_bodies PRIVATE culvert_development)
 
 # culvert_cccl exists if there is a CCCL with its own runtime. It comes before the toolkit's CCCL.
 if(CULVERT_CCCL_DIR)

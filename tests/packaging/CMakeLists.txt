@@ -5,6 +5,12 @@ add_subdirectory(host_only)
 culvert_test_program("packaging: an embedded kernel runs with static cudart" static_runtime)
 culvert_test_program("packaging: an embedded kernel runs with shared cudart" shared_runtime)
 
+culvert_add_program(core_only MODE compiled SOURCES modes/core_only.cpp)
+set(test "packaging: a compiled program has the checks, though it names none")
+add_test(NAME "${test}" COMMAND core_only)
+set_tests_properties("${test}" PROPERTIES LABELS packaging TIMEOUT ${CULVERT_TEST_TIMEOUT}
+  ENVIRONMENT CULVERT_CHECK=rases PASS_REGULAR_EXPRESSION "there is no check \"rases\"")
+
 if(MSVC)
   return()
 endif()

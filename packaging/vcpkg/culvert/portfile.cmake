@@ -10,7 +10,7 @@ set(VCPKG_BUILD_TYPE release) # Nothing is compiled: the user's project builds c
 vcpkg_find_cuda(OUT_CUDA_TOOLKIT_ROOT toolkit)
 vcpkg_cmake_configure(SOURCE_PATH "${SOURCE_PATH}"
   OPTIONS -DCULVERT_BUILD_TESTS=OFF -DCULVERT_BUILD_EXAMPLES=OFF "-DCUDAToolkit_ROOT=${toolkit}")
-# The CMake package stays in share/cmake/culvert, from where it finds share/culvert/src.
+# The CMake package stays in share/cmake/culvert, from where it finds the headers.
 vcpkg_cmake_install()
 
 file(REMOVE_RECURSE "${CURRENT_PACKAGES_DIR}/share/doc")
