@@ -1,6 +1,12 @@
 // All of Culvert's bodies, for programs that are compiled with CULVERT_COMPILED and without CMake.
 // Each program and each shared library links a copy of its own.
 
+// A file with one of these is header-only, so this one serves the files that have neither.
+#if !defined(__GLIBCXX__)  // Or it is too late to choose.
+#undef _GLIBCXX_DEBUG
+#undef _GLIBCXX_USE_CXX11_ABI
+#endif
+
 #define CULVERT_DETAIL_BUILDING
 #include <culvert/core/device_info.hpp>
 #include <culvert/culvert.hpp>

@@ -29,6 +29,6 @@ function(culvert_test_symbols what first second)
   set_tests_properties("${name}" PROPERTIES LABELS versions TIMEOUT ${CULVERT_TEST_TIMEOUT})
 endfunction()
 
-foreach(folder plugins kernel_types)
+foreach(folder plugins kernel_types dialects)
   culvert_include_extra("${CMAKE_CURRENT_SOURCE_DIR}/${folder}")
 endforeach()

@@ -6,6 +6,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstddef>  // For the standard library's own macros.
+
 // An #error does not stop the compiler, so culvert.hpp asks CULVERT_DETAIL_SUPPORTED before going
 // on.
 #if (defined(_MSVC_LANG) ? _MSVC_LANG : __cplusplus) < 202002L
@@ -57,12 +59,30 @@
 #define CULVERT_DETAIL_SPELL(token) #token
 #define CULVERT_DETAIL_STRING(token) CULVERT_DETAIL_SPELL(token)
 
-// The inline namespace, such as v0_2_0, which keeps the symbols of two releases apart.
+// libstdc++ has dialects, in which strings and containers are laid out differently. The compiled
+// library is in the default one, so a file in another is header-only, with symbols of its own.
+#if defined(_GLIBCXX_USE_CXX11_ABI) && !_GLIBCXX_USE_CXX11_ABI
+#if defined(_GLIBCXX_DEBUG)
+#define CULVERT_DETAIL_DIALECT _debug_old_abi
+#else
+#define CULVERT_DETAIL_DIALECT _old_abi
+#endif
+#elif defined(__GLIBCXX__) && defined(_GLIBCXX_DEBUG)
+#define CULVERT_DETAIL_DIALECT _debug
+#endif
+
+// The inline namespace, such as v0_3_0 or v0_3_0_debug, which keeps the symbols of two releases or
+// dialects apart.
 #define CULVERT_DETAIL_PASTE_VERSION(first, second, third) v##first##_##second##_##third
 #define CULVERT_DETAIL_NAME_VERSION(first, second, third) \
   CULVERT_DETAIL_PASTE_VERSION(first, second, third)
-#define CULVERT_DETAIL_RELEASE \
+#define CULVERT_DETAIL_VERSION \
   CULVERT_DETAIL_NAME_VERSION(CULVERT_VERSION_MAJOR, CULVERT_VERSION_MINOR, CULVERT_VERSION_PATCH)
+#if defined(CULVERT_DETAIL_DIALECT)
+#define CULVERT_DETAIL_RELEASE CULVERT_DETAIL_JOIN(CULVERT_DETAIL_VERSION, CULVERT_DETAIL_DIALECT)
+#else
+#define CULVERT_DETAIL_RELEASE CULVERT_DETAIL_VERSION
+#endif
 
 // A type that kernels take is part of their symbols, so it stays outside that namespace, and its
 // layout never changes. This puts the release into the symbols of its members instead.
@@ -80,14 +100,15 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 struct Release;
 }
 
-// BODIES: this pass compiles the .ipp files.
+// BODIES: each header includes its .ipp files. The sources that CMake writes include them directly.
 // BODY starts each definition there. It is compiled once in a file, not once in each caller.
 // INLINE is for the declaration of a virtual function that is defined there, or else every file
 // would emit the class's virtual table, and for that definition.
 #if defined(CULVERT_DETAIL_BUILDING)
 #define CULVERT_DETAIL_BODIES
 #endif
-#if defined(CULVERT_DETAIL_BUILDING) || defined(CULVERT_COMPILED) || defined(__CUDA_ARCH__)
+#if defined(CULVERT_DETAIL_BUILDING) || defined(__CUDA_ARCH__) || \
+    (defined(CULVERT_COMPILED) && !defined(CULVERT_DETAIL_DIALECT))
 #define CULVERT_DETAIL_BODY
 #define CULVERT_DETAIL_INLINE
 #else

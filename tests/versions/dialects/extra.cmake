@@ -1,0 +1,22 @@
+# Files that link the compiled bodies, but lay out the standard library's types in another way.
+set(definitions_debug _GLIBCXX_DEBUG)
+set(definitions_old_abi _GLIBCXX_USE_CXX11_ABI=0)
+set(definitions_debug_old_abi _GLIBCXX_DEBUG _GLIBCXX_USE_CXX11_ABI=0)
+
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__GLIBCXX__ cstddef CULVERT_HAVE_LIBSTDCXX)
+if(NOT CULVERT_HAVE_LIBSTDCXX)
+  return()
+endif()
+
+culvert_add_tests(dialects MODE compiled SOURCES dialects_test.cpp)
+set(earlier "$<TARGET_FILE:${culvert_bodies}>")
+foreach(dialect debug old_abi debug_old_abi)
+  culvert_add_build(dialect_${dialect} compiled dialect.cpp)
+  target_compile_definitions(dialect_${dialect} PRIVATE DIALECT=${dialect} ${definitions_${dialect}})
+  target_link_libraries(dialects_test PRIVATE dialect_${dialect})
+  set(objects "$<TARGET_OBJECTS:dialect_${dialect}>")
+  culvert_test_symbols("${dialect} and other dialects" "${objects}" "${earlier}")
+  string(APPEND earlier "|${objects}")
+endforeach()
+set_target_properties(dialect_old_abi dialect_debug_old_abi PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
