@@ -84,6 +84,12 @@ tool() {
   echo "$prefix"
 }
 
+# Fails unless all the tests and examples are built in a folder.
+require_whole_suite() {
+  [[ -x $1/tests/core_test && -x $1/tests/pmr_test && -x $1/examples/first_kernel ]] ||
+    fail "$1 lacks tests or examples: run 'scripts/test --all' first"
+}
+
 # Prints an #include for each header in an include folder.
 include_all() { (cd "$1" && find culvert -name '*.hpp') | LC_ALL=C sort | sed 's/.*/#include <&>/'; }
 
