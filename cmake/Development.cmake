@@ -68,4 +68,5 @@ else()
   message(STATUS "No CCCL 3.2: leaving out what needs it. Set CULVERT_CCCL_DIR to build that too")
 endif()
 
+include("${CMAKE_CURRENT_LIST_DIR}/Groups.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/Programs.cmake")

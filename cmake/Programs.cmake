@@ -172,6 +172,7 @@ function(_culvert_call_in_ctest name call)
   set(stem "${CMAKE_CURRENT_BINARY_DIR}/ctest/${name}")
   file(GENERATE OUTPUT "${stem}-$<CONFIG>.cmake" CONTENT "\
 set(timeout ${CULVERT_TEST_TIMEOUT})
+set(group_label group/${culvert_group})
 include([==[${CMAKE_CURRENT_FUNCTION_LIST_DIR}/RegisterTests.cmake]==])
 ${call}
 ")

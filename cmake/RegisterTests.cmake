@@ -14,7 +14,7 @@ function(set_test_rules name labels)
     list(APPEND environment CUDA_DEVICE_MAX_CONNECTIONS=32)
   endif()
   set_tests_properties("${name}" PROPERTIES
-    TIMEOUT ${timeout} LABELS "${labels}" ${ARGN} ENVIRONMENT "${environment}")
+    TIMEOUT ${timeout} LABELS "${labels};${group_label}" ${ARGN} ENVIRONMENT "${environment}")
   if(whole_gpu IN_LIST labels)
     set_tests_properties("${name}" PROPERTIES RUN_SERIAL ON)
   endif()
@@ -35,7 +35,7 @@ function(add_catch_tests prefix program)
     set(name "${prefix}: the program is built and lists its cases")
     add_test("${name}" "${program}" --list-tests)
     set_tests_properties("${name}" PROPERTIES
-      LABELS ${prefix} TIMEOUT ${timeout} FAIL_REGULAR_EXPRESSION ".*")
+      LABELS "${prefix};${group_label}" TIMEOUT ${timeout} FAIL_REGULAR_EXPRESSION ".*")
     return()
   endif()
 
