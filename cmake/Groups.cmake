@@ -45,7 +45,8 @@ endfunction()
 # Adds a folder that is one group.
 function(culvert_add_group_folder name folder)
   culvert_begin_group(${name})
+  set_property(DIRECTORY PROPERTY LABELS group/${name}) # New folders inherit it, for add_test.
   add_subdirectory(${folder})
-  set_property(DIRECTORY ${folder} PROPERTY LABELS group/${name}) # For the tests of add_test.
+  set_property(DIRECTORY PROPERTY LABELS)
   culvert_end_group()
 endfunction()
