@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Times `nvcc -O2` on the README's program: header-only and compiled, against release 0.1.0 and the
+# Times `nvcc -O2` on the README's program with basics.hpp, with culvert.hpp and compiled, against the
 # same program in raw CUDA. It counts CPU time, to a linked program. The variants take turns, and
 # each is judged by its median.
 #
@@ -24,12 +24,13 @@ echo "machine,section,work,baseline_name,baseline,culvert,unit,ratio,target,verd
 
 find_nvcc
 export LC_ALL=C
-release=$(scripts/get-release 0.1.0)
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 program=$scratch/program.cu
 awk '/^```cpp$/ { inside = 1; next } inside && /^```$/ { exit } inside' README.md >"$program"
 grep -q 'int main' "$program" || fail "the README's first C++ block is not a whole program"
+sed 's|<culvert/culvert.hpp>|<culvert/basics.hpp>|' "$program" >"$scratch/basics.cu"
+grep -q 'culvert/basics.hpp' "$scratch/basics.cu" || fail "the README's program does not include culvert.hpp"
 
 # measure <variant> <nvcc argument...>: appends the user and system time to the variant's file.
 measure() {
@@ -40,7 +41,7 @@ measure() {
 build() {
   case $1 in
     raw) set -- "$1" benchmarks/support/readme_in_raw_cuda.cu ;;
-    release) set -- "$1" -I "$release/include" "$program" ;;
+    basics) set -- "$1" -I include "$scratch/basics.cu" ;;
     header_only) set -- "$1" -I include "$program" ;;
     compiled) set -- "$1" -I include -DCULVERT_COMPILED "$program" "$scratch/bodies.o" ;;
   esac
@@ -49,7 +50,7 @@ build() {
 
 # This warms the file cache too.
 measure bodies -I include -DCULVERT_COMPILED -c src/culvert.cpp -o "$scratch/bodies.o"
-variants=(raw release header_only compiled)
+variants=(raw basics header_only compiled)
 for ((round = 0; round < rounds; ++round)); do
   for ((turn = 0; turn < ${#variants[@]}; ++turn)); do
     build "${variants[(round + turn) % ${#variants[@]}]}"
@@ -66,9 +67,9 @@ layout='%-44s %-19s %9s %9s %7s  %-13s %s\n'
 
 # Takes the work's name, its variant, and the ratio that it must not exceed, if there is one.
 row() {
-  awk -v work="$1" -v ours="$(median "$2")" -v limit="${3:-}" -v base="$(median release)" \
+  awk -v work="$1" -v ours="$(median "$2")" -v limit="${3:-}" -v base="$(median raw)" \
     -v layout="$layout" -v machine="$machine" -v section="$section" -v csv="$csv" 'BEGIN {
-      name = "release 0.1.0"
+      name = "raw CUDA"
       ratio = ours / base
       if (limit != "") { target = "<= " limit "x"; verdict = ratio <= limit + 0 ? "met" : "MISSED" }
       printf layout, work, name, sprintf("%.2f s", base / 1e9), sprintf("%.2f s", ours / 1e9),
@@ -81,7 +82,7 @@ row() {
 echo "$machine"
 # shellcheck disable=SC2059
 printf "$layout" work baseline "" Culvert ratio target ""
-row "the README's program, header-only" header_only 0.8
-row "the README's program, compiled" compiled 0.45
-row "(once: the compiled bodies)" bodies
-row "(floor: the program in raw CUDA)" raw
+row "the README's program, basics.hpp" basics 5.5
+row "the README's program, culvert.hpp" header_only 9.2
+row "the README's program, compiled" compiled 2.7
+row "(once: the compiled bodies, as one file)" bodies
