@@ -4,10 +4,11 @@
 cmake_minimum_required(VERSION 3.25)
 project(histogram LANGUAGES CXX CUDA)
 
-find_package(culvert 0.1 REQUIRED)
+find_package(culvert 0.3 REQUIRED)
 
 add_executable(histogram histogram.cu)
-target_link_libraries(histogram PRIVATE culvert::culvert)
+# The choice for a project of more than two files. culvert::culvert is the same API, header-only.
+target_link_libraries(histogram PRIVATE culvert::compiled)
 
 enable_testing()
 add_test(NAME histogram COMMAND histogram)

@@ -1,7 +1,7 @@
 # A recipe for rattler-build, which packages the checkout that it is in.
 package:
   name: culvert
-  version: 0.2.0
+  version: 0.3.0
 
 source:
   path: ../..
