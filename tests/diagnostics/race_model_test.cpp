@@ -15,6 +15,7 @@ namespace {
 
 using namespace cu::detail::monitoring;
 using cu::detail::Ref;
+using cu::detail::Region;
 
 constexpr std::uint64_t base = 4096;
 using Bytes = std::bitset<256>;
@@ -33,35 +34,10 @@ struct Rows {
     for (unsigned i = 0; i < rows * width; ++i) all.set(first + i / width * pitch + i % width);
     return all;
   }
-  [[nodiscard]] Area area() const {
-    return Area::of(base + first, (rows - 1) * pitch + width, pitch);
+  [[nodiscard]] Region region() const {
+    return Region::box(cu::detail::to_pointer(base + first), cu::Access::read, width, rows, pitch);
   }
 };
-
-TEST_CASE("the overlap of two areas is exact to the byte", "[diagnostics]") {
-  std::mt19937 random{1};
-  int overlapping = 0;
-  int wrong = 0;
-  for (int i = 0; i < 20'000; ++i) {
-    const Rows a = Rows::draw(random);
-    const Rows b = Rows::draw(random);
-    const Bytes both = a.bytes() & b.bytes();
-    Overlap expected{both.count()};
-    for (std::size_t at = both.size(); both.any() && at-- != 0;) {
-      if (!both[at]) continue;
-      expected.first = base + at;
-      if (expected.last == 0) expected.last = base + at;
-    }
-    const Overlap found = overlap_of(a.area(), b.area());
-    overlapping += both.any() ? 1 : 0;
-    if (found.bytes != expected.bytes || found.first != expected.first ||
-        found.last != expected.last) {
-      ++wrong;
-    }
-  }
-  CHECK(wrong == 0);
-  CHECK(overlapping > 2000);
-}
 
 enum class Do { access, record, wait, store, wait_value, sync_stream, sync_event, read_flag };
 
@@ -205,11 +181,11 @@ struct Bench {
 
   void run(const Call& call) {
     Strand& stream = streams[call.stream];
-    const Area flag = Area::of(8 * call.name + 8, 4);
+    const Region flag = Region::range(8 * call.name + 8, 4);
     if (call.is_in_stream()) model.begin(stream);
     switch (call.what) {
       case Do::access:
-        return model.add(stream, {Step::Kind::access, buffers[call.buffer], call.rows.area(),
+        return model.add(stream, {Step::Kind::access, buffers[call.buffer], call.rows.region(),
                                   call.writes, &sites[call.line]});
       case Do::record: return model.add(stream, {.kind = Step::Kind::record, .number = call.name});
       case Do::wait: return model.add(stream, {.kind = Step::Kind::wait, .number = call.name});

@@ -1,6 +1,7 @@
 #include "diagnostics/checking.hpp"
 #include "simulator/simulator.hpp"
 
+#include <culvert/graph/detail/round.hpp>
 #include <culvert/memory/buffer_3d.hpp>
 #include <culvert/memory/copy_batch.hpp>
 #include <culvert/memory/growable_buffer.hpp>
@@ -274,6 +275,37 @@ TEST_CASE_METHOD(Races, "so do the regions of a volume", "[diagnostics][gpu]") {
   reports(0);
   must(cu::fill(b, volume.region(3, 3, 7, 2, 2, 1), 3));
   check_words(reports(1), {"share 4 bytes"});
+}
+
+TEST_CASE_METHOD(Races, "a race between boxes names the bytes of all their slices",
+                 "[diagnostics][gpu]") {
+  auto volume = must(cu::Buffer3D<int>::zeros(a, 8, 8, 8));
+  must(cu::fill(a, volume.region(0, 0, 0, 4, 4, 8), 1));
+  must(cu::fill(b, volume.region(3, 3, 5, 2, 2, 3), 2));
+  check_words(reports(1), {"share 12 bytes, from 22028 to 30223"});
+}
+
+TEST_CASE_METHOD(Races, "copies, Replay and the race check agree about gaps",
+                 "[diagnostics][gpu]") {
+  // Beside the first box in each direction, and then in its last corner.
+  const auto [column, row, slice, share] = GENERATE(table<int, int, int, bool>(
+      {{3, 0, 0, false}, {0, 3, 0, false}, {1, 3, 1, false}, {0, 0, 3, false}, {2, 2, 2, true}}));
+  CAPTURE(column, row, slice);
+  auto volume = must(cu::Buffer3D<int>::zeros(a, 8, 8, 8));
+  const auto first = must(volume.region(0, 0, 0, 3, 3, 3));
+  const auto second = must(volume.region(column, row, slice, 3, 3, 3));
+
+  must(cu::fill(a, first, 1));
+  must(cu::fill(b, second, 2));
+  reports(share ? 1 : 0);
+  must(b.synchronize());
+
+  CHECK(cu::copy(a, first, second).has_value() != share);
+
+  cu::detail::Round round{true};
+  for (const cu::Use& use : {cu::writes(first), cu::writes(second)})
+    round.add(cu::detail::HostWork{}, {{&use, 1}});
+  CHECK(round.plan().width() == (share ? 1 : 2));
 }
 
 TEST_CASE_METHOD(Races, "a batch of copies races by its entries, and growth orders its zeroing",

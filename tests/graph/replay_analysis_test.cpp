@@ -5,6 +5,7 @@
 #include <culvert/graph/detail/overlaps.hpp>
 #include <culvert/graph/detail/pacer.hpp>
 #include <culvert/graph/detail/round_cache.hpp>
+#include <culvert/memory/span_2d.hpp>
 
 #include <catch2/generators/catch_generators.hpp>
 
@@ -18,21 +19,23 @@ namespace {
 using namespace cu::detail;
 
 struct Step {
-  std::vector<Touch> touches;
+  std::vector<Region> touches;
   bool opaque = false;
 };
 
 Plan plan_for(const std::vector<Step>& operations) {
-  Planner planner{static_cast<std::uint32_t>(operations.size())};
+  std::vector<Region> all;
+  for (const Step& operation : operations)
+    all.insert(all.end(), operation.touches.begin(), operation.touches.end());
+  Planner planner{static_cast<std::uint32_t>(operations.size()), all};
   for (const Step& operation : operations) planner.add(operation.touches, operation.opaque);
   return std::move(planner).finish();
 }
 
 bool conflict(const Step& a, const Step& b) {
-  for (const Touch& x : a.touches) {
-    for (const Touch& y : b.touches) {
-      if ((x.writes || y.writes) && std::max(x.begin, y.begin) < std::min(x.end, y.end))
-        return true;
+  for (const Region& x : a.touches) {
+    for (const Region& y : b.touches) {
+      if ((x.writes || y.writes) && overlaps(x, y)) return true;
     }
   }
   return a.opaque || b.opaque;
@@ -140,8 +143,8 @@ TEST_CASE("a plan orders exactly the operations that a chain of conflicts connec
         const std::uint64_t begin = random() % space;
         const bool wide = random() % 10 < (reading ? 7U : 0U);
         operations[i].touches.push_back(
-            wide ? Touch{0, space, random() % 30 == 0}
-                 : Touch{begin, begin + random() % 6, random() % 10 < (reading ? 0U : 8U)});
+            wide ? Region::range(0, space, random() % 30 == 0)
+                 : Region::range(begin, random() % 6, random() % 10 < (reading ? 0U : 8U)));
       }
     }
     const Plan plan = plan_for(operations);
@@ -151,12 +154,74 @@ TEST_CASE("a plan orders exactly the operations that a chain of conflicts connec
   CHECK(joins > 100);
 }
 
+TEST_CASE("a plan leaves the gaps between rows and slices to other operations", "[replay]") {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random{seed};
+    std::vector<Region> views(2 + random() % 24);
+    for (Region& view : views) {
+      const std::size_t pitch = random() % 4 == 0 ? 12 : 16;
+      view = Region::box(to_pointer(random() % 3 * 1000 + random() % 100), cu::Access::read,
+                         random() % 5, 1 + random() % 4, pitch, 1 + random() % 2, 80);
+    }
+    std::vector<Step> operations(1 + random() % 60);
+    for (Step& operation : operations) {
+      operation.opaque = random() % 60 == 0;
+      for (auto count = random() % 3; count != 0; --count)
+        operation.touches.emplace_back(views[random() % views.size()]).writes = random() % 2 == 0;
+    }
+    REQUIRE(planned_order(plan_for(operations)) == required_order(operations));
+  }
+}
+
+TEST_CASE("up to 256 columns of an image are written side by side, and more in order", "[replay]") {
+  const auto plan_columns = [](std::size_t columns) {
+    std::vector<Step> operations;
+    for (std::size_t x = 0; x < columns; ++x)
+      operations.push_back({{Region::box(to_pointer(x), cu::Access::write, 1, 1 << 20, columns)}});
+    operations.push_back({{Region::range(0, columns << 20)}});
+    return plan_for(operations);
+  };
+  CHECK(plan_columns(256).width() == 256);
+  const Plan many = plan_columns(20'000);
+  CHECK(many.width() == 1);
+  CHECK(many.records.size() < 10 * std::size_t{many.operations});
+}
+
+TEST_CASE("a region with very many scattered neighbours still waits for each", "[replay]") {
+  std::vector<Step> operations;
+  for (std::size_t i = 0; i < 100; ++i)  // Every other one is in the column that comes last.
+    operations.push_back({{Region::range(8 * i + i % 2, 1, true)}});
+  operations.push_back({{Region::box(nullptr, cu::Access::read, 1, 100, 8)}});
+  const Ancestors required = required_order(operations).back();
+  const Ancestors planned = planned_order(plan_for(operations)).back();
+  CHECK(required.count() == 50);
+  CHECK((planned & required) == required);
+  CHECK_FALSE(planned[1]);
+}
+
+TEST_CASE("rounds whose views differ only in their pitch have different plans", "[replay]") {
+  const auto two_columns = [](std::size_t pitch) {
+    Round round{true};
+    for (const std::uintptr_t start : {0x1000U, 0x1004U}) {
+      const cu::Span2D<int> rows{static_cast<int*>(to_pointer(start)), 1, 1 + 64 / pitch, pitch};
+      const cu::Use use = cu::writes(rows);
+      round.add(HostWork{}, {{&use, 1}});
+    }
+    return round;
+  };
+  CHECK(two_columns(8).plan().width() == 2);
+  CHECK(two_columns(4).plan().width() == 1);
+  CHECK_FALSE(two_columns(8).has_touches_of(two_columns(4)));
+}
+
 TEST_CASE("slices and whole-buffer reads in turn need a linear number of edges", "[replay]") {
   constexpr std::uint64_t slices = 1000;
   std::vector<Step> operations;
   for (int phase = 0; phase < 4; ++phase) {
     for (std::uint64_t i = 0; i < slices; ++i) {
-      operations.push_back({{phase % 2 == 0 ? Touch{i, i + 1, true} : Touch{0, slices, false}}});
+      operations.push_back(
+          {{phase % 2 == 0 ? Region::range(i, 1, true) : Region::range(0, slices)}});
     }
   }
   CHECK(plan_for(operations).records.size() < 6 * operations.size());
@@ -166,7 +231,7 @@ TEST_CASE("reads of a growing prefix need a linear number of edges too", "[repla
   std::vector<Step> operations;
   operations.reserve(4000);
   for (std::uint64_t i = 0; i < 4000; ++i)
-    operations.push_back({{{0, i, false}, {i, i + 1, true}}});
+    operations.push_back({{Region::range(0, i), Region::range(i, 1, true)}});
   CHECK(plan_for(operations).records.size() < 200 * operations.size());
 }
 

@@ -5,8 +5,6 @@
 #include <culvert/graph/replay.hpp>
 #include <culvert/memory/buffer_3d.hpp>
 
-#include <set>
-
 using namespace testing;
 
 namespace {
@@ -22,34 +20,6 @@ Colour colour(int n) { return {static_cast<unsigned char>(n), 200, 100}; }
 int number(int n) { return n * 0x01020304; }
 
 }  // namespace
-
-TEST_CASE("two boxes overlap exactly if they share a byte", "[box]") {
-  std::mt19937 random{3};
-  int overlapping = 0;
-  for (int round = 0; round < 4000; ++round) {
-    const Triple size{1 + random() % 3, 1 + random() % 3, 1 + random() % 3};
-    const auto any_box = [&] {
-      cu::detail::Box box{
-          cu::detail::to_pointer(1 + random() % 60), nullptr, 1, size[0], size[1], size[2]};
-      box.pitch = size[0] + random() % 5;
-      box.slice_pitch = box.pitch * size[1] + random() % 9;
-      return box;
-    };
-    const cu::detail::Box a = any_box();
-    cu::detail::Box b = a;
-    b.data = any_box().data;
-    if (round % 2 == 0) b = any_box();
-    std::set<const void*> bytes;
-    each_place(size, [&](auto... at) {
-      bytes.insert({a.part(at..., 1, 1, 1).data, b.part(at..., 1, 1, 1).data});
-    });
-    const bool share = bytes.size() != 2 * size[0] * size[1] * size[2];
-    CAPTURE(round);
-    REQUIRE(cu::detail::boxes_overlap(a, b) == share);
-    overlapping += share ? 1 : 0;
-  }
-  CHECK(overlapping > 400);
-}
 
 TEST_CASE("a Span3D finds its elements, regions and slices", "[box]") {
   std::vector<int> values(24);

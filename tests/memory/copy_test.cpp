@@ -5,7 +5,7 @@
 #include <culvert/graph/capture.hpp>
 #include <culvert/kernel/launch.hpp>
 #include <culvert/memory/buffer.hpp>
-#include <culvert/memory/fill_2d.hpp>
+#include <culvert/memory/copy_box.hpp>
 #include <culvert/memory/read_back.hpp>
 
 #include <algorithm>
@@ -133,7 +133,7 @@ TEST_CASE("a plan to fill rows sets them and not their gaps", "[fill]") {
                   value.data(), value.size());
     }
     must(cu::detail::plan_fill_rows(
-        {&memory[offset], columns * value.size(), rows, pitch}, value, may_copy,
+        {&memory[offset], nullptr, value.size(), columns, rows, 1, pitch}, value, may_copy,
         [&]<class Work>(const Work& work) -> cu::Result<void> {
           REQUIRE((may_copy || std::is_same_v<Work, cu::detail::FillWork>));
           REQUIRE(carry_out(work));

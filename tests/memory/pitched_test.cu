@@ -5,8 +5,6 @@
 #include <culvert/memory/buffer_2d.hpp>
 
 #include <numeric>
-#include <random>
-#include <set>
 #include <vector>
 
 using namespace testing;
@@ -41,24 +39,6 @@ TEST_CASE("a region views its rectangle, and must fit", "[pitched]") {
   must_fail(rows.region(0, -1, 1, 1), cudaErrorInvalidValue, {"(0, -1)"});
   must_fail(cu::as_2d(values, 5, 3), cudaErrorInvalidValue, {"12 elements", "5 x 3"});
   must_fail(cu::as_2d(values, 1ULL << 40, 1ULL << 40), cudaErrorInvalidValue, {"overflow"});
-}
-
-TEST_CASE("rows overlap exactly when they share a byte", "[pitched]") {
-  std::mt19937 random{7};
-  char memory[256];
-  for (int round = 0; round < 2000; ++round) {
-    const std::size_t width = 1 + random() % 4;
-    const std::size_t from = random() % 40;
-    const std::size_t to = random() % 40;
-    const cu::detail::CopyWork work{memory + from,    memory + to,          width,
-                                    1 + random() % 5, width + random() % 9, width + random() % 9};
-    std::set<std::size_t> bytes;
-    for (std::size_t i = 0; i < work.rows * width; ++i) {
-      bytes.insert(from + i / width * work.source_pitch + i % width);
-      bytes.insert(to + i / width * work.destination_pitch + i % width);
-    }
-    REQUIRE(cu::detail::rows_overlap(work) == (bytes.size() != 2 * work.rows * width));
-  }
 }
 
 TEST_CASE("images of every shape survive the trip to the device and back", "[pitched][gpu]") {
@@ -120,7 +100,9 @@ TEST_CASE("a bad 2D copy or shape is refused with its numbers", "[pitched][gpu]"
   auto turned = must(Image::zeros(stream, 3, 4));
   auto values = counted(11);
   constexpr auto invalid = cudaErrorInvalidValue;
-  must_fail(cu::copy(stream, image, turned), invalid, {"4 x 3", "3 x 4"});
+  must_fail(cu::copy(stream, image, turned), invalid, {"has 4 x 3 elements", "has 3 x 4"});
+  CHECK(cu::copy(stream, values, image).error().cause() ==
+        "a range of 11 elements does not match 4 x 3");
   must_fail(cu::copy(stream, image, values), invalid, {"11 elements", "4 x 3"});
   must_fail(cu::copy(stream, cu::Span2D<int>{values.data(), 4, 3, 8}, image), invalid,
             {"pitch of 8", "16"});

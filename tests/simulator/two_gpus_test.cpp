@@ -4,7 +4,7 @@
 #include "support/lifetimes.hpp"
 
 #include <culvert/graph/replay.hpp>
-#include <culvert/memory/copy_2d.hpp>
+#include <culvert/memory/copy_box.hpp>
 #include <culvert/memory/peer.hpp>
 
 #include <catch2/generators/catch_generators.hpp>

@@ -4,7 +4,7 @@
 
 #include "support/testing.hpp"
 
-#include <culvert/memory/copy_3d.hpp>
+#include <culvert/memory/copy_box.hpp>
 
 #include <algorithm>
 #include <array>

@@ -204,7 +204,7 @@ class CollectiveCall {
     const bool in_place =
         kind != Kind::all_to_all &&
         address_of(part.data) == address_of(whole.data) + (parts == 1 ? 0 : rank_ * part.bytes);
-    if (in_place || !overlap(part, whole)) return {};
+    if (in_place || !overlaps(Region::of(part), Region::of(whole))) return {};
     return call.invalid({"the input at ", input().data, " and the output at ", output().data,
                          " overlap, but not as it needs to run in place"});
   }

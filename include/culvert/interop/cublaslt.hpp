@@ -187,7 +187,8 @@ class Matmul {
       if (given != static_cast<std::size_t>(elements_[i]))
         return call.invalid(
             {names[i], " has ", given, " elements, but the plan needs ", elements_[i]});
-      if (i < 2 && overlap(uses[i], uses[2])) return call.invalid({names[i], " and `c` overlap"});
+      if (i < 2 && overlaps(Region::of(uses[i]), Region::of(uses[2])))
+        return call.invalid({names[i], " and `c` overlap"});
     }
     return {};
   }

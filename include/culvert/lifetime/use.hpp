@@ -15,7 +15,8 @@ enum class Access : unsigned char {
 };
 
 /// A declaration that work touches some memory or needs an owner alive. Made by `reads`, `writes`
-/// and `keeps`. It owns nothing, so hand it on while the owner lives.
+/// and `keeps`. It owns nothing, so hand it on while the owner lives. With pitches, `bytes` end
+/// with the last row, and no row or slice is longer than its pitch.
 struct Use {
   const void* data = nullptr;        ///< The first byte.
   std::size_t bytes = 0;             ///< The length.
@@ -76,13 +77,27 @@ struct ValueOf {
 template <class T>
 concept MemoryOrResult = Memory<std::remove_const_t<Unwrapped<T>>>;
 
+/// Gives `use`, whose `bytes` reach over slices of `rows` rows of `width` bytes, their pitches. A
+/// `Use` cannot describe rows or slices that run into each other, so those become one range.
+constexpr void set_pitches(Use& use, std::size_t width, std::size_t rows, std::size_t pitch,
+                           std::size_t slice_pitch) noexcept {
+  const std::size_t slice = (rows - 1) * pitch + width;
+  const bool slices_are_apart = slice <= slice_pitch;
+  use.pitch = width <= pitch && (slices_are_apart || use.bytes == slice) ? pitch : 0;
+  use.slice_pitch = slices_are_apart ? slice_pitch : 0;
+}
+
 /// The result's `owner` may point to the error in `given`, so it must not outlive `given`.
 template <MemoryOrResult M>
 Use use_of(const M& given, Access access) noexcept {
   const auto& memory = detail::unwrap(given);
   Use use{memory.data(), memory.size_bytes(), access, Internals::block(memory)};
-  if constexpr (requires { memory.pitch(); }) use.pitch = memory.pitch();
-  if constexpr (requires { memory.slice_pitch(); }) use.slice_pitch = memory.slice_pitch();
+  if constexpr (requires { memory.pitch(); }) {
+    std::size_t slice_pitch = 0;
+    if constexpr (requires { memory.slice_pitch(); }) slice_pitch = memory.slice_pitch();
+    detail::set_pitches(use, memory.width() * sizeof(*memory.data()), memory.height(),
+                        memory.pitch(), slice_pitch);
+  }
   return use;
 }
 

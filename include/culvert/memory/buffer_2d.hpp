@@ -1,8 +1,7 @@
 #pragma once
 
 #include <culvert/memory/buffer.hpp>
-#include <culvert/memory/copy_2d.hpp>
-#include <culvert/memory/fill_2d.hpp>
+#include <culvert/memory/copy_box.hpp>
 
 #include <memory>
 
@@ -59,14 +58,10 @@ class Buffer2D {
     const detail::Call call{"Buffer2D::filled", target.location()};
     CULVERT_DETAIL_ASSIGN(const Shape shape, lay_out(target, call.operation, width, height));
     const auto fill_rows = [&](detail::Allocation& block) {
-      return detail::submit_to(target, call.operation, [&](detail::Operation& operation) {
-        const Use whole{block.data, block.bytes, Access::write, &block};
-        const detail::FillArea area{static_cast<std::byte*>(block.data), shape.width * sizeof(T),
-                                    shape.height, shape.pitch};
-        const auto step = [&](const auto& work) { return operation.submit(work, {{&whole, 1}}); };
-        if (block.bytes == 0) return Result<void>{};
-        return detail::plan_fill_rows(area, std::as_bytes(std::span{&value, 1}), true, step);
-      });
+      if (block.bytes == 0) return Result<void>{};
+      const detail::Box rows{block.data,   &block, sizeof(T),  shape.width,
+                             shape.height, 1,      shape.pitch};
+      return detail::fill_box(target, call.operation, rows, std::as_bytes(std::span{&value, 1}));
     };
     CULVERT_DETAIL_ASSIGN(
         auto block, detail::allocate_for(target, MemoryKind::device, shape.height * shape.pitch, 1,

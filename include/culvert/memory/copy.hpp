@@ -23,6 +23,13 @@ Result<void> submit_copy(Operation& operation, const CopyWork& work, const Use (
 Result<void> copy_bytes(const Target& target, const char* name, const Use& source,
                         const Use& destination, std::size_t element_size, Pageable pageable);
 
+/// Runs `copy_out()`, which enqueues a copy to the host, and waits. Being refused does not fail a
+/// capture or a round.
+Result<void> copy_out_and_wait(const Target& target, const Call& call,
+                               FunctionRef<Result<void>()> copy_out);
+
+Result<void> read_back(const Target& target, const char* name, const Use& source, void* host);
+
 }  // namespace detail
 
 /// Copies between any two of: buffers, spans and contiguous host ranges, of one length and type.

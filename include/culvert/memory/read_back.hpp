@@ -6,22 +6,6 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
-namespace detail {
-
-/// Runs `copy_out()`, which enqueues a copy to the host, and waits. Being refused does not fail a
-/// capture or a round.
-template <class CopyOut>
-Result<void> copy_out_and_wait(const Target& target, const Call& call, CopyOut&& copy_out) {
-  StreamAccess access{Internals::sink(target), call};
-  CULVERT_DETAIL_TRY(access.open_outside_capture());
-  CULVERT_DETAIL_TRY(copy_out());
-  return detail::synchronize(access);
-}
-
-Result<void> read_back(const Target& target, const char* name, const Use& source, void* host);
-
-}  // namespace detail
-
 /// The contents of a buffer or a span, after the work on `target`. Blocks.
 /// Refused on a `Recorder`, and during a capture, which stays valid.
 template <detail::FlatMemory Source>
@@ -51,7 +35,3 @@ Result<typename detail::ValueOf<Source>::type> read_element(const Target& target
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
-
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/memory/detail/transfer/read_back.ipp>
-#endif

@@ -150,24 +150,6 @@ auto span_2d_of(P& given) noexcept {
       memory.data(), memory.width(), memory.height(), memory.pitch(), detail::key_for(memory));
 }
 
-/// Checks rows of `width` bytes. CUDA limits the pitch only of those that have gaps.
-Result<void> check_pitch(std::size_t pitch, std::size_t width, std::size_t rows, const Call& call);
-
-/// `span` as rows without gaps.
-template <class T>
-Result<Span2D<T>> dense_rows(Span<T> span, Count width, Count height, const Call& call) {
-  Tracked* const owner = Internals::block(span);
-  if (detail::is_lacking(owner)) return detail::explain_lack(owner, call);
-  CULVERT_DETAIL_ASSIGN(const std::size_t pitch, byte_size(width, sizeof(T), call));
-  CULVERT_DETAIL_ASSIGN(const std::size_t bytes, byte_size(height, pitch != 0 ? pitch : 1, call));
-  if (span.size_bytes() != (pitch != 0 ? bytes : 0)) {
-    return call.invalid({"a range of ", span.size(), " elements does not match ", width.value(),
-                         " x ", height.value()});
-  }
-  return Internals::make<Span2D<T>>(span.data(), width.value(), height.value(), pitch,
-                                    Internals::key(span));
-}
-
 /// A `Span2D` whose use has been noted, so that lowering stops at it.
 template <class T>
 struct LoweredSpan2D : Span2D<T> {
@@ -196,7 +178,19 @@ template <detail::Contiguous Range>
            requires { typename Range::element_type; }
 Result<Span2D<detail::ElementOf<Range>>> as_2d(Range&& range, Count width, Count height,
                                                Location where = Location::current()) {
-  return detail::dense_rows(detail::span_of(range), width, height, {"as_2d", where});
+  using T = detail::ElementOf<Range>;
+  const detail::Call call{"as_2d", where};
+  const Span<T> span = detail::span_of(range);
+  detail::Tracked* const owner = detail::Internals::block(span);
+  if (detail::is_lacking(owner)) return detail::explain_lack(owner, call);
+  CULVERT_DETAIL_ASSIGN(const std::size_t pitch, detail::byte_size(width, sizeof(T), call));
+  CULVERT_DETAIL_TRY(detail::byte_size(height, pitch != 0 ? pitch : 1, call));
+  if (span.size() != width.value() * height.value()) {
+    return call.invalid({"a range of ", span.size(), " elements does not match ", width.value(),
+                         " x ", height.value()});
+  }
+  return detail::Internals::make<Span2D<T>>(span.data(), width.value(), height.value(), pitch,
+                                            detail::Internals::key(span));
 }
 
 /// @cond
@@ -207,7 +201,3 @@ struct KernelArgument<Span2D<T>> : detail::PitchedArgument {};
 /// @endcond
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
-
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/memory/detail/allocation/span_2d.ipp>
-#endif

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <culvert/memory/copy_3d.hpp>
+#include <culvert/memory/copy_box.hpp>
 
 #include <array>
 #include <cstddef>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <culvert/memory/copy_3d.hpp>
+#include <culvert/memory/copy_box.hpp>
 #include <culvert/texture/detail/array_block.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {

@@ -2,9 +2,9 @@
 
 // What has been done to one buffer, and may still race.
 
-#include <culvert/diagnostics/detail/area.hpp>
 #include <culvert/diagnostics/detail/knowledge.hpp>
 #include <culvert/diagnostics/detail/site.hpp>
+#include <culvert/work/region.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
 
@@ -29,8 +29,8 @@ struct Trail final : Attachment {
   static constexpr std::size_t most = 16384;
 
   struct Visit {
-    [[nodiscard]] std::uint64_t begin() const noexcept { return area.begin; }
-    Area area;
+    [[nodiscard]] std::uint64_t begin() const noexcept { return region.begin; }
+    Region region;
     std::uint64_t tick;
   };
 
@@ -39,16 +39,16 @@ struct Trail final : Attachment {
   }
   ~Trail() override { --source->trails; }
 
-  void add(const Area& area, std::uint64_t tick) {
+  void add(const Region& region, std::uint64_t tick) {
     newest = tick;
-    if (longest < area.end - area.begin) longest = area.end - area.begin;
-    std::size_t at = first_from(visits, area.begin);
-    for (; at != visits.size() && visits[at].area.begin == area.begin; ++at) {
-      if (visits[at].area != area) continue;
+    if (longest < region.end - region.begin) longest = region.end - region.begin;
+    std::size_t at = first_from(visits, region.begin);
+    for (; at != visits.size() && visits[at].region.begin == region.begin; ++at) {
+      if (visits[at].region != region) continue;
       visits[at].tick = tick;
       return;
     }
-    visits.insert(at, {area, tick});
+    visits.insert(at, {region, tick});
     if (visits.size() < most) return;
     std::uint64_t oldest = tick;
     for (const Visit& visit : visits) oldest = visit.tick < oldest ? visit.tick : oldest;
@@ -56,15 +56,13 @@ struct Trail final : Attachment {
     visits.erase_if([middle](const Visit& visit) { return visit.tick <= middle; });
   }
 
-  /// What `area` shares with an access later than `known`.
-  [[nodiscard]] Overlap clash(const Area& area, std::uint64_t known) const noexcept {
-    std::size_t at = first_from(visits, area.begin > longest ? area.begin - longest : 0);
-    for (; at != visits.size() && visits[at].area.begin < area.end; ++at) {
-      if (visits[at].tick <= known) continue;
-      if (const Overlap shared = overlap_of(area, visits[at].area); shared.bytes != 0)
-        return shared;
+  /// An access later than `known` that overlaps `region`, or null.
+  [[nodiscard]] const Region* clash(const Region& region, std::uint64_t known) const noexcept {
+    std::size_t at = first_from(visits, region.begin > longest ? region.begin - longest : 0);
+    for (; at != visits.size() && visits[at].region.begin < region.end; ++at) {
+      if (visits[at].tick > known && overlaps(region, visits[at].region)) return &visits[at].region;
     }
-    return {};
+    return nullptr;
   }
 
   const Ref<Source> source;

@@ -100,7 +100,7 @@ inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call&
       counted) {  // A buffer that grows again sees to the order of those bytes itself.
     const std::uint64_t end = note.begin + whole.bytes;
     for (const Ref<Trail>& trail : note.trails)
-      trail->visits.erase_if([end](const Trail::Visit& visit) { return visit.area.end > end; });
+      trail->visits.erase_if([end](const Trail::Visit& visit) { return visit.region.end > end; });
   }
   if (note.guarded_in == nullptr) {
     note.begin = address_of(whole.data);

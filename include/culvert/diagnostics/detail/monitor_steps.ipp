@@ -48,8 +48,7 @@ inline void Monitor::list_accesses(const Operation& operation, const Activity& a
     if (use.owner == nullptr || (keeps && use.owner->residence == Residence::unknown)) continue;
     Ledger& note = note_of(*use.owner);
     const auto add = [&](Step::Kind kind) {
-      steps_.push_back({kind, Ref<Ledger>{&note}, Area::of(address_of(use.data), use.bytes),
-                        use.access == Access::write});
+      steps_.push_back({kind, Ref<Ledger>{&note}, Region::of(use), use.access == Access::write});
     };
     if (note.birth && note.birth->orders_nothing()) note.birth.reset();
     if (!is_scope_end && (note.birth || operation.is_deferred())) add(Step::Kind::admit);
@@ -82,22 +81,9 @@ inline void Monitor::list_accesses(const Operation& operation, const Activity& a
     if (ledger == nullptr) continue;
     const bool is_brief = use.owner != nullptr && use.owner->residence == Residence::pageable &&
                           !operation.is_deferred();
-    const auto add = [&](const Area& area) {
-      steps_.push_back({Step::Kind::access, Ref<Ledger>{ledger}, area, writes, watched.site})
-          .is_brief = is_brief;
-    };
-    const std::uint64_t start = address_of(use.data);
-    if (use.slice_pitch == 0) {
-      add(Area::of(start, use.bytes, use.pitch));
-      continue;
-    }
-    const std::uint64_t slice = (use.bytes - 1) % use.slice_pitch + 1;
-    if (Area::of(0, slice, use.pitch).pitch == 0) {  // Each slice is one run of bytes.
-      add(Area::of(start, use.bytes, use.slice_pitch));
-      continue;
-    }
-    for (std::uint64_t at = 0; at < use.bytes; at += use.slice_pitch)
-      add(Area::of(start + at, slice, use.pitch));
+    steps_
+        .push_back({Step::Kind::access, Ref<Ledger>{ledger}, Region::of(use), writes, watched.site})
+        .is_brief = is_brief;
   }
   if (!may_stray || !activity.footprint->has_addresses()) return;
   const PostponedReleases postponed;
@@ -129,8 +115,8 @@ inline void Monitor::list_steps(const Operation& operation, const Activity& acti
     if (!ledger) continue;
     if (value.owner != nullptr && ledger->birth) steps_.push_back({Step::Kind::admit, ledger});
     steps_.push_back({value.is_wait() ? Step::Kind::wait_value : Step::Kind::store, ledger,
-                      Area::of(address_of(value.address), value.width), !value.is_wait(), nullptr,
-                      value.value, static_cast<Comparison>(value.flags & 3)});
+                      Region::range(address_of(value.address), value.width), !value.is_wait(),
+                      nullptr, value.value, static_cast<Comparison>(value.flags & 3)});
   }
 }
 

@@ -13,8 +13,8 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
 
 struct Step {
   enum class Kind : unsigned char {
-    access,       ///< Of `area`, in `ledger`. With `is_brief` it is over when the call returns.
-    signal,       ///< Work is given the flag at `area`.
+    access,       ///< Of `region`, in `ledger`. With `is_brief` it is over when the call returns.
+    signal,       ///< Work is given the flag at `region`.
     stray,        ///< Work may write outside `ledger`. The model ignores it.
     birth,        ///< `ledger` has its first contents.
     admit,        ///< Waits for that.
@@ -23,13 +23,13 @@ struct Step {
     record,       ///< Under the key `number`. Once added, into `stamp`.
     wait,         ///< For the latest record under `number`. Once added, for `stamp`.
     wait_unseen,  ///< For work that is not known.
-    store,        ///< Of `number`, to the word at `area`.
+    store,        ///< Of `number`, to the word at `region`.
     wait_value,
   };
 
   Kind kind;
   Ref<Ledger> ledger{};
-  Area area{};
+  Region region{};
   bool writes = false;
   const Site* site = nullptr;
   std::uint64_t number = 0;
@@ -147,7 +147,7 @@ class RaceModel {
   void access(Strand& strand, const Step& step);
   void blur_words(const Strand& strand, const Step& step);
   CULVERT_DETAIL_COLD void report(const Strand& strand, const Step& step, const Trail& earlier,
-                                  const Overlap& shared);
+                                  const SharedBytes& shared);
 
   /// Takes the held steps that need wait no longer.
   void resume();

@@ -71,7 +71,7 @@ inline bool RaceModel::take(Strand& strand, const Step& step) {
       blur_words(strand, step);
       return true;
     case Step::Kind::signal: {
-      const Word& word = ledger_of(step).word_at(step.area.begin);
+      const Word& word = ledger_of(step).word_at(step.region.begin);
       strand.known.join(word.unknown);
       for (const Word::Store& store : word.stores) strand.known.join(store.known);
       blur_words(strand, step);
@@ -86,7 +86,7 @@ inline bool RaceModel::take(Strand& strand, const Step& step) {
       strand.known.join(step.stamp->known);
       return true;
     case Step::Kind::store:
-      join(ledger_of(step).word_at(step.area.begin).store(step.number), strand);
+      join(ledger_of(step).word_at(step.region.begin).store(step.number), strand);
       return true;
     case Step::Kind::wait_value: return pass_value_wait(strand, step);
     default:
@@ -97,9 +97,9 @@ inline bool RaceModel::take(Strand& strand, const Step& step) {
 
 /// The wait may end at the first store from which on the comparison has held.
 inline bool RaceModel::pass_value_wait(Strand& strand, const Step& step) {
-  const Word& word = ledger_of(step).word_at(step.area.begin);
+  const Word& word = ledger_of(step).word_at(step.region.begin);
   const auto is_enough = [&step](std::uint64_t value) {
-    return step.area.end - step.area.begin == 8
+    return step.region.end - step.region.begin == 8
                ? is_met(step.comparison, value, step.number)
                : is_met(step.comparison, static_cast<std::uint32_t>(value),
                         static_cast<std::uint32_t>(step.number));
@@ -128,12 +128,12 @@ inline void RaceModel::access(Strand& strand, const Step& step) {
     const std::uint64_t known = strand.known.latest_of(*trail->source);
     if (trail->newest <= known) {
       return is_alike && !step.is_brief && trail->visits.size() == 1 &&
-             trail->visits[0].area == step.area;
+             trail->visits[0].region == step.region;
     }
     if (!step.writes && !trail->writes) return false;
-    const Overlap shared = trail->clash(step.area, known);
-    if (shared.bytes != 0 && findings_.is_new(trail->site, *step.site, 0))
-      report(strand, step, *trail, shared);
+    const Region* const clash = trail->clash(step.region, known);
+    if (clash != nullptr && findings_.is_new(trail->site, *step.site, 0))
+      report(strand, step, *trail, shared_bytes(step.region, *clash));
     return false;
   });
   if (step.is_brief) return;
@@ -141,16 +141,17 @@ inline void RaceModel::access(Strand& strand, const Step& step) {
     own = new Trail{*strand.source, *step.site, step.writes};
     trails.push_back(Ref<Trail>::adopt(own));
   }
-  own->add(step.area, ++strand.now);
+  own->add(step.region, ++strand.now);
 }
 
 /// Work that may write a word leaves its value unknown.
 inline void RaceModel::blur_words(const Strand& strand, const Step& step) {
   if (!step.writes) return;
   List<Word>& words = ledger_of(step).words;
-  std::size_t at = first_from(words, step.area.begin);
-  for (; at != words.size() && words[at].address < step.area.end; ++at) {
+  std::size_t at = first_from(words, step.region.begin);
+  for (; at != words.size() && words[at].address < step.region.end; ++at) {
     Word& word = words[at];
+    if (!overlaps(step.region, Region::range(word.address, 1))) continue;
     for (const Word::Store& store : word.stores) word.unknown.join(store.known);
     word.stores.clear();
     word.has_unknown = true;
@@ -159,7 +160,7 @@ inline void RaceModel::blur_words(const Strand& strand, const Step& step) {
 }
 
 inline void RaceModel::report(const Strand& strand, const Step& step, const Trail& earlier,
-                              const Overlap& shared) {
+                              const SharedBytes& shared) {
   const Ledger& buffer = *step.ledger;
   const std::string bytes = buffer.made != nullptr
                                 ? text({shared.first - buffer.begin, " to ",
@@ -219,7 +220,7 @@ inline Strand* RaceModel::holding_write(std::uint64_t address) const noexcept {
   for (Strand* strand : waiting_) {
     for (std::size_t i = strand->taken; !strand->is_forced && i != strand->held.size(); ++i) {
       const Step& step = strand->held[i];
-      if (step.writes && step.area.begin <= address && address < step.area.end) return strand;
+      if (step.writes && overlaps(step.region, Region::range(address, 1))) return strand;
     }
   }
   return nullptr;
@@ -230,7 +231,7 @@ inline void RaceModel::force(Strand& strand) {
   for (const std::uint64_t before = strand.progress; strand.progress == before;) {
     Step& step = strand.held[strand.taken];
     Strand* const cause =
-        step.kind == Step::Kind::wait ? step.stamp->pending_on : holding_write(step.area.begin);
+        step.kind == Step::Kind::wait ? step.stamp->pending_on : holding_write(step.region.begin);
     if (cause != nullptr && !cause->is_forced) {
       force(*cause);
     } else {

@@ -4,6 +4,7 @@
 
 #include <culvert/core/detail/config.hpp>
 #include <culvert/core/detail/list.hpp>
+#include <culvert/graph/detail/stand_ins.hpp>
 
 #include <cstdint>
 #include <map>
@@ -11,15 +12,6 @@
 #include <utility>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
-
-/// The bytes from `begin` up to `end`.
-struct Touch {
-  std::uint64_t begin;
-  std::uint64_t end;
-  std::uint64_t writes;  ///< 0 or 1. A whole word, so that there is no padding to compare.
-
-  bool operator==(const Touch&) const = default;
-};
 
 /// An acyclic graph. Nodes below `operations` are the operations; the rest are joins, which stand
 /// for all of their own dependencies.
@@ -68,13 +60,17 @@ struct Plan {
 /// operation is treated as opaque.
 class Planner {
  public:
-  explicit Planner(std::uint32_t operations)
-      : plan_{operations, operations, {}}, followed_(operations), seen_by_(operations) {
+  /// `regions` are all that the operations touch.
+  Planner(std::uint32_t operations, std::span<const Region> regions)
+      : stand_ins_(regions),
+        plan_{operations, operations, {}},
+        followed_(operations),
+        seen_by_(operations) {
     for (Node& node : seen_by_) node = none;
   }
 
   /// Adds the next operation.
-  void add(std::span<const Touch> touches, bool opaque) {
+  void add(std::span<const Region> regions, bool opaque) {
     wanted_.clear();
     if (opaque || effort_ > base_effort + effort_per_operation * since_barrier_.size()) {
       opaque = true;
@@ -87,12 +83,14 @@ class Planner {
       open_groups_.clear();
       groups_.clear();
     } else {
+      ranges_.clear();
+      for (const Region& region : regions) stand_ins_.translate(region, ranges_);
       // Writes first, so that no group that this operation waits for has it as a reader.
-      for (const Touch& touch : touches) {
-        if (touch.writes != 0 && touch.begin < touch.end) write(touch);
+      for (const Region& range : ranges_) {
+        if (range.writes) write(range);
       }
-      for (const Touch& touch : touches) {
-        if (touch.writes == 0 && touch.begin < touch.end) read(touch);
+      for (const Region& range : ranges_) {
+        if (!range.writes) read(range);
       }
     }
     if (wanted_.empty() && barrier_ != none) want(barrier_);
@@ -170,9 +168,9 @@ class Planner {
     return rest;
   }
 
-  void write(const Touch& touch) {
-    const auto last = split(touch.end);
-    for (auto at = split(touch.begin); at != last; at = segments_.erase(at)) {
+  void write(const Region& extent) {
+    const auto last = split(extent.end);
+    for (auto at = split(extent.begin); at != last; at = segments_.erase(at)) {
       const Segment& segment = at->second;
       // Readers come after the writer, so waiting for them is enough.
       if (segment.groups.empty() && segment.writer != none) want(segment.writer);
@@ -182,11 +180,12 @@ class Planner {
         want(group.readers);
       }
     }
-    segments_.emplace_hint(last, touch.begin, Segment{touch.end, current_});
+    segments_.emplace_hint(last, extent.begin, Segment{extent.end, current_});
   }
 
-  void read(const Touch& touch) {
-    const auto [entry, is_new] = open_groups_.try_emplace({touch.begin, touch.end}, groups_.size());
+  void read(const Region& extent) {
+    const auto [entry, is_new] =
+        open_groups_.try_emplace({extent.begin, extent.end}, groups_.size());
     if (is_new) open_group(entry->first);
     Group& group = groups_[entry->second];
     want(group.writers);
@@ -214,6 +213,8 @@ class Planner {
     }
   }
 
+  StandIns stand_ins_;
+  List<Region> ranges_;  ///< Those of the current operation.
   Plan plan_;
   Node current_ = 0;
   Node barrier_ = none;

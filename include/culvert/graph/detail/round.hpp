@@ -5,6 +5,7 @@
 #include <culvert/core/detail/list.hpp>
 #include <culvert/graph/detail/dependencies.hpp>
 #include <culvert/graph/detail/flat_list.hpp>
+#include <culvert/graph/detail/region_list.hpp>
 #include <culvert/work/work.hpp>
 
 #include <cstdint>
@@ -137,12 +138,13 @@ class Round {
 
   /// Orders the last operation against those that are given the same `token`.
   void share(Bits token) {
-    const Bits place = tokens + token % tokens;
-    if (from_data_) touches_.append(Touch{place, place + 1, 1});
+    const Use place{to_pointer(tokens + token % tokens), 1, Access::write};
+    if (from_data_) touches_.append({&place, 1});
   }
   /// Orders it against those that are given any token.
   void share_any() {
-    if (from_data_) touches_.append(Touch{tokens, 2 * tokens, 0});
+    const Use all{to_pointer(tokens), tokens, Access::read};
+    if (from_data_) touches_.append({&all, 1});
   }
 
   /// Call it after the last operation. Keeps this round's graphs apart from those of another `tag`.
@@ -225,15 +227,16 @@ class Round {
   }
 
   [[nodiscard]] Plan plan() const {
-    Planner planner{static_cast<std::uint32_t>(size())};
+    const List<Region> regions = as_written_ ? List<Region>{} : touches_.regions();
+    Planner planner{static_cast<std::uint32_t>(size()), regions.view()};
     for (std::size_t i = 0; i < size(); ++i) {
       if (!from_data_ || as_written_) {
         planner.add({}, true);
         continue;
       }
-      const Touch* const end =
-          i + 1 < size() ? touches_.begin() + layout_[i + 1] / 2 : touches_.end();
-      planner.add({touches_.begin() + layout_[i] / 2, end}, layout_[i] % 2 != 0);
+      const Region* const end =
+          i + 1 < size() ? regions.begin() + layout_[i + 1] / 2 : regions.end();
+      planner.add({regions.begin() + layout_[i] / 2, end}, layout_[i] % 2 != 0);
     }
     return std::move(planner).finish();
   }
@@ -282,19 +285,11 @@ class Round {
 
   CULVERT_DETAIL_HOT void add_touches(std::span<const Use> uses) {
     Bits hash = memory_hash_;
-    for (const Use& use : uses) hash = hash * 31 + address_of(use.data);
+    // `owner` is left out: `add_operands` notes it for copies and fills, where it matters.
+    for (const auto& [data, bytes, access, owner, pitch, slice_pitch, is_concurrent] : uses)
+      hash = hash * 31 + address_of(data);
     memory_hash_ = hash;
-    if (!from_data_) return;
-    Touch* touch = touches_.room_for(uses.size());
-    // `owner` is left out: `add_operands` notes it for copies and fills, where it matters. The
-    // gaps between a view's rows count as touched.
-    for (const auto& [data, bytes, access, owner, pitch, slice_pitch, is_concurrent] : uses) {
-      if (access == Access::keep) continue;
-      touch->begin = address_of(data);
-      touch->end = touch->begin + bytes;
-      (touch++)->writes = access == Access::write ? 1 : 0;
-    }
-    touches_.end_at(touch);
+    if (from_data_) touches_.append(uses);
   }
 
   /// Notes each owner's serial: a node may refer to the allocation, and addresses are reused.
@@ -316,7 +311,7 @@ class Round {
   FlatList<Note> notes_;
   FlatList<Bits> sequence_;
   FlatList<Bits> values_;
-  FlatList<Touch> touches_;
+  RegionList touches_;
   FlatList<Bits> layout_;  ///< For each note, twice its first touch, plus one if it is opaque.
   Bits memory_hash_ = 0;
 };

@@ -173,7 +173,7 @@ class Cufft {
     CULVERT_DETAIL_TRY(check_side("the output", out, output_, is_to_real()));
     const bool in_place =
         in.data == out.data && input_.layout == output_.layout && !is_from_real() && !is_to_real();
-    if (in_place || !overlap(in, out)) return {};
+    if (in_place || !overlaps(Region::of(in), Region::of(out))) return {};
     return call.invalid({"the input at ", in.data, " and the output at ", out.data,
                          " overlap: only a complex transform with one layout runs in place"});
   }

@@ -4,6 +4,7 @@
 
 #include <culvert/memory/buffer.hpp>
 #include <culvert/stream/target.hpp>
+#include <culvert/work/region.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -24,11 +25,6 @@ inline Result<void> check_operand(const Use& use, const char* what, std::size_t 
     return call.invalid({what, " is pageable host memory, which a kernel cannot reach"});
   if (address_of(use.data) % alignment == 0) return {};
   return call.invalid({what, " at ", use.data, " is not aligned to ", alignment, " bytes"});
-}
-
-inline bool overlap(const Use& a, const Use& b) noexcept {
-  return a.bytes != 0 && b.bytes != 0 && address_of(a.data) < address_of(b.data) + b.bytes &&
-         address_of(b.data) < address_of(a.data) + a.bytes;
 }
 
 /// The product of `factors`, or 0 if one is not positive or the product is more than any GPU holds.

@@ -155,7 +155,7 @@ inline Result<void> check_texture_memory(const Box& memory, int ordinal, const C
                          memory.data, " is ", off, " past one"});
   }
   const Sides sides{{memory.width, memory.height, 1}};
-  if (memory.is_flat) {
+  if (memory.is_flat()) {
     return check_sides(sides, {cudaDevAttrMaxTexture1DLinearWidth}, {"a texture over a buffer"},
                        ordinal, call);
   }
@@ -183,7 +183,7 @@ CULVERT_DETAIL_BODY Result<Ref<Descriptor>> make_texture(const Box& memory,
   CULVERT_DETAIL_TRY(check_texture_memory(memory, block->context->device, call));
   const Format& format = sampling.stored;
   CUDA_RESOURCE_DESC resource{};
-  if (memory.is_flat) {
+  if (memory.is_flat()) {
     resource.resType = CU_RESOURCE_TYPE_LINEAR;
     resource.res.linear = {address_of(memory.data), format.native(), format.channels,
                            memory.row_bytes()};

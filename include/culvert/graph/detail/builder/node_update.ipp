@@ -2,6 +2,7 @@
 
 #include <culvert/graph/builder_node.hpp>
 #include <culvert/graph/detail/builder/node_destination.hpp>
+#include <culvert/graph/detail/topology.ipp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 

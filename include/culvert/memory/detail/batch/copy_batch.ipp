@@ -2,6 +2,7 @@
 
 #include <culvert/memory/copy_batch.hpp>
 #include <culvert/memory/detail/batch/gather.hpp>
+#include <culvert/memory/detail/transfer/copy.ipp>
 
 #include <vector>
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/memory/detail/batch/overlap.hpp>
+#include <culvert/work/region.hpp>
 
 #include <algorithm>
 #include <bit>
@@ -35,15 +36,17 @@ inline void sort_sides(std::vector<BatchSide>& sides) {
   }
 }
 
+inline Region region_of(BatchSide side, const std::vector<BatchCopy>& copies) noexcept {
+  return Region::range(side.begin, copies[side.number].bytes);
+}
+
 CULVERT_DETAIL_COLD inline Error explain_overlap(const std::vector<BatchCopy>& copies,
                                                  BatchSide written, BatchSide other,
                                                  const char* role, const Call& call) {
-  const std::uint64_t first = (std::max)(written.begin, other.begin);
-  const std::uint64_t end = (std::min)(written.begin + copies[written.number].bytes,
-                                       other.begin + copies[other.number].bytes);
+  const SharedBytes shared = shared_bytes(region_of(written, copies), region_of(other, copies));
   return call.invalid({"the destination of copy ", written.number, " and the ", role, " of copy ",
-                       other.number, " overlap in ", end - first, " bytes at ",
-                       static_cast<const void*>(to_pointer(first))});
+                       other.number, " overlap in ", shared.bytes, " bytes at ",
+                       static_cast<const void*>(to_pointer(shared.first))});
 }
 
 /// Proves a batch free of overlaps without sorting, if its destinations are whole cells of a grid
@@ -61,7 +64,7 @@ inline bool are_apart_on_a_grid(const std::vector<BatchCopy>& copies) {
     edges |= (entry.to - copies[0].to) | entry.bytes;
     total += entry.bytes;
   }
-  if (total == 0 || (read_low < high && low < read_high)) return false;
+  if (total == 0 || overlaps({read_low, read_high}, {low, high})) return false;
   const int shift = std::countr_zero(edges);
   const std::uint64_t cells = (high - low) >> shift;
   if (total >> shift > 4 * copies.size() || cells > 128 * copies.size()) return false;
@@ -78,7 +81,7 @@ inline bool are_apart_on_a_grid(const std::vector<BatchCopy>& copies) {
 CULVERT_DETAIL_BODY Result<void> check_overlaps(const std::vector<BatchCopy>& copies,
                                                 const Call& call) {
   if (are_apart_on_a_grid(copies)) return {};
-  const auto end_of = [&](BatchSide side) { return side.begin + copies[side.number].bytes; };
+  const auto region = [&](BatchSide side) { return region_of(side, copies); };
   std::vector<BatchSide> written;
   written.reserve(copies.size());
   for (std::size_t i = 0; i < copies.size(); ++i) {
@@ -87,23 +90,21 @@ CULVERT_DETAIL_BODY Result<void> check_overlaps(const std::vector<BatchCopy>& co
   if (written.empty()) return {};
   sort_sides(written);
   for (std::size_t i = 1; i < written.size(); ++i) {
-    if (end_of(written[i - 1]) > written[i].begin)
+    if (overlaps(region(written[i - 1]), region(written[i])))
       return explain_overlap(copies, written[i - 1], written[i], "destination", call);
   }
 
-  const std::uint64_t low = written.front().begin;
-  const std::uint64_t high = end_of(written.back());
+  const Region all_written{written.front().begin, region(written.back()).end};
   std::vector<BatchSide> read;
   for (std::size_t i = 0; i < copies.size(); ++i) {
-    const BatchCopy& entry = copies[i];
-    if (entry.bytes != 0 && entry.from < high && entry.from + entry.bytes > low)
-      read.push_back({entry.from, i});
+    const BatchSide source{copies[i].from, i};
+    if (overlaps(region(source), all_written)) read.push_back(source);
   }
   sort_sides(read);
   std::size_t next = 0;
   for (const BatchSide& source : read) {
-    while (end_of(written[next]) <= source.begin) ++next;
-    if (written[next].begin < end_of(source))
+    while (region(written[next]).end <= source.begin) ++next;
+    if (overlaps(region(written[next]), region(source)))
       return explain_overlap(copies, written[next], source, "source", call);
   }
   return {};

@@ -1,10 +1,10 @@
 #pragma once
 
-// Copies and fills of boxes: slices of rows, in linear memory or in a CUDA array.
+// Copies and fills of boxes: slices of rows, in linear memory or in a CUDA array. Rows alone are a
+// box of one slice.
 
 #include <culvert/memory/buffer.hpp>
-#include <culvert/memory/copy_2d.hpp>
-#include <culvert/memory/fill_2d.hpp>
+#include <culvert/memory/span_2d.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -19,11 +19,13 @@ struct Box {
   std::size_t depth = 1;
   std::size_t pitch = 0;
   std::size_t slice_pitch = 0;
-  bool is_flat = false;  ///< A range of `width` elements, which takes the shape of the other side.
+  /// How many sizes the user gave. With one it takes the shape of the other side of a copy.
+  unsigned char axes = 3;
   CUarray array = nullptr;
   std::size_t corner[3]{};  ///< Its place in `array`.
 
   [[nodiscard]] bool empty() const noexcept { return width == 0 || height == 0 || depth == 0; }
+  [[nodiscard]] bool is_flat() const noexcept { return axes == 1; }
   [[nodiscard]] std::size_t row_bytes() const noexcept { return width * element_size; }
 
   /// Not checked.
@@ -52,8 +54,12 @@ struct Boxes {
 template <class T>
 concept Solid = requires(Unwrapped<T>& object) { Boxes::of(object); };
 
+/// Rows or a box.
 template <class T>
-concept FitsBox = Solid<T> || PitchedReference<T> || Contiguous<T>;
+concept Shaped = Solid<T> || PitchedReference<T>;
+
+template <class T>
+concept FitsBox = Shaped<T> || Contiguous<T>;
 
 template <class Side>
 auto box_of(Side& given) noexcept {
@@ -63,12 +69,12 @@ auto box_of(Side& given) noexcept {
   } else if constexpr (PitchedReference<Side>) {
     using T = std::remove_pointer_t<decltype(side.data())>;
     return BoxOf<T>{{side.data(), Internals::block(side), sizeof(T), side.width(), side.height(), 1,
-                     side.pitch()}};
+                     side.pitch(), 0, 2}};
   } else {
     const auto span = detail::span_of(side);
     BoxOf<ElementOf<Side>> box{
         {span.data(), Internals::block(span), sizeof(ElementOf<Side>), span.size()}};
-    box.is_flat = true;
+    box.axes = 1;
     return box;
   }
 }
@@ -77,10 +83,15 @@ template <class Side>
 using BoxElement = typename decltype(detail::box_of(std::declval<Side&>()))::element_type;
 
 /// A range of exactly as many elements, without gaps.
-Result<Box> reshape(const Box& flat, Count width, Count height, Count depth, const Call& call);
+Result<Box> reshape(const Box& flat, Count width, Count height, Count depth, const Call& call,
+                    unsigned char axes = 3);
 
-/// Whether two boxes of one shape share a byte.
-bool boxes_overlap(const Box& a, const Box& b) noexcept;
+/// Checks rows of `width` bytes. CUDA limits the pitch only of those that have gaps.
+Result<void> check_pitch(std::size_t pitch, std::size_t width, std::size_t rows, const Call& call);
+
+/// Like `plan_fill`, for the rows of the first slice. Leaves the gaps between them alone.
+Result<void> plan_fill_rows(const Box& box, std::span<const std::byte> value, bool may_copy,
+                            const FillSteps& steps);
 
 Result<void> copy_box(const Target& target, const char* name, const Box& source,
                       const Box& destination, Pageable pageable);

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <culvert/memory/detail/transfer/box.hpp>
+#include <culvert/work/region.hpp>
+
+#include <cstring>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
@@ -19,8 +22,12 @@ CULVERT_DETAIL_BODY Box Box::part(std::size_t x, std::size_t y, std::size_t z,
   return inner;
 }
 
-inline std::string describe_shape(const Box& box) {
-  return text({box.width, " x ", box.height, " x ", box.depth});
+inline std::string describe_shape(const Box& box, unsigned axes = 3) {
+  return text({box.width, " x ", box.height, axes == 3 ? text({" x ", box.depth}) : ""});
+}
+
+inline const char* noun_for(unsigned axes) noexcept {
+  return axes == 3 ? "buffer or array" : "buffer";
 }
 
 CULVERT_DETAIL_BODY Result<Box> Box::region(const Count (&at)[3], const Count (&size)[3],
@@ -42,34 +49,48 @@ CULVERT_DETAIL_BODY Use Box::use(Access access) const noexcept {
   Use use{data, 0, access, owner};
   if (empty()) return use;
   use.bytes = (depth - 1) * slice_pitch + (height - 1) * pitch + row_bytes();
-  use.pitch = pitch;
-  use.slice_pitch = slice_pitch;
+  set_pitches(use, row_bytes(), height, pitch, depth != 1 ? slice_pitch : 0);
   return use;
 }
 
 CULVERT_DETAIL_BODY Result<Box> reshape(const Box& flat, Count width, Count height, Count depth,
-                                        const Call& call) {
+                                        const Call& call, unsigned char axes) {
   if (is_lacking(flat.owner)) return explain_lack(flat.owner, call);
   std::size_t strides[4] = {flat.element_size};
   const Count sizes[] = {width, height, depth};
   for (int axis = 0; axis < 3; ++axis) {
-    CULVERT_DETAIL_TRY(byte_size(sizes[axis], strides[axis] != 0 ? strides[axis] : 1, call));
+    if (axis < axes)
+      CULVERT_DETAIL_TRY(byte_size(sizes[axis], strides[axis] != 0 ? strides[axis] : 1, call));
     strides[axis + 1] = strides[axis] * sizes[axis].value();
   }
-  const Box box{flat.data,      flat.owner,    flat.element_size, width.value(),
-                height.value(), depth.value(), strides[1],        strides[2]};
+  const Box box{flat.data,     flat.owner, flat.element_size, width.value(), height.value(),
+                depth.value(), strides[1], strides[2],        axes};
   if (flat.row_bytes() == strides[3]) return box;
   return call.invalid(
-      {"a range of ", flat.width, " elements does not match ", describe_shape(box)});
+      {"a range of ", flat.width, " elements does not match ", describe_shape(box, axes)});
+}
+
+CULVERT_DETAIL_BODY Result<void> check_pitch(std::size_t pitch, std::size_t width, std::size_t rows,
+                                             const Call& call) {
+  if (pitch < width) {
+    return call.invalid({"a pitch of ", pitch, " bytes is less than a row's ", width});
+  }
+  if (pitch != width && pitch > INT32_MAX) {
+    return call.invalid({"a pitch of ", pitch, " bytes exceeds CUDA's limit of ", INT32_MAX});
+  }
+  CULVERT_DETAIL_TRY(byte_size(rows, pitch, call));
+  return {};
 }
 
 /// Checks a box that is not empty, and gives an axis of one element the pitch of a dense one.
 inline Result<void> normalize(Box& box, const Call& call) {
-  if (box.data == nullptr) return call.invalid({"a span is null but not empty"});
   CULVERT_DETAIL_ASSIGN(const std::size_t row, byte_size(box.width, box.element_size, call));
   if (box.height == 1) box.pitch = row;
   CULVERT_DETAIL_TRY(check_pitch(box.pitch, row, box.height, call));
-  if (box.depth == 1) box.slice_pitch = box.pitch * box.height;
+  if (box.depth == 1) {
+    box.slice_pitch = box.pitch * box.height;
+    return {};
+  }
   if (box.slice_pitch < box.pitch * box.height) {
     return call.invalid({"a slice pitch of ", box.slice_pitch, " bytes is less than the ",
                          box.pitch * box.height, " of ", box.height, " rows"});
@@ -78,46 +99,25 @@ inline Result<void> normalize(Box& box, const Call& call) {
   return {};
 }
 
-CULVERT_DETAIL_BODY bool boxes_overlap(const Box& a, const Box& b) noexcept {
-  const auto row = [](const Box& box, std::size_t i) {
-    return address_of(box.data) + i / box.height * box.slice_pitch + i % box.height * box.pitch;
-  };
-  const std::size_t rows = a.height * a.depth;
-  const std::size_t bytes = a.row_bytes();
-  if (row(a, rows - 1) + bytes <= row(b, 0) || row(b, rows - 1) + bytes <= row(a, 0)) return false;
-  if (a.pitch == b.pitch && a.slice_pitch == b.slice_pitch) {
-    // Two regions of one grid, as in an exchange of halos. A row of the later one can meet only
-    // the two rows around it, in the two slices around it.
-    const std::size_t apart = row(a, 0) < row(b, 0) ? row(b, 0) - row(a, 0) : row(a, 0) - row(b, 0);
-    const std::size_t slice_bytes = (a.height - 1) * a.pitch + bytes;
-    const auto slices_meet = [&](std::size_t offset) {
-      const std::size_t within = offset % a.pitch;
-      return offset < slice_bytes &&
-             (within < bytes || (a.pitch - within < bytes && offset / a.pitch + 1 < a.height));
-    };
-    const std::size_t rest = apart % a.slice_pitch;
-    return slices_meet(rest) ||
-           (apart / a.slice_pitch + 1 < a.depth && slices_meet(a.slice_pitch - rest));
+/// Makes two linear boxes of one shape one slice each, of the same bytes. False, with nothing
+/// changed, if they do not come down to that. They may be the same object.
+inline bool join_slices(Box& a, Box& b) noexcept {
+  const std::size_t height = a.height;
+  const std::size_t row = a.row_bytes();
+  const bool rows_go_on = a.slice_pitch == a.pitch * height && b.slice_pitch == b.pitch * height;
+  const bool slices_are_rows =
+      a.pitch == row && b.pitch == row && a.slice_pitch <= INT32_MAX && b.slice_pitch <= INT32_MAX;
+  if (!rows_go_on && !slices_are_rows) return false;
+  for (Box* box : {&a, &b}) {
+    if (box->depth == 1) continue;
+    if (!rows_go_on) {
+      box->width *= height;
+      box->height = 1;
+      box->pitch = box->slice_pitch;
+    }
+    box->height *= std::exchange(box->depth, 1);
   }
-  for (std::size_t i = 0, j = 0; i < rows && j < rows;) {
-    const CUdeviceptr first = row(a, i);
-    const CUdeviceptr second = row(b, j);
-    if (first < second + bytes && second < first + bytes) return true;
-    ++(first < second ? i : j);
-  }
-  return false;
-}
-
-/// Writes to `work` the rows that two linear boxes come down to. False if there are none such.
-inline bool as_rows(const Box& from, const Box& to, CopyWork& work) noexcept {
-  const std::size_t row = to.row_bytes();
-  work = {from.data, const_cast<void*>(to.data), row, to.height * to.depth, from.pitch, to.pitch};
-  if (from.slice_pitch == from.pitch * to.height && to.slice_pitch == to.pitch * to.height)
-    return true;
-  work = {work.source, work.destination, row * to.height,
-          to.depth,    from.slice_pitch, to.slice_pitch};
-  return from.pitch == row && to.pitch == row && from.slice_pitch <= INT32_MAX &&
-         to.slice_pitch <= INT32_MAX;
+  return true;
 }
 
 /// The pitch that CUDA is given. It takes the layers of a line to be rows, so for slices of one row
@@ -167,9 +167,13 @@ inline Result<void> submit_3d(Operation& operation, const Box& from, const Box& 
   return operation.submit(RawWork{issue_3d, RawCaller::culvert}, {uses});
 }
 
+/// The boxes are linear, and one slice each.
 inline Result<void> submit_rows(Operation& operation, const Box& from, const Box& to,
-                                const CopyWork& rows, Pageable pageable) {
-  CULVERT_DETAIL_ASSIGN(const CopyWork work, plan_rows(rows, operation.call));
+                                Pageable pageable) {
+  const std::size_t row = to.row_bytes();
+  CopyWork work{from.data, const_cast<void*>(to.data), row, to.height, from.pitch, to.pitch};
+  if (to.height == 1 || (from.pitch == row && to.pitch == row))
+    work = {work.source, work.destination, row * to.height};
   return submit_copy(operation, work, {from.use(Access::read), to.use(Access::write)}, pageable);
 }
 
@@ -178,9 +182,11 @@ inline Result<void> submit_boxes(Operation& operation, const Box& from, const Bo
                                  Pageable pageable) {
   const Call& call = operation.call;
   const bool has_array = from.array != nullptr || to.array != nullptr;
-  CopyWork rows{};
-  if (!has_array && as_rows(from, to, rows))
-    return submit_rows(operation, from, to, rows, pageable);
+  if (!has_array) {
+    if (to.depth == 1) return submit_rows(operation, from, to, pageable);
+    if (Box read = from, written = to; join_slices(read, written))
+      return submit_rows(operation, read, written, pageable);
+  }
 
   CULVERT_DETAIL_ASSIGN(const Residence source, residence_of(from.use(Access::read), call));
   CULVERT_DETAIL_ASSIGN(const Residence destination, residence_of(to.use(Access::write), call));
@@ -211,10 +217,8 @@ inline Result<void> submit_boxes(Operation& operation, const Box& from, const Bo
   for (std::size_t z = 0; z < to.depth; ++z) {
     const Box read = from.part(0, 0, z, to.width, to.height, 1);
     const Box written = to.part(0, 0, z, to.width, to.height, 1);
-    rows = {read.data, const_cast<void*>(written.data), to.row_bytes(), to.height, from.pitch,
-            to.pitch};
     CULVERT_DETAIL_TRY(has_array ? submit_3d(operation, read, written)
-                                 : submit_rows(operation, read, written, rows, pageable));
+                                 : submit_rows(operation, read, written, pageable));
   }
   return {};
 }
@@ -225,26 +229,31 @@ CULVERT_DETAIL_BODY Result<void> copy_box(const Target& target, const char* name
     const Call& call = operation.call;
     Box from = source;
     Box to = destination;
+    const unsigned char axes = from.axes > to.axes ? from.axes : to.axes;
     for (const Box* box : {&from, &to}) {
-      if (is_lacking(box->owner)) return explain_lack(box->owner, call, "buffer or array");
+      if (is_lacking(box->owner)) return explain_lack(box->owner, call, noun_for(axes));
       if (box->array == nullptr || !box->owner->is_remote(*operation.context)) continue;
       return call.fail(cudaErrorInvalidDevice,
                        {"the array is on device ", box->owner->context->device,
                         " and the stream on device ", operation.context->device});
     }
-    if (from.is_flat) {
-      CULVERT_DETAIL_ASSIGN(from, reshape(source, to.width, to.height, to.depth, call));
-    } else if (to.is_flat) {
-      CULVERT_DETAIL_ASSIGN(to, reshape(destination, from.width, from.height, from.depth, call));
+    if (from.is_flat()) {
+      CULVERT_DETAIL_ASSIGN(from, reshape(source, to.width, to.height, to.depth, call, axes));
+    } else if (to.is_flat()) {
+      CULVERT_DETAIL_ASSIGN(to,
+                            reshape(destination, from.width, from.height, from.depth, call, axes));
     }
     if (from.width != to.width || from.height != to.height || from.depth != to.depth) {
-      return call.invalid({"the source has ", describe_shape(from),
-                           " elements and the destination has ", describe_shape(to)});
+      return call.invalid({"the source has ", describe_shape(from, axes),
+                           " elements and the destination has ", describe_shape(to, axes)});
     }
     if (to.empty()) return {};
+    if (from.data == nullptr || to.data == nullptr)
+      return call.invalid({"a span is null but not empty"});
     CULVERT_DETAIL_TRY(normalize(from, call));
     CULVERT_DETAIL_TRY(normalize(to, call));
-    if (!boxes_overlap(from, to)) return submit_boxes(operation, from, to, pageable);
+    if (!overlaps(Region::of(from.use(Access::read)), Region::of(to.use(Access::write))))
+      return submit_boxes(operation, from, to, pageable);
     if (to.array == nullptr)
       return call.invalid(
           {"the source at ", from.data, " and the destination at ", to.data, " overlap"});
@@ -252,6 +261,42 @@ CULVERT_DETAIL_BODY Result<void> copy_box(const Target& target, const char* name
                          from.corner[2], ") and (", to.corner[0], ", ", to.corner[1], ", ",
                          to.corner[2], ") overlap; each has ", describe_shape(to), " elements"});
   });
+}
+
+CULVERT_DETAIL_BODY Result<void> plan_fill_rows(const Box& box, std::span<const std::byte> value,
+                                                bool may_copy, const FillSteps& steps) {
+  auto* const start = static_cast<std::byte*>(const_cast<void*>(box.data));
+  const std::size_t width = box.row_bytes();
+  const std::size_t rows = box.height;
+  const std::size_t pitch = box.pitch;
+  if (rows == 1 || pitch == width) return plan_fill(start, width * rows, value, may_copy, steps);
+  const std::size_t period = period_of(value);
+  if (4 % period == 0 && address_of(start) % period == 0 && pitch % period == 0) {
+    std::uint32_t word = 0;
+    std::memcpy(&word, value.data(), period);
+    const auto unit = static_cast<std::uint32_t>(period);
+    return steps.set({start, word, unit, width / unit, rows, pitch});
+  }
+  if (!may_copy && width / period < rows) {
+    // Column by column, as that takes fewer calls than row by row.
+    std::uint32_t unit = 4;
+    while (period % unit != 0 || address_of(start) % unit != 0 || pitch % unit != 0) unit /= 2;
+    for (std::size_t offset = 0; offset < width; offset += unit) {
+      std::uint32_t word = 0;
+      std::memcpy(&word, value.data() + offset % period, unit);
+      CULVERT_DETAIL_TRY(steps.set({start + offset, word, unit, 1, rows, pitch}));
+    }
+    return {};
+  }
+  std::size_t done = 0;
+  for (; done < (may_copy ? 1 : rows); ++done) {
+    CULVERT_DETAIL_TRY(plan_fill(start + done * pitch, width, value, may_copy, steps));
+  }
+  for (; done < rows; done *= 2) {
+    const std::size_t count = done < rows - done ? done : rows - done;
+    CULVERT_DETAIL_TRY(steps.copy({start, start + done * pitch, width, count, pitch, pitch}));
+  }
+  return {};
 }
 
 /// CUDA cannot set an array, so this fills a buffer of limited size and copies that over and over.
@@ -287,21 +332,19 @@ CULVERT_DETAIL_BODY Result<void> fill_box(const Target& target, const char* name
     return fill_array(target, name, destination, value);
   return submit_to(target, name, [&](Operation& operation) -> Result<void> {
     Box box = destination;
-    if (is_lacking(box.owner)) return explain_lack(box.owner, operation.call, "buffer or array");
+    if (is_lacking(box.owner)) return explain_lack(box.owner, operation.call, noun_for(box.axes));
     if (box.empty()) return {};
     CULVERT_DETAIL_TRY(normalize(box, operation.call));
     auto* const start = static_cast<std::byte*>(const_cast<void*>(box.data));
-    const auto plan = [&](bool may_copy, const auto& step) -> Result<void> {
-      if (CopyWork rows{}; as_rows(box, box, rows)) {
-        return detail::plan_fill_rows({start, rows.width, rows.rows, rows.destination_pitch}, value,
-                                      may_copy, step);
-      }
+    const auto plan = [&](bool may_copy, const FillSteps& steps) -> Result<void> {
+      if (box.depth == 1) return plan_fill_rows(box, value, may_copy, steps);
+      if (Box rows = box; join_slices(rows, rows))
+        return plan_fill_rows(rows, value, may_copy, steps);
       const bool doubles = may_copy && box.depth > 8 && has_whole_rows(box);
       std::size_t done = 0;
       for (; done < (doubles ? 1 : box.depth); ++done) {
-        const FillArea slice{start + done * box.slice_pitch, box.row_bytes(), box.height,
-                             box.pitch};
-        CULVERT_DETAIL_TRY(detail::plan_fill_rows(slice, value, may_copy, step));
+        const Box slice = box.part(0, 0, done, box.width, box.height, 1);
+        CULVERT_DETAIL_TRY(plan_fill_rows(slice, value, may_copy, steps));
       }
       for (; done < box.depth; done *= 2) {
         const std::size_t count = done < box.depth - done ? done : box.depth - done;
@@ -310,7 +353,7 @@ CULVERT_DETAIL_BODY Result<void> fill_box(const Target& target, const char* name
       }
       return {};
     };
-    return detail::submit_fill(operation, box.use(Access::write), plan, [&] {
+    return submit_fill(operation, box.use(Access::write), plan, [&] {
       for (std::size_t z = 0; z < box.depth; ++z) {
         for (std::size_t y = 0; y < box.height; ++y)
           fill_on_host(start + z * box.slice_pitch + y * box.pitch, box.row_bytes(), value);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <culvert/memory/copy.hpp>
-#include <culvert/memory/detail/transfer/staged_copy.hpp>
 #include <culvert/stream/launch_host.hpp>
 #include <culvert/work/quick_path.hpp>
+#include <culvert/work/region.hpp>
 
 #include <cstring>
 
@@ -34,9 +34,9 @@ inline Result<void> submit_relayed_copy(Operation& operation, CopyWork work, con
                   static_cast<const std::byte*>(work.source) + row * work.source_pitch, work.width);
     }
   };
-  using Gather = Closure<decltype(gather), false>;
-  const auto closure = make_block<Gather>(std::move(gather), operation.call.where);
-  CULVERT_DETAIL_TRY(operation.submit(HostWork{&Gather::run, closure.get(), closure.get()},
+  using Relay = Closure<decltype(gather), false>;
+  const auto closure = make_block<Relay>(std::move(gather), operation.call.where);
+  CULVERT_DETAIL_TRY(operation.submit(HostWork{&Relay::run, closure.get(), closure.get()},
                                       {.uses = {uses, 1}, .opaque = true}));
   work.source = relay->data;
   work.source_pitch = work.rows != 1 ? work.width : 0;
@@ -149,9 +149,7 @@ inline Result<void> check_operands(const Use& source, const Use& destination,
     return call.invalid({"the source has ", source.bytes / element_size,
                          " elements and the destination has ", destination.bytes / element_size});
   }
-  const CUdeviceptr from = address_of(source.data);
-  const CUdeviceptr to = address_of(destination.data);
-  if (from >= to + source.bytes || to >= from + source.bytes) return {};
+  if (!overlaps(Region::of(source), Region::of(destination))) return {};
   return call.invalid({"the source at ", source.data, " and the destination at ", destination.data,
                        " overlap; each has ", source.bytes, " bytes"});
 }
@@ -184,6 +182,22 @@ CULVERT_DETAIL_BODY Result<void> copy_bytes(const Target& target, const char* na
   }
   return submit_to(target, name, [&](Operation& operation) {
     return submit_copy(operation, work, uses, pageable);
+  });
+}
+
+CULVERT_DETAIL_BODY Result<void> copy_out_and_wait(const Target& target, const Call& call,
+                                                   FunctionRef<Result<void>()> copy_out) {
+  StreamAccess access{Internals::sink(target), call};
+  CULVERT_DETAIL_TRY(access.open_outside_capture());
+  CULVERT_DETAIL_TRY(copy_out());
+  return detail::synchronize(access);
+}
+
+CULVERT_DETAIL_BODY Result<void> read_back(const Target& target, const char* name,
+                                           const Use& source, void* host) {
+  return copy_out_and_wait(target, {name, target.location()}, [&] {
+    return copy_bytes(target, name, source, {host, source.bytes, Access::write}, 1,
+                      Pageable::refuse);
   });
 }
 

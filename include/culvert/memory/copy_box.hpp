@@ -1,17 +1,18 @@
 #pragma once
 
 #include <culvert/memory/detail/transfer/box.hpp>
+#include <culvert/memory/read_back.hpp>
 
 #include <vector>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE {
 
-/// Copies a box, leaving the gaps around it alone. One side is a `Buffer3D`, a `Span3D`, an `Array`
-/// or a region of one. The other is any of those of the same shape, a `Buffer2D` or a `Span2D` as
-/// one slice, or a contiguous range of as many elements. Order, blocking and lifetimes are as for
-/// the flat `copy`.
+/// Copies rows or a box, leaving the gaps between them alone. One side is a `Buffer2D`, a
+/// `Buffer3D`, an `Array`, or a span or a region of one. The other is any of those of the same
+/// shape, where rows count as one slice, or a contiguous range of as many elements. Order, blocking
+/// and lifetimes are as for the flat `copy`.
 template <detail::FitsBox Source, detail::FitsBox Destination>
-  requires detail::Solid<Source> || detail::Solid<Destination>
+  requires detail::Shaped<Source> || detail::Shaped<Destination>
 Result<void> copy(const Target& target, Source&& source, Destination&& destination,
                   Pageable pageable = Pageable::refuse) {
   using T = detail::BoxElement<Destination>;
@@ -25,9 +26,11 @@ Result<void> copy(const Target& target, Source&& source, Destination&& destinati
                           pageable);
 }
 
-/// Sets every element of a `Buffer3D`, a `Span3D`, an `Array` or a region of one to `value`. Order
-/// and blocking are as for the flat `fill`. An array is filled from a buffer of at most 16 MiB.
-template <detail::Solid Destination>
+/// Sets every element of a `Buffer2D`, a `Buffer3D`, an `Array`, or a span or a region of one, to
+/// `value`, and leaves the gaps alone. Order and blocking are as for the flat `fill`. In pinned or
+/// managed memory, a value of more than four bytes takes a few driver calls for each row or each
+/// column, whichever are fewer. An array is filled from a buffer of at most 16 MiB.
+template <detail::Shaped Destination>
 Result<void> fill(const Target& target, Destination&& destination,
                   const std::remove_const_t<detail::BoxElement<Destination>>& value) {
   using T = detail::BoxElement<Destination>;
@@ -37,9 +40,9 @@ Result<void> fill(const Target& target, Destination&& destination,
                           std::as_bytes(std::span{&value, 1}));
 }
 
-/// The elements of a box, without their gaps, after the work on `target`. Blocks.
+/// The elements of rows or a box, without their gaps, after the work on `target`. Blocks.
 /// Refused during a capture, which stays valid.
-template <detail::Solid Source>
+template <detail::Shaped Source>
 Result<std::vector<typename detail::ValueOf<Source>::type>> to_vector(const Target& target,
                                                                       const Source& source) {
   const detail::Box box = detail::box_of(source);
