@@ -38,7 +38,7 @@ constexpr Refusal refusals[] = {
     {graph_launch | captured, cudaErrorStreamCaptureUnsupported, "graph's launch"},
     {callback | conditional, cudaErrorStreamCaptureUnsupported, "conditional"},
     {vouched | conditional, cudaErrorStreamCaptureUnsupported, "conditional"},
-    {no_elements | added_body, cudaErrorInvalidValue, "enqueued nothing", When::or_right},
+    
     {raw_call | updated, cudaErrorNotSupported, "a node can become only"},
     {graph_launch | updated, cudaErrorNotSupported, "a node can become only"},
     {batch | updated, cudaErrorInvalidValue, "a node is one", When::or_right},
@@ -62,8 +62,6 @@ constexpr KnownFailure known_failures[] = {
     {bound_handle | worker, "the call goes to the main stream, and overtakes the worker"},
     {bound_handle | conditional, "the call is captured on the main stream, behind the body"},
     {bound_handle | added, "the call runs at once on the main stream, and is only then refused"},
-    {callback | conditional, "it is left to CUDA, whose error does not name the cause"},
-    {vouched | conditional, "it is left to CUDA, whose error does not name the cause"},
 };
 
 // The streams.

@@ -87,6 +87,9 @@ CULVERT_DETAIL_INLINE void CaptureState::hold_found(Operation& /*operation*/,
 
 CULVERT_DETAIL_INLINE Result<void> CaptureState::take(Operation& operation, const Work& work,
                                                       const Footprint* footprint) {
+  if (parent && (work.kind == Work::Kind::host || (work.kind == Work::Kind::copy && (work.copy.reads_pageable || work.copy.writes_pageable)))) {
+    return operation.call.refused_in_capture("the body of a conditional node takes no callbacks and no pageable memory");
+  }
   return operation.send(work, footprint);
 }
 

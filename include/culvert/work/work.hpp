@@ -77,6 +77,9 @@ struct CopyWork {
   std::size_t source_pitch = 0;
   std::size_t destination_pitch = 0;
   CopyDirection direction = CopyDirection::unknown;
+  // Set only for deferred work.
+  bool reads_pageable = false;
+  bool writes_pageable = false;
 };
 
 /// `rows` rows of `width` elements of 1, 2 or 4 bytes each.

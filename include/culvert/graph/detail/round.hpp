@@ -96,13 +96,13 @@ class Round {
 
   /// `direction` is left out: a node does not take that hint.
   void add(const CopyWork& work, const Footprint& footprint) {
-    const auto& [source, destination, width, rows, source_pitch, destination_pitch, direction] =
+    const auto& [source, destination, width, rows, source_pitch, destination_pitch, direction, reads_pageable, writes_pageable] =
         work;
     begin(Kind::copy, footprint).copy = work;
     // CUDA patches only flat copies, and only between the same kinds of memory.
     FlatList<Bits>& part = rows == 1 ? values_ : sequence_;
-    sequence_.append(rows);
-    part.append(address_of(source), address_of(destination), width, source_pitch,
+    sequence_.append(rows, pair(reads_pageable, writes_pageable));
+ part.append(address_of(source), address_of(destination), width, source_pitch,
                 destination_pitch);
     add_operands(part, footprint);
   }

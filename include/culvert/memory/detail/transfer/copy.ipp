@@ -113,7 +113,12 @@ CULVERT_DETAIL_BODY Result<void> submit_copy(Operation& operation, const CopyWor
     if (to == Residence::pageable) CULVERT_DETAIL_TRY(operation.note_host_work());
     if (relayed) return submit_relayed_copy(operation, work, uses);
     if (from == Residence::pageable) operation.note(Effect::pageable_source);
-  } else if (work.rows == 1 && work.width >= process_part<Staging>().min_bytes) {
+    CopyWork deferred = work;
+    deferred.reads_pageable = from == Residence::pageable;
+    deferred.writes_pageable = to == Residence::pageable;
+    return operation.submit(deferred, {uses});
+  }
+  if (work.rows == 1 && work.width >= process_part<Staging>().min_bytes) {
     CULVERT_DETAIL_ASSIGN(const Residence from, residence_of(uses[0], call));
     CULVERT_DETAIL_ASSIGN(const Residence to, residence_of(uses[1], call));
     const bool up = from == Residence::pageable && to == Residence::device;
