@@ -4,7 +4,7 @@
 #include "support/race.hpp"
 #include "support/report.hpp"
 
-#include <culvert/graph/detail/round.hpp>
+#include <culvert/graph/detail/replay/round.hpp>
 
 #include <array>
 #include <cstdint>

@@ -20,7 +20,7 @@ if(NOT EXISTS "${SCRATCH}")
   message(FATAL_ERROR "No header defines `struct ${TYPE}`")
 endif()
 
-file(WRITE "${SCRATCH}/round.cpp" "#include <culvert/graph/detail/round.hpp>\n")
+file(WRITE "${SCRATCH}/round.cpp" "#include <culvert/graph/detail/replay/round.hpp>\n")
 list(INSERT COMMAND 1 "-I${SCRATCH}")
 set(ENV{LC_ALL} C)
 execute_process(COMMAND ${COMMAND} "${SCRATCH}/round.cpp"

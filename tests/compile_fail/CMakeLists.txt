@@ -41,7 +41,7 @@ endif()
 # A field that `Round::add` does not know must not compile: in each kind of work that it takes, and
 # in what those hold.
 if(NOT MSVC)
-  set(round "${PROJECT_SOURCE_DIR}/include/culvert/graph/detail/round.hpp")
+  set(round "${PROJECT_SOURCE_DIR}/include/culvert/graph/detail/replay/round.hpp")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${round}")
   file(STRINGS "${round}" kinds REGEX "void add\\(const ")
   if(NOT kinds)

@@ -170,9 +170,9 @@ Program write_safe_program(std::mt19937& random) {
 struct Bench {
   Bench() {
     for (unsigned i = 0; i < stream_count; ++i) {
-      const auto role = i == 0   ? Strand::Role::legacy
-                        : i <= 2 ? Strand::Role::blocking
-                                 : Strand::Role::alone;
+      const auto role = i == 0   ? ModelStream::Role::legacy
+                        : i <= 2 ? ModelStream::Role::blocking
+                                 : ModelStream::Role::alone;
       streams.emplace_back(model, "stream " + std::to_string(i), role);
     }
     for (unsigned line = 0; line <= line_count; ++line)
@@ -180,7 +180,7 @@ struct Bench {
   }
 
   void run(const Call& call) {
-    Strand& stream = streams[call.stream];
+    ModelStream& stream = streams[call.stream];
     const Region flag = Region::range(8 * call.name + 8, 4);
     if (call.is_in_stream()) model.begin(stream);
     switch (call.what) {
@@ -193,9 +193,9 @@ struct Bench {
         return model.add(stream, {Step::Kind::store, flags, flag, true, nullptr, call.value});
       case Do::wait_value:
         return model.add(stream, {Step::Kind::wait_value, flags, flag, false, nullptr, call.value});
-      case Do::sync_stream: return model.learn(*model.stamp(stream));
+      case Do::sync_stream: return model.learn(*model.snapshot(stream));
       case Do::sync_event:
-        if (const Stamp* const stamp = model.recorded(call.name)) model.learn(*stamp);
+        if (const ClockSnapshot* const snapshot = model.recorded(call.name)) model.learn(*snapshot);
         return;
       case Do::read_flag: return model.learn(*flags, flag.begin, call.value);
     }
@@ -218,16 +218,17 @@ struct Bench {
 
   Findings findings;
   RaceModel model{findings};
-  std::deque<Strand> streams;
+  std::deque<ModelStream> streams;
   std::deque<Site> sites;
-  Ref<Ledger> buffers[2] = {Ref<Ledger>::adopt(new Ledger), Ref<Ledger>::adopt(new Ledger)};
-  Ref<Ledger> flags = Ref<Ledger>::adopt(new Ledger);
+  Ref<MemoryLog> buffers[2] = {Ref<MemoryLog>::adopt(new MemoryLog),
+                               Ref<MemoryLog>::adopt(new MemoryLog)};
+  Ref<MemoryLog> flags = Ref<MemoryLog>::adopt(new MemoryLog);
 };
 
 Pairs races_by_model(const Program& program) {
   Bench bench;
   for (const Call& call : program) bench.run(call);
-  for (const Strand& stream : bench.streams) REQUIRE(stream.held.empty());
+  for (const ModelStream& stream : bench.streams) REQUIRE(stream.held.empty());
   return bench.races();
 }
 
@@ -301,8 +302,8 @@ TEST_CASE("the model's memory does not grow with the number of operations", "[di
     bench.run({Do::record, stream, stream});
     bench.run({Do::store, stream, stream, i});
   }
-  REQUIRE(bench.buffers[0]->trails.size() == 2);
-  CHECK(bench.buffers[0]->trails[0]->visits.size() < Trail::most);
+  REQUIRE(bench.buffers[0]->by_site.size() == 2);
+  CHECK(bench.buffers[0]->by_site[0]->visits.size() < SiteAccesses::most);
   CHECK(bench.flags->words[0].stores.size() <= Word::most_stores);
   bench.run(write_on(5, 2, {49'999, 1, 1, 1}));
   CHECK(bench.races() == Pairs{{1, 2}});

@@ -1,7 +1,7 @@
 #include "diagnostics/checking.hpp"
 #include "simulator/simulator.hpp"
 
-#include <culvert/graph/detail/round.hpp>
+#include <culvert/graph/detail/replay/round.hpp>
 #include <culvert/memory/buffer_3d.hpp>
 #include <culvert/memory/copy_batch.hpp>
 #include <culvert/memory/growable_buffer.hpp>

@@ -2,9 +2,9 @@
 
 #include "support/testing.hpp"
 
-#include <culvert/graph/detail/overlaps.hpp>
-#include <culvert/graph/detail/pacer.hpp>
-#include <culvert/graph/detail/round_cache.hpp>
+#include <culvert/graph/detail/replay/overlaps.hpp>
+#include <culvert/graph/detail/replay/pacer.hpp>
+#include <culvert/graph/detail/replay/round_cache.hpp>
 #include <culvert/memory/span_2d.hpp>
 
 #include <catch2/generators/catch_generators.hpp>

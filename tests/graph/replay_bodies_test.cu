@@ -7,7 +7,7 @@
 #include "support/testing.hpp"
 
 #include <culvert/graph/conditional.hpp>
-#include <culvert/graph/detail/captured_work.hpp>
+#include <culvert/graph/detail/replay/captured_work.hpp>
 #include <culvert/graph/replay.hpp>
 #include <culvert/interop/cublas.hpp>
 #include <culvert/kernel/launch.hpp>

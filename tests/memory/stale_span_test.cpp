@@ -80,7 +80,7 @@ TEST_CASE("a key stays stale through all generations of its anchor", "[span]") {
   for (int life = 0; life < 5'000'000; ++life) {
     cu::detail::close_views(*block);
     cu::detail::open_views(*block);
-    told_apart = told_apart && cu::detail::is_lacking(cu::detail::owner_of(first)) &&
+    told_apart = told_apart && cu::detail::is_owner_error(cu::detail::owner_of(first)) &&
                  cu::detail::owner_of(cu::detail::key_of(block.get())) == block.get();
   }
   CHECK(told_apart);

@@ -38,7 +38,7 @@ constexpr Refusal refusals[] = {
     {graph_launch | captured, cudaErrorStreamCaptureUnsupported, "graph's launch"},
     {callback | conditional, cudaErrorStreamCaptureUnsupported, "conditional"},
     {vouched | conditional, cudaErrorStreamCaptureUnsupported, "conditional"},
-    
+
     {raw_call | updated, cudaErrorNotSupported, "a node can become only"},
     {graph_launch | updated, cudaErrorNotSupported, "a node can become only"},
     {batch | updated, cudaErrorInvalidValue, "a node is one", When::or_right},

@@ -2,7 +2,7 @@
 #include "support/tracking_log.hpp"
 
 #include <culvert/memory/buffer.hpp>
-#include <culvert/memory/detail/tracking/ledger.hpp>
+#include <culvert/memory/detail/tracking/tracker_counts.hpp>
 #include <culvert/resources/detail/limited_resource.hpp>
 #include <culvert/resources/resources.hpp>
 #include <culvert/stream/launch_host.hpp>
@@ -43,7 +43,7 @@ TEST_CASE("a failure below a limited resource uses none of its limit", "[resourc
 TEST_CASE("a workspace is counted as itself, and not as the memory under it", "[resources]") {
   const auto tracker = must(cu::MemoryTracker::start({.host_only = true}));
   cu::detail::Workspace workspace{must(cu::default_resource(cu::MemoryKind::host)), 100,
-                                  cu::TrackedKind::workspace, cu::detail::Ledger::no_device};
+                                  cu::TrackedKind::workspace, cu::detail::TrackerCounts::no_device};
   must(HostBytes::uninitialized(10, workspace.resource()));
   const auto later = must(cu::MemoryTracker::start({.host_only = true}));
   must(HostBytes::uninitialized(5, workspace.resource()));

@@ -42,7 +42,7 @@ void wait_in_capture(const StreamPtr& stream, const Event& event) {
   const auto capture = event.capture;
   const Clock recorded = event.clock;
   visit(stream.get(), true);
-  linger(true);
+  keep_instead(true);
   if (capture->streams.empty()) refuse(CUDA_ERROR_CAPTURED_EVENT);
   if (stream->is_legacy) ruin(*capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
   require_valid(*capture);
@@ -69,7 +69,7 @@ SIMULATE(StreamBeginCapture, CUstream handle, CUstreamCaptureMode mode) {
   const StreamPtr stream = touch(handle);
   if (stream->is_legacy) refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   visit(stream.get(), true);
-  linger(true);
+  keep_instead(true);
   if (stream->capture) refuse(CUDA_ERROR_ILLEGAL_STATE);
   stream->capture =
       std::make_shared<Capture>(Capture{.id = ++last_id,
@@ -91,7 +91,7 @@ SIMULATE(StreamEndCapture, CUstream handle, CUgraph* graph) {
     ruin(*capture, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
   }
   for (const StreamPtr& stream : capture->streams) visit(stream.get(), true);
-  linger(true);
+  keep_instead(true);
 
   Clock reached = origin->captured;
   bool joined = true;

@@ -128,7 +128,7 @@ SIMULATE(CtxGetStreamPriorityRange, int* lowest, int* highest) {
 
 void touch_all_streams() {
   visit(nullptr, false);
-  linger(false);
+  keep_instead(false);
   for (const auto& capture : machine().captures) capture->invalidated = true;
   if (!machine().captures.empty()) refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 }

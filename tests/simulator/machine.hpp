@@ -214,7 +214,7 @@ StreamPtr touch(CUstream handle);
 /// violation if that overlaps with another thread's call, and either changes the stream's capture.
 void visit(const Stream* stream, bool changes_capture);
 /// Lets other threads run in the middle of this call.
-void linger(bool changes_capture);
+void keep_instead(bool changes_capture);
 
 // Captures and graphs: captures.cpp, graphs.cpp
 
@@ -280,7 +280,7 @@ struct Allocation {
   int device = 0;
   CUmemoryPool pool_handle = nullptr;
   std::shared_ptr<Pool> pool;
-  Clock birth;
+  Clock ready_fence;
   std::vector<Use> uses;  ///< Those that no later one is known to follow.
 };
 

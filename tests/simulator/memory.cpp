@@ -168,7 +168,7 @@ void check_access(const Stream& stream, const Access& access) {
   if (allocation == nullptr) violation("use after free, or of memory that was never allocated");
   const CUdeviceptr end = access.address + access.bytes;
   if (end > start + allocation->bytes) violation("use past the end of " + describe(*allocation));
-  if (!follows(stream.clock, allocation->birth)) {
+  if (!follows(stream.clock, allocation->ready_fence)) {
     violation("use before allocation: the stream has not waited for " + describe(*allocation));
   }
   // A block that a cache above the driver hands out too early shows only as a race.
@@ -261,7 +261,7 @@ SIMULATE(MemAllocFromPoolAsync, CUdeviceptr* address, std::size_t bytes, CUmemor
   made.pool = pool;
   made.device = pool->device;
   made.pool_handle = pool_handle;
-  made.birth = {{stream->id, stream->ticks}};
+  made.ready_fence = {{stream->id, stream->ticks}};
 }
 
 SIMULATE(MemFreeAsync, CUdeviceptr address, CUstream handle) {
@@ -271,7 +271,7 @@ SIMULATE(MemFreeAsync, CUdeviceptr address, CUstream handle) {
   check_capture_mode();
   const auto allocation = remove_allocation(address);
   enqueue(stream, {.run = [address, bytes = allocation->bytes] { poison(address, bytes); }});
-  if (!follows(stream->clock, allocation->birth)) {
+  if (!follows(stream->clock, allocation->ready_fence)) {
     violation("free before allocation: the stream has not waited for " + describe(*allocation));
   }
   for (const Allocation::Use& use : allocation->uses) {

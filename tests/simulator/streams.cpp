@@ -42,7 +42,7 @@ void visit(const Stream* stream, bool changes_capture) {
   machine().visits.push_back({&this_thread(), stream, changes_capture});
 }
 
-void linger(bool changes_capture) {
+void keep_instead(bool changes_capture) {
   if (!changes_capture && pick(16) != 0) return;
   const bool sleeps = changes_capture && pick(2) == 0;
   machine().mutex.unlock();
@@ -57,7 +57,7 @@ StreamPtr touch(CUstream handle) {
     violation("names a stream that belongs to another thread");
   }
   visit(stream.get(), false);
-  linger(false);
+  keep_instead(false);
   if (stream != find_stream(handle)) violation("its stream was destroyed during the call");
   return stream;
 }

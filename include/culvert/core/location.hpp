@@ -34,8 +34,11 @@ class Location {
   unsigned line_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+/// @cond
+inline std::string culvert_describe(const Location& where) {
+  const std::string_view path = where.file_;
+  return detail::text({path.substr(path.find_last_of("/\\") + 1), ":", where.line_});
+}
+/// @endcond
 
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/core/detail/location.ipp>
-#endif
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE

@@ -30,8 +30,8 @@ class Path {
   std::string name_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+/// @cond
+inline std::string culvert_describe(const Path& path) { return path.name_; }
+/// @endcond
 
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/core/detail/path.ipp>
-#endif
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE

@@ -30,8 +30,10 @@ class Timeout {
   std::chrono::nanoseconds length_{0};
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+/// @cond
+inline std::string culvert_describe(Timeout timeout) {
+  return detail::text({static_cast<double>(timeout.length_.count()) / 1e6, " ms"});
+}
+/// @endcond
 
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/core/detail/timeout.ipp>
-#endif
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE

@@ -17,5 +17,5 @@ Result<void> stop_trace(Location where = Location::current());
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
 
 #if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/diagnostics/detail/trace.ipp>
+#include <culvert/diagnostics/detail/checks.ipp>
 #endif

@@ -114,5 +114,5 @@ std::string culvert_describe(const ReplayCounters& counters);
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
 
 #if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/graph/detail/replay.ipp>
+#include <culvert/graph/detail/replay/replay.ipp>
 #endif

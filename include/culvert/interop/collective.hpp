@@ -3,7 +3,7 @@
 /// @file
 /// What a `Communicator` runs. `nccl.hpp` includes this.
 
-#include <culvert/interop/detail/operands.hpp>
+#include <culvert/interop/detail/math/operands.hpp>
 #include <culvert/interop/nccl_status.hpp>
 
 #include <type_traits>

@@ -3,7 +3,7 @@
 /// @file
 /// cuBLAS handles and statuses. Link `CUDA::cublas`.
 
-#include <culvert/interop/detail/library_handle.hpp>
+#include <culvert/interop/detail/math/library_handle.hpp>
 #include <culvert/memory/buffer.hpp>
 
 #include <cublas_v2.h>

@@ -5,7 +5,7 @@
 /// `CUDA::cublasLt` and `CUDA::cublas`.
 
 #include <culvert/interop/cublas.hpp>
-#include <culvert/interop/detail/operands.hpp>
+#include <culvert/interop/detail/math/operands.hpp>
 #include <culvert/resources/cached_handle.hpp>
 #include <culvert/stream/foreign_handle.hpp>
 

@@ -3,7 +3,7 @@
 /// @file
 /// cuFFT plans and statuses. Link `CUDA::cufft`.
 
-#include <culvert/interop/detail/cufft_plan.hpp>
+#include <culvert/interop/detail/math/cufft_plan.hpp>
 #include <culvert/resources/cached_handle.hpp>
 
 #include <type_traits>

@@ -4,7 +4,7 @@
 /// cuRAND generators and statuses. Link `CUDA::curand`.
 
 #include <culvert/interop/detail/between_captures.hpp>
-#include <culvert/interop/detail/library_handle.hpp>
+#include <culvert/interop/detail/math/library_handle.hpp>
 #include <culvert/stream/foreign_handle.hpp>
 
 #include <curand.h>

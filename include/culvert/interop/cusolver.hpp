@@ -3,7 +3,7 @@
 /// @file
 /// Dense cuSOLVER handles, and cuSOLVER's statuses. Link `CUDA::cusolver`.
 
-#include <culvert/interop/detail/library_handle.hpp>
+#include <culvert/interop/detail/math/library_handle.hpp>
 
 #include <cusolverDn.h>
 

@@ -3,7 +3,7 @@
 /// @file
 /// cuSPARSE handles and statuses. Link `CUDA::cusparse`.
 
-#include <culvert/interop/detail/library_handle.hpp>
+#include <culvert/interop/detail/math/library_handle.hpp>
 
 #include <cusparse.h>
 

@@ -197,7 +197,7 @@ Result<BasicBuffer<T, Kind>> from_dlpack(const Target& ready, Managed* managed,
   }
   CULVERT_DETAIL_ASSIGN(detail::Context* const context,
                         detail::check_adoption(data, bytes, Kind, mode, call));
-  CULVERT_DETAIL_ASSIGN(auto birth, detail::await_producer(ready, call));
+  CULVERT_DETAIL_ASSIGN(auto ready_fence, detail::await_producer(ready, call));
 
   // The deleter ends with the block, so that an empty tensor, which has no memory, is ended too.
   const auto end = [](Managed* ended) {
@@ -208,7 +208,7 @@ Result<BasicBuffer<T, Kind>> from_dlpack(const Target& ready, Managed* managed,
       context, Kind, mode, std::move(keeper));
   block->data = data;
   block->bytes = bytes;
-  block->birth = std::move(birth);
+  block->ready_fence = std::move(ready_fence);
   if (detail::Watcher* const watching = detail::watcher())
     watching->note_buffer({data, bytes, Access::write, block.get()},
                           &detail::Internals::sink(ready), call);

@@ -54,8 +54,8 @@ Result<MdspanArgument<detail::ElementOf<M>, Mapping>> as_mdspan(
       "culvert: as_mdspan does not own, and was given a temporary buffer");
   const detail::Call call{"as_mdspan", where};
   const auto all = detail::span_of(memory);
-  if (detail::is_lacking(culvert::reads(all).owner))
-    return detail::explain_lack(culvert::reads(all).owner, call);
+  if (detail::is_owner_error(culvert::reads(all).owner))
+    return detail::explain_owner_error(culvert::reads(all).owner, call);
   const Count needed = mapping.required_span_size();
   if (needed.value() > all.size()) {
     return call.invalid(
@@ -75,8 +75,8 @@ Result<MdspanArgument<detail::ElementOf<M>,
 as_mdspan(M&& memory, const Count (&sizes)[Rank], Location where = Location::current()) {
   using Extents = ::cuda::std::dextents<Index, Rank>;
   const detail::Call call{"as_mdspan", where};
-  if (detail::is_lacking(culvert::reads(memory).owner))
-    return detail::explain_lack(culvert::reads(memory).owner, call);
+  if (detail::is_owner_error(culvert::reads(memory).owner))
+    return detail::explain_owner_error(culvert::reads(memory).owner, call);
   const auto shape = [&] {
     std::string text = "a shape of " + culvert::to_string(sizes[0]);
     for (std::size_t axis = 1; axis != Rank; ++axis) text += "x" + culvert::to_string(sizes[axis]);

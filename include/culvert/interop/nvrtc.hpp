@@ -3,8 +3,8 @@
 /// @file
 /// CUDA C++ to a cubin at run time. Link with NVRTC: `CUDA::nvrtc` in CMake.
 
-#include <culvert/interop/detail/compile_target.hpp>
-#include <culvert/interop/detail/include_scan.hpp>
+#include <culvert/interop/detail/compile/compile_target.hpp>
+#include <culvert/interop/detail/compile/include_scan.hpp>
 #include <culvert/kernel/detail/image/ptx_text.hpp>
 #include <culvert/kernel/module.hpp>
 

@@ -82,8 +82,14 @@ struct KernelAccess {
 };
 
 }  // namespace detail
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+/// @cond
+inline std::string culvert_describe(const AnyKernel& kernel) {
+  return detail::text({"AnyKernel(",
+                       kernel.function_ != nullptr
+                           ? detail::demangle(kernel.function_->kernel->mangled_name)
+                           : detail::text({kernel.source_.key}),
+                       ")"});
+}
+/// @endcond
 
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/kernel/detail/launch/any_kernel.ipp>
-#endif
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE

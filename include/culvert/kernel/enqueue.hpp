@@ -7,8 +7,17 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE {
 namespace detail {
 
 /// `converted` is the outcome of converting the arguments.
-Result<void> enqueue_call(const Target& target, const Result<void>& converted,
-                          const Footprint& footprint, const CallIdentity& identity, RawBody body);
+inline Result<void> enqueue_call(const Target& target, const Result<void>& converted,
+                                 const Footprint& footprint, const CallIdentity& identity,
+                                 RawBody body) {
+  return submit_to(target, "enqueue", [&](Operation& operation) -> Result<void> {
+    const Call& call = operation.call;
+    if (!converted) return call.fail(converted.error().code(), {converted.error().cause()});
+    if (identity.code == nullptr) return call.invalid({"the function is null"});
+    CULVERT_DETAIL_TRY(check_reach(footprint.uses, Accessor::kernel, *operation.context, call));
+    return operation.submit(RawWork{body, RawCaller::library, &identity}, footprint);
+  });
+}
 
 /// Its address names the type. Not const, so that no linker merges two.
 template <class F>
@@ -68,7 +77,3 @@ typename detail::EnqueueOutcome<F, Args...>::type enqueue(const Target&, F, Args
 /// @endcond
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
-
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/kernel/detail/launch/enqueue.ipp>
-#endif

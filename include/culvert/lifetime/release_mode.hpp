@@ -18,11 +18,10 @@ enum class ReleaseMode : unsigned char {
 };
 
 /// @cond
-std::string culvert_describe(ReleaseMode mode);
+inline std::string culvert_describe(ReleaseMode mode) {
+  constexpr const char* names[] = {"stream-ordered", "when idle", "blocking"};
+  return names[static_cast<int>(mode)];
+}
 /// @endcond
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
-
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/lifetime/detail/release_mode.ipp>
-#endif

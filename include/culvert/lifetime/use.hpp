@@ -51,7 +51,7 @@ constexpr decltype(auto) unwrap(T& object) noexcept {
   if constexpr (ViewResult<T>) {
     using View = typename T::value_type;
     return object ? View{*object}
-                  : Internals::with_key<View>(detail::key_of(detail::lacking(object.error())));
+                  : Internals::with_key<View>(detail::key_of(detail::owner_error(object.error())));
   } else {
     return (object);
   }
@@ -159,12 +159,13 @@ Use keeps(const Owner& owner) noexcept {
 }
 
 /// @cond
-std::string culvert_describe(Access access);
-std::string culvert_describe(const Use& use);
+inline std::string culvert_describe(Access access) {
+  constexpr const char* names[] = {"read", "write", "keep"};
+  return names[static_cast<int>(access)];
+}
+inline std::string culvert_describe(const Use& use) {
+  return detail::text({"Use(", to_string(use.access), " ", use.bytes, " bytes at ", use.data, ")"});
+}
 /// @endcond
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
-
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/lifetime/detail/use.ipp>
-#endif

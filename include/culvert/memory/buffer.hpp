@@ -322,8 +322,9 @@ class BasicBuffer {
   static Result<BasicBuffer> copy_of(const Target& target, const Use& source, Resource resource,
                                      detail::Origin origin) {
     const detail::Call call{"Buffer::from", target.location()};
-    if (detail::is_lacking(source.owner))
-      return detail::refuse(target, detail::explain_lack(source.owner, call, "source buffer"));
+    if (detail::is_owner_error(source.owner))
+      return detail::refuse(target,
+                            detail::explain_owner_error(source.owner, call, "source buffer"));
     return make(&target, source.bytes / sizeof(T), std::move(resource), call,
                 [&](detail::Allocation& block) {
                   return detail::fill_from(target, call.operation, block, source, origin);

@@ -40,7 +40,7 @@ class CopyBatch {
     entry.bytes = to.size_bytes();
     entry.from_key = detail::Internals::key(from);
     entry.to_key = detail::Internals::key(to);
-    if (from.size() != to.size() || (entry.from_key | entry.to_key) >= detail::Anchor::lack) {
+    if (from.size() != to.size() || (entry.from_key | entry.to_key) >= detail::Anchor::error_bit) {
       note_mistake(from.size(), to.size());
     }
   }

@@ -38,12 +38,14 @@ constexpr std::size_t tracked_kinds = std::size(tracked_kind_names);
 }  // namespace detail
 
 /// @cond
-std::string culvert_describe(TrackedKind kind);
-std::string culvert_describe(const MemoryCounters& counters);
+inline std::string culvert_describe(TrackedKind kind) {
+  return detail::tracked_kind_names[static_cast<int>(kind)];
+}
+inline std::string culvert_describe(const MemoryCounters& counters) {
+  return detail::text({"MemoryCounters(", counters.current, " bytes now, ", counters.peak,
+                       " at the peak, ", counters.total_alloc, " allocated, ", counters.total_freed,
+                       " freed)"});
+}
 /// @endcond
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
-
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/memory/detail/tracking/memory_counters.ipp>
-#endif

@@ -57,8 +57,8 @@ Result<void> with_pinned(Range&& range, Body&& body, Location where = Location::
   using T = detail::ElementOf<Range>;
   const detail::Call call{"with_pinned", where};
   const Span<T> memory = detail::span_of(range);
-  if (detail::is_lacking(detail::Internals::block(memory))) {
-    return detail::explain_lack(detail::Internals::block(memory), call);
+  if (detail::is_owner_error(detail::Internals::block(memory))) {
+    return detail::explain_owner_error(detail::Internals::block(memory), call);
   }
   CULVERT_DETAIL_ASSIGN(auto block, detail::Registration::create(
                                         memory.data(), memory.size_bytes(), nullptr,
@@ -85,8 +85,8 @@ Result<PinnedBuffer<detail::ElementOf<Container>>> pin(Container&& container,
                 "culvert: pin takes a container over: std::move it, or borrow it with with_pinned");
   using T = detail::ElementOf<Container>;
   const detail::Call call{"pin", where};
-  if (detail::is_lacking(detail::Internals::block(detail::span_of(container)))) {
-    return detail::explain_lack(detail::Internals::block(detail::span_of(container)), call);
+  if (detail::is_owner_error(detail::Internals::block(detail::span_of(container)))) {
+    return detail::explain_owner_error(detail::Internals::block(detail::span_of(container)), call);
   }
   if constexpr (owned) {  // Or a dozen errors would follow the assertion.
     const auto kept = std::make_shared<Container>(std::forward<Container>(container));

@@ -74,8 +74,8 @@ Result<ReadOnlyPinnedBuffer<std::remove_const_t<detail::ElementOf<Container>>>> 
   using T = std::remove_const_t<detail::ElementOf<Container>>;
   const detail::Call call{"pin_read_only", where};
   if (const auto* owner = detail::Internals::block(detail::span_of(container));
-      detail::is_lacking(owner)) {
-    return detail::explain_lack(owner, call);
+      detail::is_owner_error(owner)) {
+    return detail::explain_owner_error(owner, call);
   }
   const auto kept =
       std::make_shared<std::remove_reference_t<Container>>(std::forward<Container>(container));

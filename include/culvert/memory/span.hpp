@@ -114,7 +114,7 @@ class Span {
   /// result as it is, and report that error. Host only.
   CULVERT_DETAIL_TAGGED Result<Span> subspan(Count offset, Count count,
                                              Location where = Location::current()) const {
-    if (detail::is_lacking(block()) || offset.value() > size_ ||
+    if (detail::is_owner_error(block()) || offset.value() > size_ ||
         count.value() > size_ - offset.value()) {
       return detail::refuse_subspan(block(), offset, count, size_, where);
     }
@@ -133,7 +133,7 @@ class Span {
     requires std::is_const_v<U> || (!std::is_const_v<T>)
   Result<Span<U>> as(Location where = Location::current()) const {
     const detail::Call call{"Span::as", where};
-    if (detail::is_lacking(block())) return detail::explain_lack(block(), call);
+    if (detail::is_owner_error(block())) return detail::explain_owner_error(block(), call);
     if (size_bytes() % sizeof(U) != 0) {
       return call.invalid(
           {size_bytes(), " bytes are not a whole number of elements of ", sizeof(U), " bytes"});

@@ -86,7 +86,7 @@ class Span2D {
   CULVERT_DETAIL_TAGGED Result<Span2D> region(Count x, Count y, Count width, Count height,
                                               Location where = Location::current()) const {
     const detail::Call call{"region", where};
-    if (detail::is_lacking(block())) return detail::explain_lack(block(), call);
+    if (detail::is_owner_error(block())) return detail::explain_owner_error(block(), call);
     if (x.value() > width_ || width.value() > width_ - x.value() || y.value() > height_ ||
         height.value() > height_ - y.value()) {
       return call.invalid({to_string(width), " x ", to_string(height), " elements at (",
@@ -182,7 +182,7 @@ Result<Span2D<detail::ElementOf<Range>>> as_2d(Range&& range, Count width, Count
   const detail::Call call{"as_2d", where};
   const Span<T> span = detail::span_of(range);
   detail::Tracked* const owner = detail::Internals::block(span);
-  if (detail::is_lacking(owner)) return detail::explain_lack(owner, call);
+  if (detail::is_owner_error(owner)) return detail::explain_owner_error(owner, call);
   CULVERT_DETAIL_ASSIGN(const std::size_t pitch, detail::byte_size(width, sizeof(T), call));
   CULVERT_DETAIL_TRY(detail::byte_size(height, pitch != 0 ? pitch : 1, call));
   if (span.size() != width.value() * height.value()) {

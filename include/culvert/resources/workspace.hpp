@@ -29,12 +29,13 @@ struct WorkspaceUsage {
 };
 
 /// @cond
-std::string culvert_describe(const WorkspaceOptions& options);
-std::string culvert_describe(WorkspaceUsage usage);
+inline std::string culvert_describe(const WorkspaceOptions& options) {
+  return options.limit ? detail::text({"WorkspaceOptions(limit of ", *options.limit, " bytes)"})
+                       : "WorkspaceOptions(default limit)";
+}
+inline std::string culvert_describe(WorkspaceUsage usage) {
+  return detail::text({usage.used, " of ", usage.limit, " workspace bytes used"});
+}
 /// @endcond
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
-
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/resources/detail/workspace.ipp>
-#endif

@@ -34,11 +34,15 @@ CULVERT_DETAIL_HOST_DEVICE constexpr bool is_met(Comparison comparison, T word, 
 }  // namespace detail
 
 /// @cond
-std::string culvert_describe(Comparison comparison);
+inline std::string culvert_describe(Comparison comparison) {
+  switch (comparison) {
+    case Comparison::greater_or_equal: return "greater or equal";
+    case Comparison::equal: return "equal";
+    case Comparison::bitwise_and: return "bitwise and";
+    case Comparison::bitwise_nor: return "bitwise nor";
+    default: return "unknown comparison";
+  }
+}
 /// @endcond
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
-
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/stream/detail/comparison.ipp>
-#endif

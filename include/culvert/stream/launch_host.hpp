@@ -47,10 +47,10 @@ class Closure final : public Tracked {
   }
 
   /// After a fault nothing says whether CUDA is about to call `run`, so destroy only the callable.
-  bool linger() noexcept {
+  bool keep_instead() noexcept {
     if (!faulted) return false;
     callable_.reset();
-    detail::bury(*this);
+    detail::leak(*this);
     return true;
   }
 
@@ -98,7 +98,7 @@ Result<void> launch_host(const Target& target, F callable) {
     const void* const captures = closure->captures();
     constexpr detail::Search search = detail::search_in<F>;
     return operation.submit(detail::HostWork{&Closure::run, closure.get(), closure.get()},
-                            {.uses = {}, .opaque = true, .suspects = {&captures, &search, 1}});
+                            {.uses = {}, .opaque = true, .candidates = {&captures, &search, 1}});
   });
 }
 
@@ -117,7 +117,7 @@ Result<void> launch_host_with_status(const Target& target, F callable) {
         }
         const void* const captures = std::addressof(closure->callable);
         constexpr detail::Search search = detail::search_in<F>;
-        const detail::Footprint footprint{.uses = {}, .suspects = {&captures, &search, 1}};
+        const detail::Footprint footprint{.uses = {}, .candidates = {&captures, &search, 1}};
         operation.keep_found(footprint);
         operation.watch(
             detail::Activity::of(detail::HostWork{nullptr, closure.get(), nullptr}, &footprint));

@@ -67,12 +67,14 @@ Result<void> wait_value(const Target& target, Place&& place, detail::ValueFor<Pl
 }
 
 /// @cond
-std::string culvert_describe(WriteValueOptions options);
-std::string culvert_describe(WaitValueOptions options);
+inline std::string culvert_describe(WriteValueOptions options) {
+  return options.memory_barrier ? "WriteValueOptions(memory barrier)"
+                                : "WriteValueOptions(no memory barrier)";
+}
+inline std::string culvert_describe(WaitValueOptions options) {
+  return detail::text(
+      {"WaitValueOptions(", to_string(options.comparison), options.flush ? ", flush)" : ")"});
+}
 /// @endcond
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE
-
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/stream/detail/value.ipp>
-#endif

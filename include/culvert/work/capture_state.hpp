@@ -49,7 +49,7 @@ class CaptureState final : public Block, public Destination {
   CULVERT_DETAIL_INLINE void finish(Operation& operation, const Result<void>& outcome) override;
 
   /// Keeps the library handles that are bound to `lane`.
-  void keep_companions(Lane& lane);
+  void keep_bound_handles(Lane& lane);
 
   /// Holds `fence`, which was recorded in this capture. CUDA refers to its event until the capture
   /// ends, so the event must not be reused before.

@@ -66,16 +66,16 @@ CULVERT_DETAIL_INLINE Result<void> CaptureState::hold(Operation& operation, Trac
   if (root().origin == Origin::culvert) return contents->use(owner, call);
 
   // Culvert will not see the launches, so the graph itself must wait for the allocation.
-  CULVERT_DETAIL_TRY(call(owner.seal_births()));
+  CULVERT_DETAIL_TRY(call(owner.record_ready_fences()));
   contents->keep(owner);
-  for (const Ref<Fence>& birth : owner.births()) {
-    if (birth->is_done()) continue;
+  for (const Ref<Fence>& ready_fence : owner.ready_fences()) {
+    if (ready_fence->is_done()) continue;
     if (parent) {
       return call.fail(cudaErrorNotReady,
                        {"a conditional body in someone else's capture cannot wait for a buffer's "
                         "allocation: synchronize the buffer's stream before the capture"});
     }
-    CULVERT_DETAIL_TRY(call(birth->hold_back(operation.stream, CU_EVENT_WAIT_EXTERNAL)));
+    CULVERT_DETAIL_TRY(call(ready_fence->hold_back(operation.stream, CU_EVENT_WAIT_EXTERNAL)));
   }
   return {};
 }
@@ -87,8 +87,11 @@ CULVERT_DETAIL_INLINE void CaptureState::hold_found(Operation& /*operation*/,
 
 CULVERT_DETAIL_INLINE Result<void> CaptureState::take(Operation& operation, const Work& work,
                                                       const Footprint* footprint) {
-  if (parent && (work.kind == Work::Kind::host || (work.kind == Work::Kind::copy && (work.copy.reads_pageable || work.copy.writes_pageable)))) {
-    return operation.call.refused_in_capture("the body of a conditional node takes no callbacks and no pageable memory");
+  if (parent && (work.kind == Work::Kind::host ||
+                 (work.kind == Work::Kind::copy &&
+                  (work.copy.reads_pageable || work.copy.writes_pageable)))) {
+    return operation.call.refused_in_capture(
+        "the body of a conditional node takes no callbacks and no pageable memory");
   }
   return operation.send(work, footprint);
 }
@@ -104,11 +107,11 @@ CULVERT_DETAIL_INLINE void CaptureState::finish(Operation& /*operation*/,
   outcome ? sweep_sometimes() : contents->note_failure(outcome.error());
 }
 
-CULVERT_DETAIL_BODY void CaptureState::keep_companions(Lane& lane) {
+CULVERT_DETAIL_BODY void CaptureState::keep_bound_handles(Lane& lane) {
   List<Ref<Block>> alive;
   {
     const std::scoped_lock lock{lane.mutex};
-    for (Block* block : lane.companions) {
+    for (Block* block : lane.bound_handles) {
       if (block->try_retain()) alive.push_back(Ref<Block>::adopt(block));
     }
   }

@@ -23,8 +23,8 @@ class GraphContents final : public Block {
   [[nodiscard]] bool keeps_nothing() const noexcept { return holdings.entries().empty(); }
 
   Holdings holdings;
-  List<Ref<Fence>> births;  ///< The allocations that may not be done yet.
-  bool is_built = false;    ///< A `GraphBuilder` made it, so its work came in no particular order.
+  List<Ref<Fence>> ready_fences;  ///< The allocations that may not be done yet.
+  bool is_built = false;  ///< A `GraphBuilder` made it, so its work came in no particular order.
   /// A body's capture was invalidated, after which destroying the graph crashes the driver.
   std::atomic<bool> damaged{false};
 
@@ -33,7 +33,7 @@ class GraphContents final : public Block {
 };
 
 /// Appends the fences that a first use of `block` must wait for, unless they are known to be done.
-void list_births(const Tracked& block, List<Ref<Fence>>& births);
+void list_ready_fences(const Tracked& block, List<Ref<Fence>>& ready_fences);
 
 /// Makes `graph`, its clones and its executables hold `block` until their last launch is done. This
 /// about doubles the host's cost of each launch, so `GraphExec` tracks its launches itself.

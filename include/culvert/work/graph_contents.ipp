@@ -15,9 +15,9 @@ CULVERT_DETAIL_BODY void GraphContents::keep_found(const Footprint& footprint) {
 }
 
 CULVERT_DETAIL_BODY Result<void> GraphContents::use(Tracked& block, const Call& call) {
-  CULVERT_DETAIL_TRY(call(block.seal_births()));
+  CULVERT_DETAIL_TRY(call(block.record_ready_fences()));
   const std::scoped_lock lock{mutex_};
-  if (holdings.hold(block)) list_births(block, births);
+  if (holdings.hold(block)) list_ready_fences(block, ready_fences);
   return {};
 }
 
@@ -31,10 +31,11 @@ CULVERT_DETAIL_BODY Result<void> GraphContents::outcome() {
   return holdings.outcome();
 }
 
-CULVERT_DETAIL_BODY void list_births(const Tracked& block, List<Ref<Fence>>& births) {
-  for (const Ref<Fence>& birth : block.births()) {
-    if (!birth->is_known_done() && (births.empty() || births.back().get() != birth.get()))
-      births.push_back(birth);
+CULVERT_DETAIL_BODY void list_ready_fences(const Tracked& block, List<Ref<Fence>>& ready_fences) {
+  for (const Ref<Fence>& ready_fence : block.ready_fences()) {
+    if (!ready_fence->is_known_done() &&
+        (ready_fences.empty() || ready_fences.back().get() != ready_fence.get()))
+      ready_fences.push_back(ready_fence);
   }
 }
 

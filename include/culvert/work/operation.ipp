@@ -134,7 +134,7 @@ CULVERT_DETAIL_BODY Result<void> Operation::begin() {
     CULVERT_DETAIL_ASSIGN(const CaptureEdge edge, capture_edge());
     Ref<CaptureState> state;
     CULVERT_DETAIL_TRY(call(CaptureState::join(edge.id, edge.graph, state)));
-    if (lane != nullptr) state->keep_companions(*lane);
+    if (lane != nullptr) state->keep_bound_handles(*lane);
     if (!state->root().abandoned) {
       enter_capture(std::move(state));
       return {};
@@ -142,7 +142,7 @@ CULVERT_DETAIL_BODY Result<void> Operation::begin() {
     state.reset();
     CULVERT_DETAIL_TRY(leave_abandoned_capture());
   }
-  return call(lane->seal_births());
+  return call(lane->record_ready_fences());
 }
 
 CULVERT_DETAIL_BODY void Operation::finish(const Result<void>& outcome) {
@@ -168,7 +168,8 @@ CULVERT_DETAIL_BODY Result<void> Operation::leave_abandoned_capture() {
 
 CULVERT_DETAIL_BODY Result<void> Operation::submit(const Work& work, const Footprint& footprint) {
   for (const Use& use : footprint.uses) {
-    if (is_lacking(use.owner)) return explain_lack(use.owner, call, "buffer or other owner");
+    if (is_owner_error(use.owner))
+      return explain_owner_error(use.owner, call, "buffer or other owner");
   }
   // On a stream the driver refuses this at once.
   if (work.is_transfer() && is_deferred())
@@ -209,7 +210,7 @@ CULVERT_DETAIL_BODY Result<void> Operation::send(const Work& work, const Footpri
 
 CULVERT_DETAIL_BODY Result<void> Operation::admit(Tracked* owner) {
   if (owner == nullptr) return {};
-  if (is_lacking(owner)) return explain_lack(owner, call, "buffer or other owner");
+  if (is_owner_error(owner)) return explain_owner_error(owner, call, "buffer or other owner");
   // A round admits its blocks again when it is enqueued, and what a proxy stands for may change.
   if (!owner->is_proxy || destination->kind == Destination::Kind::round)
     return (destination->*indirectly(&Destination::hold))(*this, *owner);
@@ -243,7 +244,7 @@ CULVERT_DETAIL_BODY Result<void> Operation::admit(const Holdings::Entry& entry) 
 
 CULVERT_DETAIL_BODY bool Operation::has_admitted(const Tracked* owner) const noexcept {
   return owner == nullptr ||
-         (!is_lacking(owner) && !is_deferred() && !lane->is_foreign() && owner->knows(*lane));
+         (!is_owner_error(owner) && !is_deferred() && !lane->is_foreign() && owner->knows(*lane));
 }
 
 CULVERT_DETAIL_BODY void Operation::keep_found(const Footprint& footprint) {

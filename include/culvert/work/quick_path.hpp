@@ -29,7 +29,7 @@ class QuickPath {
     if (owner == nullptr) return;
     tracked_ = true;
     open_ =
-        open_ && !is_lacking(owner) &&
+        open_ && !is_owner_error(owner) &&
         (sink_.recording != nullptr
              ? !owner->is_remote(*sink_.recording->context)
              : has_lane() && (owner->home() == lane_ ||
@@ -41,7 +41,7 @@ class QuickPath {
   CULVERT_DETAIL_HOT bool send(Send&& call) {
     if (!open_ || sink_.recording != nullptr) return false;
     OwnedLane* const owned = sink_.lane;  // Its calls are inlined.
-    if (owned != nullptr && owned->seal_births() != CUDA_SUCCESS) return false;
+    if (owned != nullptr && owned->record_ready_fences() != CUDA_SUCCESS) return false;
     if (call() != CUDA_SUCCESS) return false;
     if (owned != nullptr) {
       owned->note_work(sink_.stream, tracked_);

@@ -164,11 +164,11 @@ struct Work {
 struct Footprint {
   std::span<const Use> uses;
   bool opaque = false;  ///< It may touch more, through a raw pointer, a struct or a closure.
-  Suspects suspects{};  ///< Where it may hold pointers.
+  PointerCandidates candidates{};  ///< Where it may hold pointers.
 
   /// Whether `find_blocks` could find any block.
   [[nodiscard]] CULVERT_DETAIL_HOT bool has_addresses() const noexcept {
-    bool any = suspects.count != 0;
+    bool any = candidates.count != 0;
     for (const Use& use : uses) any = any || (use.owner == nullptr && use.data != nullptr);
     return any;
   }

@@ -76,7 +76,7 @@ CULVERT_DETAIL_BODY void find_blocks(const Footprint& footprint, AddressReader::
   for (const Use& use : footprint.uses) {
     if (use.owner == nullptr) reader.find(address_of(use.data));
   }
-  reader.search(footprint.suspects);
+  reader.search(footprint.candidates);
 }
 
 CULVERT_DETAIL_BODY void retain_blocks(const Footprint& footprint, List<Ref<Block>>& held) {

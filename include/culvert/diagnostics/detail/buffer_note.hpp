@@ -2,7 +2,7 @@
 
 // What the monitor knows about a buffer, and the guard bytes around it.
 
-#include <culvert/diagnostics/detail/track.hpp>
+#include <culvert/diagnostics/detail/watched_stream.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
 
@@ -15,7 +15,7 @@ struct Usage {
   std::atomic<std::uint64_t> bytes{0};
 };
 
-struct BufferNote final : Ledger {
+struct BufferNote final : MemoryLog {
   /// Textures need a buffer to start at a multiple of this.
   static constexpr std::size_t guard = 512;
   static constexpr unsigned char pattern = 0xA5;
@@ -80,13 +80,14 @@ struct BufferNote final : Ledger {
     return {cudaErrorIllegalState, "the bounds check", cause, made->location()};
   }
 
-  Usage* usage = nullptr;         ///< Where `bytes` are counted.
-  Station* guarded_in = nullptr;  ///< Null without guards, and once the memory has gone back.
+  Usage* usage = nullptr;  ///< Where `bytes` are counted.
+  WatchedContext* guarded_in =
+      nullptr;  ///< Null without guards, and once the memory has gone back.
 
   /// What was given it for writing since the guards were last read, the latest last.
   List<const Site*> suspects;
   bool has_more_suspects = false;
-  Ref<Track> last_track;  ///< Set while it is among those to check.
+  Ref<WatchedStream> last_stream;  ///< Set while it is among those to check.
   std::uint32_t last_number = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <culvert/diagnostics/checks.hpp>
 #include <culvert/diagnostics/detail/monitor.hpp>
+#include <culvert/diagnostics/trace.hpp>
 
 #include <cstdlib>
 
@@ -49,6 +50,14 @@ CULVERT_DETAIL_BODY Result<void> declare_synchronized(Device device, Location wh
                         detail::context_on(device.native(), call));
   detail::WatchedWait{{.context = context}, call}.end(true);
   return {};
+}
+
+CULVERT_DETAIL_BODY Result<void> start_trace(const Path& path, Location where) {
+  return detail::monitoring::Monitor::get().start_trace(path, {"start_trace", where});
+}
+
+CULVERT_DETAIL_BODY Result<void> stop_trace(Location where) {
+  return detail::monitoring::Monitor::get().stop_trace({"stop_trace", where});
 }
 
 CULVERT_DETAIL_BODY std::string culvert_describe(Checks checks) {

@@ -1,24 +1,24 @@
 #pragma once
 
-// Tells which kernel of a graph is running. A node before each kernel sets a beacon, and one after
-// it clears that. They are in the graph only while an executable is made from it.
+// Tells which kernel of a graph is running. A node before each kernel sets a progress word, and one
+// after it clears that. They are in the graph only while an executable is made from it.
 
-#include <culvert/diagnostics/detail/sighting.hpp>
-#include <culvert/diagnostics/detail/station.hpp>
+#include <culvert/diagnostics/detail/logged_work.hpp>
+#include <culvert/diagnostics/detail/watched_context.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
 
 struct GraphMarks final : Attachment {
-  explicit GraphMarks(Station& home) noexcept : station(home) {}
+  explicit GraphMarks(WatchedContext& home) noexcept : watched_context(home) {}
   ~GraphMarks() override {
-    for (const Beacon& beacon : beacons) station.give_back(beacon);
+    for (const ProgressWord& progress : progress_words) watched_context.give_back(progress);
   }
 
-  Station& station;
-  bool has_script = false;
+  WatchedContext& watched_context;
+  bool has_deferred_steps = false;
 
-  List<Beacon> beacons;
-  List<Sighting> kernels;  ///< One for each beacon.
+  List<ProgressWord> progress_words;
+  List<LoggedWork> kernels;  ///< One for each progress word.
 };
 
 class MarkedGraph {
@@ -44,8 +44,8 @@ class MarkedGraph {
   MarkedGraph(const MarkedGraph&) = delete;
   MarkedGraph& operator=(const MarkedGraph&) = delete;
 
-  /// Takes a beacon for each of `kernels`. After a failure, call `unmark`.
-  [[nodiscard]] bool mark(const List<Beacon>& beacons, const Context& context) {
+  /// Takes a progress word for each of `kernels`. After a failure, call `unmark`.
+  [[nodiscard]] bool mark(const List<ProgressWord>& progress_words, const Context& context) {
     const Driver& api = driver();
     std::size_t count = 0;
     if (api.GraphGetEdges(graph_, nullptr, nullptr, nullptr, &count) != CUDA_SUCCESS) return false;
@@ -66,8 +66,9 @@ class MarkedGraph {
         if (from[edge] == kernels[i]) later.push_back(to[edge]);
       }
       const auto kernel = List<CUgraphNode>::only(kernels[i]);
-      if (beacons[i].word == nullptr || !add(earlier, beacons[i], 1, kernel, context) ||
-          !add(kernel, beacons[i], 0, later, context)) {
+      if (progress_words[i].word == nullptr ||
+          !add(earlier, progress_words[i], 1, kernel, context) ||
+          !add(kernel, progress_words[i], 0, later, context)) {
         return false;
       }
     }
@@ -81,11 +82,11 @@ class MarkedGraph {
   List<CUgraphNode> kernels;  ///< In the order in which they were added.
 
  private:
-  bool add(const List<CUgraphNode>& earlier, const Beacon& beacon, std::uint32_t value,
+  bool add(const List<CUgraphNode>& earlier, const ProgressWord& progress, std::uint32_t value,
            const List<CUgraphNode>& later, const Context& context) {
     CUstreamBatchMemOpParams write{};
     write.writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
-    write.writeValue.address = beacon.on_device;
+    write.writeValue.address = progress.on_device;
     write.writeValue.value = value;
     CUgraphNodeParams description{};
     description.type = CU_GRAPH_NODE_TYPE_BATCH_MEM_OP;

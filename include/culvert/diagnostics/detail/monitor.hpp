@@ -51,7 +51,7 @@ class Monitor final : public Watcher {
   /// The attachment of a `WatchedWait`.
   struct Awaited;
   /// What only the driver knows about memory without an owner.
-  struct Stray {
+  struct UnownedMemory {
     std::uint64_t allocation = 0;
     bool is_pageable = false;
   };
@@ -68,10 +68,10 @@ class Monitor final : public Watcher {
   static void restart_after_fork();
 
   // These call CUDA, so they take the lock themselves.
-  Station& station_of(Context& any);
+  WatchedContext& watched_context_of(Context& any);
   /// Null if CUDA does not know the stream.
-  Track* track_of(Lane& lane, CUstream stream);
-  Ref<Track> find_track(Lane& lane, CUstream stream);
+  WatchedStream* watched_stream_of(Lane& lane, CUstream stream);
+  Ref<WatchedStream> find_watched_stream(Lane& lane, CUstream stream);
   /// `launch` may be null.
   const Site& site_of(const Call& call, const KernelWork* launch);
   void ask_driver(const Activity& activity, Watched& watched) const;
@@ -85,8 +85,8 @@ class Monitor final : public Watcher {
   /// Null if no block holds `address`.
   BufferNote* note_at(const void* address);
   /// Null for pageable memory.
-  Ledger* ledger_of(const void* address, Tracked* owner, const Stray& stray);
-  static Script& script_of(Holdings& holdings);
+  MemoryLog* memory_log_of(const void* address, Tracked* owner, const UnownedMemory& unowned);
+  static DeferredSteps& deferred_steps_of(Holdings& holdings);
   CaptureRaces& races_of(CaptureState& capture);
   /// Fills `steps_`.
   void list_steps(const Operation& operation, const Activity& activity, const Watched& watched);
@@ -95,7 +95,7 @@ class Monitor final : public Watcher {
   /// Gives the slice an earlier event to start from, where one will do.
   void begin_slice(Watched& watched) const;
   void note_enqueued(Watched& watched, const Activity& activity);
-  void play(Track& track, const List<Step>& steps);
+  void play(WatchedStream& watched_stream, const List<Step>& steps);
 
   std::mutex control_;  ///< For turning things on and off.
   std::atomic<bool> faults_{false};
@@ -106,7 +106,7 @@ class Monitor final : public Watcher {
   std::atomic<bool> has_trace_{false};
   std::mutex publishing_;
   std::atomic<unsigned> hidden_waits_{0};
-  std::atomic<Station*> stations_{nullptr};
+  std::atomic<WatchedContext*> contexts_{nullptr};
   std::mutex reading_guards_;  ///< Taken before `mutex_`.
   Usage usage_[4] = {{timeline.file, "device"},
                      {timeline.file, "pinned"},
@@ -117,11 +117,11 @@ class Monitor final : public Watcher {
   Findings findings_;
   RaceModel model_{findings_};
   Table sites_;
-  Table tracks_;  ///< By stream id.
-  Table strays_;  ///< The ledgers of memory without an owner, by the driver's id.
+  Table watched_streams_;  ///< By stream id.
+  Table unowned_logs_;     ///< The logs of memory without an owner, by the driver's id.
 
   List<Step> steps_;
-  List<Ref<Ledger>> unchecked_;  ///< The buffers whose guards are to be read.
+  List<Ref<MemoryLog>> unchecked_;  ///< The buffers whose guards are to be read.
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring

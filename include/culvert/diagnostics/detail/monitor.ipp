@@ -32,13 +32,13 @@ class Monitor::Guard {
 
 struct Monitor::Watched final : Attachment {
   ~Watched() override {
-    if (holds_order) track->order.unlock();
+    if (holds_order) on->order.unlock();
   }
 
-  Track* track = nullptr;  ///< The operation's lane holds it.
+  WatchedStream* on = nullptr;  ///< The operation's lane holds it.
   bool has_findings = false;
-  List<Stray> strays;  ///< One for each use or value step, if any has no owner.
-  Ref<Script> round;
+  List<UnownedMemory> unowned_uses;  ///< One for each use or value step, if any has no owner.
+  Ref<DeferredSteps> round;
   std::size_t next_in_round = 0;
 
   // The work that is open:
@@ -46,62 +46,65 @@ struct Monitor::Watched final : Attachment {
   bool holds_order = false;
   Activity::Kind kind{};
   const Site* site = nullptr;
-  Sighting* sighting = nullptr;  ///< On the track, if it is numbered already.
-  Ref<Attachment> script;        ///< Of a graph.
+  LoggedWork* logged = nullptr;  ///< On its stream, if it is numbered already.
+  Ref<Attachment> deferred;      ///< Of a graph.
   Ref<Attachment> marks;
-  List<Ref<Ledger>> written;  ///< The guarded buffers that it may write outside of.
-  bool is_awaited = false;    ///< The call returns only once it is done.
+  List<Ref<MemoryLog>> written;  ///< The guarded buffers that it may write outside of.
+  bool is_awaited = false;       ///< The call returns only once it is done.
   Slice slice;
 };
 
-inline Station& Monitor::station_of(Context& any) {
+inline WatchedContext& Monitor::watched_context_of(Context& any) {
   Context& context = any.base();
-  Station* station = nullptr;
+  WatchedContext* watched_context = nullptr;
   {
     const Guard guard{*this};
-    for (station = stations_; station != nullptr; station = station->next) {
-      if (&station->context == &context) return *station;
+    for (watched_context = contexts_; watched_context != nullptr;
+         watched_context = watched_context->next) {
+      if (&watched_context->context == &context) return *watched_context;
     }
-    stations_ = station = new Station{context, stations_};
+    contexts_ = watched_context = new WatchedContext{context, contexts_};
   }
   static_cast<void>(std::atexit(&end_at_exit));  // Now it runs before the runtime's clean-up.
-  return *station;
+  return *watched_context;
 }
 
-inline Track* Monitor::track_of(Lane& lane, CUstream stream) {
+inline WatchedStream* Monitor::watched_stream_of(Lane& lane, CUstream stream) {
   std::atomic<Attachment*>& known = lane.watched;
   if (known.load(std::memory_order_acquire) == nullptr) {
-    Ref<Track> found = find_track(lane, stream);
+    Ref<WatchedStream> found = find_watched_stream(lane, stream);
     Attachment* none = nullptr;
     if (known.compare_exchange_strong(none, found.get())) static_cast<void>(found.detach());
   }
-  return static_cast<Track*>(known.load(std::memory_order_acquire));
+  return static_cast<WatchedStream*>(known.load(std::memory_order_acquire));
 }
 
 /// A stream has two lanes if it is both owned and borrowed, and a borrowed lane may be forgotten.
-inline Ref<Track> Monitor::find_track(Lane& lane, CUstream stream) {
+inline Ref<WatchedStream> Monitor::find_watched_stream(Lane& lane, CUstream stream) {
   unsigned long long id = 0;
   if (driver().StreamGetId(stream, &id) != CUDA_SUCCESS) return {};
   {
     const Guard guard{*this};
-    if (auto* const known = tracks_.find<Track>(id)) return Ref<Track>{known};
+    if (auto* const known = watched_streams_.find<WatchedStream>(id))
+      return Ref<WatchedStream>{known};
   }
   unsigned flags = 0;
   driver().StreamGetFlags(stream, &flags);
-  Strand::Role role =
-      (flags & CU_STREAM_NON_BLOCKING) != 0 ? Strand::Role::alone : Strand::Role::blocking;
-  if (stream == CU_STREAM_LEGACY) role = Strand::Role::legacy;
+  ModelStream::Role role = (flags & CU_STREAM_NON_BLOCKING) != 0 ? ModelStream::Role::alone
+                                                                 : ModelStream::Role::blocking;
+  if (stream == CU_STREAM_LEGACY) role = ModelStream::Role::legacy;
   const std::string name = is_default_stream(stream)
                                ? text({"the ", describe_stream(stream), " stream ", id})
                                : "stream " + describe_stream(stream);
-  Station& station = station_of(lane.stream_context);
-  const Beacon beacon = station.take_beacon();
+  WatchedContext& watched_context = watched_context_of(lane.stream_context);
+  const ProgressWord progress = watched_context.take_progress_word();
   const Guard guard{*this};
-  if (auto* const known = tracks_.find<Track>(id)) {
-    station.give_back(beacon);
-    return Ref<Track>{known};
+  if (auto* const known = watched_streams_.find<WatchedStream>(id)) {
+    watched_context.give_back(progress);
+    return Ref<WatchedStream>{known};
   }
-  return Ref<Track>{&tracks_.put(id, new Track{model_, name, role, station, id, beacon})};
+  return Ref<WatchedStream>{&watched_streams_.put(
+      id, new WatchedStream{model_, name, role, watched_context, id, progress})};
 }
 
 inline const Site& Monitor::site_of(const Call& call, const KernelWork* launch) {
@@ -151,17 +154,18 @@ inline BufferNote* Monitor::note_at(const void* address) {
   return holder ? &note_of(*holder) : nullptr;
 }
 
-inline Ledger* Monitor::ledger_of(const void* address, Tracked* owner, const Stray& stray) {
+inline MemoryLog* Monitor::memory_log_of(const void* address, Tracked* owner,
+                                         const UnownedMemory& unowned) {
   if (owner != nullptr) return &note_of(*owner);
-  if (Ledger* const found = note_at(address)) return found;
-  if (stray.is_pageable) return nullptr;
-  auto* const known = strays_.find<Ledger>(stray.allocation);
-  return known != nullptr ? known : &strays_.put(stray.allocation, new BufferNote);
+  if (MemoryLog* const found = note_at(address)) return found;
+  if (unowned.is_pageable) return nullptr;
+  auto* const known = unowned_logs_.find<MemoryLog>(unowned.allocation);
+  return known != nullptr ? known : &unowned_logs_.put(unowned.allocation, new BufferNote);
 }
 
-inline Script& Monitor::script_of(Holdings& holdings) {
-  if (!holdings.watched) holdings.watched = Ref<Attachment>::adopt(new Script);
-  return static_cast<Script&>(*holdings.watched);
+inline DeferredSteps& Monitor::deferred_steps_of(Holdings& holdings) {
+  if (!holdings.watched) holdings.watched = Ref<Attachment>::adopt(new DeferredSteps);
+  return static_cast<DeferredSteps&>(*holdings.watched);
 }
 
 inline CaptureRaces& Monitor::races_of(CaptureState& capture) {

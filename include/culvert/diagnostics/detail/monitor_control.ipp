@@ -49,7 +49,8 @@ inline void Monitor::set_checks(bool faults, bool races, bool bounds) {
   if (races && !races_) {
     // The waits since the check was last on are not known, so all before them counts as over.
     const Guard guard{*this};
-    for (Strand* strand : model_.strands()) model_.learn(*model_.stamp(*strand));
+    for (ModelStream* model_stream : model_.streams())
+      model_.learn(*model_.snapshot(*model_stream));
     findings_.waiting.clear();
   }
   if (const Guard guard{*this}; (races && !races_) || (bounds && !bounds_)) findings_.seen = {};

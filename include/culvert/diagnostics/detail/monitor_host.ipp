@@ -12,38 +12,41 @@ struct Monitor::Awaited final : Attachment {
 
   const Call call;
   const std::int64_t start = host_time();
-  List<Ref<Stamp>> stamps;
+  List<Ref<ClockSnapshot>> snapshots;
 };
 
 inline Ref<Attachment> Monitor::begin_wait(const AwaitedWork& awaited, const Call& call) {
   auto wait = Ref<Awaited>::adopt(new Awaited{call});
   if (!races_) return wait;
-  Ref<Track> track{awaited.lane != nullptr ? track_of(*awaited.lane, awaited.stream) : nullptr};
+  Ref<WatchedStream> watched_stream{
+      awaited.lane != nullptr ? watched_stream_of(*awaited.lane, awaited.stream) : nullptr};
   if (awaited.lane == nullptr && awaited.stream != nullptr) {
     StreamAccess own{{awaited.stream}, call};
-    if (own.open() && !own.is_capturing()) track = Ref<Track>{track_of(*own.lane, own.stream)};
+    if (own.open() && !own.is_capturing())
+      watched_stream = Ref<WatchedStream>{watched_stream_of(*own.lane, own.stream)};
   }
 
   const Guard guard{*this};
-  if (track) {
-    model_.begin(*track);
-    wait->stamps.push_back(model_.stamp(*track));
+  if (watched_stream) {
+    model_.begin(*watched_stream);
+    wait->snapshots.push_back(model_.snapshot(*watched_stream));
   }
   bool is_unseen = false;
   if (awaited.event != nullptr && awaited.recorded_in != EventBlock::never) {
-    Stamp* const stamp = model_.recorded(address_of(awaited.event));
-    is_unseen = !Stamp::is_trusted(stamp, awaited.recorded_in == EventBlock::unknown);
-    if (!is_unseen && stamp != nullptr) wait->stamps.push_back(Ref<Stamp>{stamp});
+    ClockSnapshot* const snapshot = model_.recorded(address_of(awaited.event));
+    is_unseen = !ClockSnapshot::is_trusted(snapshot, awaited.recorded_in == EventBlock::unknown);
+    if (!is_unseen && snapshot != nullptr) wait->snapshots.push_back(Ref<ClockSnapshot>{snapshot});
   }
   if (!is_unseen && awaited.context == nullptr && awaited.block == nullptr) return wait;
-  for (Strand* strand : model_.strands()) {
-    bool counts = is_unseen
-                      ? strand->held.empty()
-                      : awaited.context != nullptr && awaited.context->device == strand->device;
-    for (std::size_t i = 0; awaited.block != nullptr && i != note_of(*awaited.block).trails.size();
+  for (ModelStream* model_stream : model_.streams()) {
+    bool counts =
+        is_unseen ? model_stream->held.empty()
+                  : awaited.context != nullptr && awaited.context->device == model_stream->device;
+    for (std::size_t i = 0; awaited.block != nullptr && i != note_of(*awaited.block).by_site.size();
          ++i)
-      counts = counts || note_of(*awaited.block).trails[i]->source.get() == strand->source.get();
-    if (counts) wait->stamps.push_back(model_.stamp(*strand));
+      counts =
+          counts || note_of(*awaited.block).by_site[i]->source.get() == model_stream->source.get();
+    if (counts) wait->snapshots.push_back(model_.snapshot(*model_stream));
   }
   return wait;
 }
@@ -62,12 +65,13 @@ inline void Monitor::end_wait(Attachment& attachment, bool reached) {
   if (!reached) return;
   if (bounds_ && !in_callback()) read_guards(nullptr);
   const Guard guard{*this, true};
-  for (const Ref<Stamp>& stamp : wait.stamps) model_.learn(*stamp);
+  for (const Ref<ClockSnapshot>& snapshot : wait.snapshots) model_.learn(*snapshot);
 }
 
 inline void Monitor::note_callback(const void* closure) {
   const Guard guard{*this, true};
-  if (const Ref<Stamp> stamp{model_.recorded(address_of(closure))}) model_.learn(*stamp);
+  if (const Ref<ClockSnapshot> snapshot{model_.recorded(address_of(closure))})
+    model_.learn(*snapshot);
 }
 
 inline void Monitor::note_flag(const void* word, std::uint64_t value, bool stores) {
@@ -82,12 +86,12 @@ inline void Monitor::note_flag(const void* word, std::uint64_t value, bool store
 inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call& call) {
   Tracked& block = *whole.owner;
   const bool is_recorded = sink != nullptr && sink->recording != nullptr;
-  Ref<Track> track;
+  Ref<WatchedStream> watched_stream;
   if (sink != nullptr && !is_recorded && races_ &&
-      (block.birth || block.residence == Residence::device)) {
+      (block.ready_fence || block.residence == Residence::device)) {
     StreamAccess access{*sink, call};
     if (access.open() && !access.is_capturing())
-      track = Ref<Track>{track_of(*access.lane, access.stream)};
+      watched_stream = Ref<WatchedStream>{watched_stream_of(*access.lane, access.stream)};
   }
   const Guard guard{*this};
   BufferNote& note = note_of(block);
@@ -99,23 +103,24 @@ inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call&
   if (whole.bytes <
       counted) {  // A buffer that grows again sees to the order of those bytes itself.
     const std::uint64_t end = note.begin + whole.bytes;
-    for (const Ref<Trail>& trail : note.trails)
-      trail->visits.erase_if([end](const Trail::Visit& visit) { return visit.region.end > end; });
+    for (const Ref<SiteAccesses>& accesses : note.by_site)
+      accesses->visits.erase_if(
+          [end](const SiteAccesses::Visit& visit) { return visit.region.end > end; });
   }
   if (note.guarded_in == nullptr) {
     note.begin = address_of(whole.data);
     note.bytes = whole.bytes;
   }
-  const Step birth{Step::Kind::birth, Ref<Ledger>{&note}};
-  if (is_recorded) script_of(*sink->recording->holdings).steps.push_back(birth);
-  if (!track) return;
-  model_.begin(*track);
-  model_.add(*track, birth);
+  const Step first_contents{Step::Kind::first_contents, Ref<MemoryLog>{&note}};
+  if (is_recorded) deferred_steps_of(*sink->recording->holdings).steps.push_back(first_contents);
+  if (!watched_stream) return;
+  model_.begin(*watched_stream);
+  model_.add(*watched_stream, first_contents);
 }
 
 inline CUresult Monitor::fill_guards(const Use& whole, CUstream stream, const Call& call) {
   Tracked& block = *whole.owner;
-  Station& station = station_of(*block.context);
+  WatchedContext& watched_context = watched_context_of(*block.context);
   BufferNote* note = nullptr;
   {
     const Guard guard{*this};
@@ -125,7 +130,7 @@ inline CUresult Monitor::fill_guards(const Use& whole, CUstream stream, const Ca
     note->bytes = whole.bytes;
   }
   const CUresult status = note->fill_guards(stream);
-  if (status == CUDA_SUCCESS) note->guarded_in = &station;
+  if (status == CUDA_SUCCESS) note->guarded_in = &watched_context;
   return status;
 }
 
@@ -137,21 +142,21 @@ inline void Monitor::check_guards(Tracked& block) noexcept {
 
 inline void Monitor::read_guards(BufferNote* only, bool only_forgets) {
   const std::scoped_lock reading{reading_guards_};
-  List<Ref<Ledger>> due;
-  List<Ref<Track>> due_on;
-  if (only != nullptr) due.push_back(Ref<Ledger>{only});
-  if (const Guard guard{*this}; only == nullptr || only->last_track) {
-    unchecked_.erase_if([&](const Ref<Ledger>& ledger) {
-      auto& note = static_cast<BufferNote&>(*ledger);
-      if (only != nullptr ? &note != only : !note.last_track->has_passed(note.last_number))
+  List<Ref<MemoryLog>> due;
+  List<Ref<WatchedStream>> due_on;
+  if (only != nullptr) due.push_back(Ref<MemoryLog>{only});
+  if (const Guard guard{*this}; only == nullptr || only->last_stream) {
+    unchecked_.erase_if([&](const Ref<MemoryLog>& memory_log) {
+      auto& note = static_cast<BufferNote&>(*memory_log);
+      if (only != nullptr ? &note != only : !note.last_stream->has_passed(note.last_number))
         return false;
-      due_on.push_back(std::move(note.last_track));
-      if (only == nullptr) due.push_back(ledger);
+      due_on.push_back(std::move(note.last_stream));
+      if (only == nullptr) due.push_back(memory_log);
       return true;
     });
   }
-  for (const Ref<Ledger>& ledger : due) {
-    auto& note = static_cast<BufferNote&>(*ledger);
+  for (const Ref<MemoryLog>& memory_log : due) {
+    auto& note = static_cast<BufferNote&>(*memory_log);
     if (only_forgets) {
       const Guard guard{*this};
       note.guarded_in = nullptr;
@@ -159,9 +164,9 @@ inline void Monitor::read_guards(BufferNote* only, bool only_forgets) {
     const bool is_held_up = note.guarded_in != nullptr && note.guarded_in->is_held_up();
     const std::string damage = note.guarded_in != nullptr && !is_held_up ? note.read_guards() : "";
     const Guard guard{*this};
-    if (is_held_up && only == nullptr && !note.last_track) {
-      note.last_track = due_on[static_cast<std::size_t>(&ledger - due.begin())];
-      unchecked_.push_back(ledger);
+    if (is_held_up && only == nullptr && !note.last_stream) {
+      note.last_stream = due_on[static_cast<std::size_t>(&memory_log - due.begin())];
+      unchecked_.push_back(memory_log);
     }
     if (!damage.empty() &&
         findings_.is_new(*note.made, note.suspects.empty() ? *note.made : *note.suspects.back(),
@@ -169,7 +174,7 @@ inline void Monitor::read_guards(BufferNote* only, bool only_forgets) {
       findings_.waiting.push_back(note.accuse(damage));
     }
     if (only != nullptr) note.guarded_in = nullptr;
-    if (note.last_track) continue;  // It was given to more work meanwhile.
+    if (note.last_stream) continue;  // It was given to more work meanwhile.
     note.suspects.clear();
     note.has_more_suspects = false;
   }
@@ -182,19 +187,20 @@ inline CUresult Monitor::with_marks(CUgraph graph, const GraphContents* contents
   MarkedGraph marked{graph};
   const std::size_t count = marked.kernels.size();
   Ref<GraphMarks> own{static_cast<GraphMarks*>(marks.get())};
-  if (is_new) own = Ref<GraphMarks>::adopt(new GraphMarks{station_of(context)});
-  while (is_new && own->beacons.size() != count) own->beacons.push_back(own->station.take_beacon());
+  if (is_new) own = Ref<GraphMarks>::adopt(new GraphMarks{watched_context_of(context)});
+  while (is_new && own->progress_words.size() != count)
+    own->progress_words.push_back(own->watched_context.take_progress_word());
 
-  const bool is_marked =
-      count != 0 && count == own->beacons.size() && marked.mark(own->beacons, context);
+  const bool is_marked = count != 0 && count == own->progress_words.size() &&
+                         marked.mark(own->progress_words, context);
   CUresult status = is_marked ? make() : CUDA_ERROR_NOT_SUPPORTED;
   marked.unmark();
   if (status != CUDA_SUCCESS) return is_marked && !is_new ? status : make();
 
-  const Script* script = nullptr;
+  const DeferredSteps* deferred = nullptr;
   if (const Guard guard{*this}; contents != nullptr)
-    script = static_cast<const Script*>(contents->holdings.watched.get());
-  List<Sighting> kernels;
+    deferred = static_cast<const DeferredSteps*>(contents->holdings.watched.get());
+  List<LoggedWork> kernels;
   std::size_t next = 0;
   for (CUgraphNode node : marked.kernels) {
     CUDA_KERNEL_NODE_PARAMS_v2 kernel{};
@@ -204,12 +210,12 @@ inline CUresult Monitor::with_marks(CUgraph graph, const GraphContents* contents
     const Guard guard{*this};
     // Nodes and launches come in the same order, but raw launches make nodes too.
     const Site& raw = site_of(name, true, {"a raw launch", 0});
-    Sighting& sighting = kernels.push_back({&raw, Activity::Kind::raw});
-    for (std::size_t i = next; script != nullptr && i != script->sightings.size(); ++i) {
-      const Sighting& launch = script->sightings[i];
+    LoggedWork& logged = kernels.push_back({&raw, Activity::Kind::raw});
+    for (std::size_t i = next; deferred != nullptr && i != deferred->logged_work.size(); ++i) {
+      const LoggedWork& launch = deferred->logged_work[i];
       if (launch.kind != Activity::Kind::kernel || launch.depth != 0) continue;
       if (launch.site->name == raw.name) {
-        sighting = launch;
+        logged = launch;
         next = i + 1;
       }
       break;
@@ -217,7 +223,7 @@ inline CUresult Monitor::with_marks(CUgraph graph, const GraphContents* contents
   }
   const Guard guard{*this};
   own->kernels.swap(kernels);
-  own->has_script = script != nullptr;
+  own->has_deferred_steps = deferred != nullptr;
 
   marks = std::move(own);
   return status;
@@ -231,24 +237,25 @@ inline void Monitor::note_scope(const std::string& name, bool begins) {
 
 inline std::string Monitor::explain_fault() {
   if (!faults_) return {};
-  for (Station* station = stations_; station != nullptr && !in_callback();
-       station = station->next) {
-    const CUresult status = station->context.status();
-    if (status != CUDA_SUCCESS && !is_sticky(to_runtime(status))) station->is_gone = true;
+  for (WatchedContext* watched_context = contexts_; watched_context != nullptr && !in_callback();
+       watched_context = watched_context->next) {
+    const CUresult status = watched_context->context.status();
+    if (status != CUDA_SUCCESS && !is_sticky(to_runtime(status))) watched_context->is_gone = true;
   }
   const Guard guard{*this};
-  const auto lookup = [this](std::uint64_t address) -> const Ledger* {
+  const auto lookup = [this](std::uint64_t address) -> const MemoryLog* {
     return note_at(to_pointer(address));
   };
   std::string suspects;
   std::size_t count = 0;
-  for (const Strand* strand : model_.strands()) {
-    const auto& track = static_cast<const Track&>(*strand);
-    const std::string suspect = track.station.is_gone ? "" : track.describe_suspect(lookup);
+  for (const ModelStream* model_stream : model_.streams()) {
+    const auto& watched_stream = static_cast<const WatchedStream&>(*model_stream);
+    const std::string suspect =
+        watched_stream.watched_context.is_gone ? "" : watched_stream.describe_suspect(lookup);
     if (suspect.empty()) continue;
     ++count;
-    suspects += text({"\n    on ", track.source->name, ": ", suspect,
-                      track.has_raw_work ? ", or raw work just before it" : ""});
+    suspects += text({"\n    on ", watched_stream.source->name, ": ", suspect,
+                      watched_stream.has_raw_work ? ", or raw work just before it" : ""});
   }
   if (count == 0) {
     return "\n  none of the work that Culvert saw was running, so the culprit is work that it did "

@@ -20,19 +20,19 @@ inline void Monitor::ask_driver(const Activity& activity, Watched& watched) cons
   const std::size_t count = is_values                       ? activity.value_count
                             : activity.footprint != nullptr ? activity.footprint->uses.size()
                                                             : 0;
-  watched.strays.clear();
+  watched.unowned_uses.clear();
   for (std::size_t i = 0; races_ && i != count; ++i) {
     const ValueStep* const steps = activity.values;
     const Tracked* const owner = is_values ? steps[i].owner : activity.footprint->uses[i].owner;
     const void* const address = is_values ? steps[i].address : activity.footprint->uses[i].data;
     if (owner != nullptr || address == nullptr) continue;
-    watched.strays.resize(count);
+    watched.unowned_uses.resize(count);
     unsigned type = 0;
     CUpointer_attribute questions[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                                        CU_POINTER_ATTRIBUTE_BUFFER_ID};
-    void* answers[] = {&type, &watched.strays[i].allocation};
+    void* answers[] = {&type, &watched.unowned_uses[i].allocation};
     driver().PointerGetAttributes(2, questions, answers, address_of(address));
-    watched.strays[i].is_pageable = type == 0;
+    watched.unowned_uses[i].is_pageable = type == 0;
   }
 }
 
@@ -46,12 +46,12 @@ inline void Monitor::list_accesses(const Operation& operation, const Activity& a
   for (const Use& use : uses) {
     const bool keeps = use.access == Access::keep;
     if (use.owner == nullptr || (keeps && use.owner->residence == Residence::unknown)) continue;
-    Ledger& note = note_of(*use.owner);
+    MemoryLog& note = note_of(*use.owner);
     const auto add = [&](Step::Kind kind) {
-      steps_.push_back({kind, Ref<Ledger>{&note}, Region::of(use), use.access == Access::write});
+      steps_.push_back({kind, Ref<MemoryLog>{&note}, Region::of(use), use.access == Access::write});
     };
-    if (note.birth && note.birth->orders_nothing()) note.birth.reset();
-    if (!is_scope_end && (note.birth || operation.is_deferred())) add(Step::Kind::admit);
+    if (note.first_contents && note.first_contents->orders_nothing()) note.first_contents.reset();
+    if (!is_scope_end && (note.first_contents || operation.is_deferred())) add(Step::Kind::admit);
     if (keeps) continue;
     if (is_scope_end) add(Step::Kind::scope_end);
     if (activity.kind == Activity::Kind::scope_begin) add(Step::Kind::scope_begin);
@@ -61,31 +61,33 @@ inline void Monitor::list_accesses(const Operation& operation, const Activity& a
                (activity.kind != Activity::Kind::copy && activity.kind != Activity::Kind::fill);
   }
 
-  const bool may_stray = bounds_ && activity.kind != Activity::Kind::copy &&
-                         activity.kind != Activity::Kind::fill &&
-                         activity.kind != Activity::Kind::host;
+  const bool may_overrun = bounds_ && activity.kind != Activity::Kind::copy &&
+                           activity.kind != Activity::Kind::fill &&
+                           activity.kind != Activity::Kind::host;
   const auto blame = [&](BufferNote& note) {
     if (note.guarded_in != nullptr)
-      steps_.push_back({Step::Kind::stray, Ref<Ledger>{&note}, {}, false, watched.site});
+      steps_.push_back({Step::Kind::may_overrun, Ref<MemoryLog>{&note}, {}, false, watched.site});
   };
   for (std::size_t i = 0; i != uses.size(); ++i) {
     const Use& use = uses[i];
     const bool writes = use.access == Access::write;
-    if (may_stray && writes && use.owner != nullptr) blame(note_of(*use.owner));
+    if (may_overrun && writes && use.owner != nullptr) blame(note_of(*use.owner));
     if (!races_ || has_flag || use.access == Access::keep || use.bytes == 0 || use.is_concurrent ||
         (use.owner != nullptr && use.owner->is_flag)) {
       continue;
     }
-    const Stray stray = i < watched.strays.size() ? watched.strays[i] : Stray{};
-    Ledger* const ledger = ledger_of(use.data, use.owner, stray);
-    if (ledger == nullptr) continue;
+    const UnownedMemory unowned =
+        i < watched.unowned_uses.size() ? watched.unowned_uses[i] : UnownedMemory{};
+    MemoryLog* const memory_log = memory_log_of(use.data, use.owner, unowned);
+    if (memory_log == nullptr) continue;
     const bool is_brief = use.owner != nullptr && use.owner->residence == Residence::pageable &&
                           !operation.is_deferred();
     steps_
-        .push_back({Step::Kind::access, Ref<Ledger>{ledger}, Region::of(use), writes, watched.site})
+        .push_back(
+            {Step::Kind::access, Ref<MemoryLog>{memory_log}, Region::of(use), writes, watched.site})
         .is_brief = is_brief;
   }
-  if (!may_stray || !activity.footprint->has_addresses()) return;
+  if (!may_overrun || !activity.footprint->has_addresses()) return;
   const PostponedReleases postponed;
   List<Ref<Block>> found;
   retain_blocks(*activity.footprint, found);
@@ -110,28 +112,31 @@ inline void Monitor::list_steps(const Operation& operation, const Activity& acti
   for (std::size_t i = 0; races_ && i != activity.value_count; ++i) {
     const ValueStep& value = activity.values[i];
     if (value.width == 0) continue;
-    const Stray stray = i < watched.strays.size() ? watched.strays[i] : Stray{};
-    const Ref<Ledger> ledger{ledger_of(value.address, value.owner, stray)};
-    if (!ledger) continue;
-    if (value.owner != nullptr && ledger->birth) steps_.push_back({Step::Kind::admit, ledger});
-    steps_.push_back({value.is_wait() ? Step::Kind::wait_value : Step::Kind::store, ledger,
+    const UnownedMemory unowned =
+        i < watched.unowned_uses.size() ? watched.unowned_uses[i] : UnownedMemory{};
+    const Ref<MemoryLog> memory_log{memory_log_of(value.address, value.owner, unowned)};
+    if (!memory_log) continue;
+    if (value.owner != nullptr && memory_log->first_contents)
+      steps_.push_back({Step::Kind::admit, memory_log});
+    steps_.push_back({value.is_wait() ? Step::Kind::wait_value : Step::Kind::store, memory_log,
                       Region::range(address_of(value.address), value.width), !value.is_wait(),
                       nullptr, value.value, static_cast<Comparison>(value.flags & 3)});
   }
 }
 
-inline void Monitor::play(Track& track, const List<Step>& steps) {
+inline void Monitor::play(WatchedStream& watched_stream, const List<Step>& steps) {
   for (const Step& step : steps) {
     // The trace needs the records too, for its arrows.
     const bool starts_arrow = step.kind == Step::Kind::record && times_;
-    if (races_ || starts_arrow) model_.add(track, step);
+    if (races_ || starts_arrow) model_.add(watched_stream, step);
     if (starts_arrow) {
-      model_.recorded(step.number)->arrow = track.last_end;
+      model_.recorded(step.number)->arrow = watched_stream.last_end;
     } else if (step.kind == Step::Kind::wait && times_ && !step.is_unsure) {
       constexpr std::size_t most = 64;
-      const Stamp* const source = model_.recorded(step.number);
-      if (source != nullptr && source->arrow && track.awaited.size() < most)
-        track.awaited.push_back(Ref<Moment>{static_cast<Moment*>(source->arrow.get())});
+      const ClockSnapshot* const source = model_.recorded(step.number);
+      if (source != nullptr && source->arrow && watched_stream.awaited.size() < most)
+        watched_stream.awaited.push_back(
+            Ref<TimingEvent>{static_cast<TimingEvent*>(source->arrow.get())});
     }
   }
 }
@@ -139,7 +144,7 @@ inline void Monitor::play(Track& track, const List<Step>& steps) {
 inline void Monitor::note_deferred(Operation& operation, const Activity& activity,
                                    const Watched& watched) {
   const bool is_recorded = !operation.capture;
-  Script& script = script_of(*operation.destination->holdings);
+  DeferredSteps& deferred = deferred_steps_of(*operation.destination->holdings);
   unsigned depth = 0;
   for (const CaptureState* at = operation.capture.get(); at != nullptr && at->parent;
        at = at->parent.get())
@@ -149,29 +154,29 @@ inline void Monitor::note_deferred(Operation& operation, const Activity& activit
 
   const auto* inner = watched.round.get();
   if (activity.kind == Activity::Kind::graph)
-    inner = static_cast<const Script*>(watched.script.get());
+    inner = static_cast<const DeferredSteps*>(watched.deferred.get());
   if (activity.kind == Activity::Kind::graph || activity.kind == Activity::Kind::round) {
     if (inner != nullptr) steps_ = inner->steps;
-    for (std::size_t i = 0; activity.kind == Activity::Kind::round && i != inner->sightings.size();
-         ++i)
-      script.sightings.push_back(inner->sightings[i]).depth = depth;
+    for (std::size_t i = 0;
+         activity.kind == Activity::Kind::round && i != inner->logged_work.size(); ++i)
+      deferred.logged_work.push_back(inner->logged_work[i]).depth = depth;
   }
   if (activity.footprint != nullptr || activity.kind == Activity::Kind::graph) {
-    Sighting& sighting = script.sightings.push_back({watched.site, activity.kind, depth});
-    sighting.script = watched.script;
+    LoggedWork& logged = deferred.logged_work.push_back({watched.site, activity.kind, depth});
+    logged.deferred = watched.deferred;
     if (activity.kind == Activity::Kind::kernel)
-      sighting.note_launch(activity.work->kernel, activity.footprint->uses);
+      logged.note_launch(activity.work->kernel, activity.footprint->uses);
   }
   if (is_recorded || !is_event || activity.is_external) {
     const bool is_built = operation.capture
                               ? operation.capture->contents->is_built
                               : operation.destination->kind == Destination::Kind::node;
-    for (const Step& step : steps_) script.add(step, is_built);
+    for (const Step& step : steps_) deferred.add(step, is_built);
   }
   if (is_recorded || !races_ || activity.is_external) return;
 
   CaptureRaces& own = races_of(*operation.capture);
-  Strand& branch = own.branch_of(operation.stream, activity.kind == Activity::Kind::wait);
+  ModelStream& branch = own.branch_of(operation.stream, activity.kind == Activity::Kind::wait);
   for (const Step& step : steps_) {
     own.branches.add(branch, step);
     if (step.kind != Step::Kind::access) continue;

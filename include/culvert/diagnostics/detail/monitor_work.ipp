@@ -25,11 +25,11 @@ inline void Monitor::see(Operation& operation, const Activity& activity) {
   watched.site = &site_of(operation.call, is_kernel ? &activity.work->kernel : nullptr);
   ask_driver(activity, watched);
   const bool is_deferred = operation.is_deferred();
-  if (!is_deferred && watched.track == nullptr)
-    watched.track = track_of(*operation.lane, operation.stream);
-  if (!is_deferred && watched.track == nullptr) return;
+  if (!is_deferred && watched.on == nullptr)
+    watched.on = watched_stream_of(*operation.lane, operation.stream);
+  if (!is_deferred && watched.on == nullptr) return;
   if (!is_deferred && is_kernel && (faults_ || bounds_)) {
-    watched.track->order.lock();
+    watched.on->order.lock();
     watched.holds_order = true;
   }
   // A round is a piece of work only as a graph. Otherwise its steps follow one by one.
@@ -40,10 +40,10 @@ inline void Monitor::see(Operation& operation, const Activity& activity) {
   {
     const Guard guard{*this};
     if (activity.kind == Activity::Kind::graph) {
-      if (activity.graph != nullptr) watched.script = activity.graph->holdings.watched;
+      if (activity.graph != nullptr) watched.deferred = activity.graph->holdings.watched;
       if (activity.exec != nullptr) watched.marks = activity.exec->history().watched;
     } else if (activity.kind == Activity::Kind::round) {
-      watched.round = Ref<Script>{&script_of(*activity.round)};
+      watched.round = Ref<DeferredSteps>{&deferred_steps_of(*activity.round)};
       watched.next_in_round = 0;
       activity.round->watched.reset();
     }
@@ -51,7 +51,7 @@ inline void Monitor::see(Operation& operation, const Activity& activity) {
     if (is_deferred) {
       note_deferred(operation, activity, watched);
     } else {
-      watched.track->has_raw_work = operation.lane->is_foreign();
+      watched.on->has_raw_work = operation.lane->is_foreign();
       if (!continues) watched.kind = activity.kind;
       note_enqueued(watched, activity);
       if (is_timed) begin_slice(watched);
@@ -68,42 +68,42 @@ inline void Monitor::see(Operation& operation, const Activity& activity) {
                                                           activity.kind == Activity::Kind::raw);
   for (std::size_t i = 0; may_copy && i != activity.footprint->uses.size(); ++i) {
     const Use& use = activity.footprint->uses[i];
-    const bool is_pageable = use.owner != nullptr
-                                 ? use.owner->residence == Residence::pageable
-                                 : i < watched.strays.size() && watched.strays[i].is_pageable;
+    const bool is_pageable = use.owner != nullptr ? use.owner->residence == Residence::pageable
+                                                  : i < watched.unowned_uses.size() &&
+                                                        watched.unowned_uses[i].is_pageable;
     // A copy to pageable memory is over when it returns.
     if (is_pageable && use.access == Access::write) watched.is_awaited = true;
   }
   watched.is_open = opens;
   if (is_timed && !watched.slice.start)
     watched.slice.start =
-        Moment::record(watched.track->station, operation.stream, watched.track->row);
+        TimingEvent::record(watched.on->watched_context, operation.stream, watched.on->row);
 }
 
 inline void Monitor::note_enqueued(Watched& watched, const Activity& activity) {
-  Track& track = *watched.track;
-  if (races_) model_.begin(track);
-  const auto* const script = activity.kind == Activity::Kind::round ? watched.round.get()
-                             : activity.kind == Activity::Kind::graph
-                                 ? static_cast<const Script*>(watched.script.get())
-                                 : nullptr;
-  const List<Step>& steps = script != nullptr ? script->steps : steps_;
-  play(track, steps);
-  if (races_ && activity.kind == Activity::Kind::graph && script == nullptr)
-    model_.add_unseen_graph(track);
+  WatchedStream& watched_stream = *watched.on;
+  if (races_) model_.begin(watched_stream);
+  const auto* const deferred = activity.kind == Activity::Kind::round ? watched.round.get()
+                               : activity.kind == Activity::Kind::graph
+                                   ? static_cast<const DeferredSteps*>(watched.deferred.get())
+                                   : nullptr;
+  const List<Step>& steps = deferred != nullptr ? deferred->steps : steps_;
+  play(watched_stream, steps);
+  if (races_ && activity.kind == Activity::Kind::graph && deferred == nullptr)
+    model_.add_unseen_graph(watched_stream);
   for (const Step& step : steps) {
-    if (step.kind != Step::Kind::stray) continue;
-    static_cast<BufferNote&>(*step.ledger).suspect(*step.site);
-    watched.written.push_back(step.ledger);
+    if (step.kind != Step::Kind::may_overrun) continue;
+    static_cast<BufferNote&>(*step.memory_log).suspect(*step.site);
+    watched.written.push_back(step.memory_log);
   }
   if (!takes_time(activity.kind) && activity.kind != Activity::Kind::record)
-    track.last_enqueued = 0;
+    watched_stream.last_enqueued = 0;
 
   // A step of a round was seen when it was noted, with its own line and its uses.
-  const Sighting* noted = nullptr;
+  const LoggedWork* noted = nullptr;
 
   if (watched.round && activity.footprint == nullptr && activity.kind <= Activity::Kind::raw) {
-    const List<Sighting>& all = watched.round->sightings;
+    const List<LoggedWork>& all = watched.round->logged_work;
     for (std::size_t i = watched.next_in_round; noted == nullptr && i != all.size(); ++i) {
       const bool is_same = activity.kind == Activity::Kind::raw ? all[i].kind >= Activity::Kind::raw
                                                                 : all[i].kind == activity.kind;
@@ -112,90 +112,93 @@ inline void Monitor::note_enqueued(Watched& watched, const Activity& activity) {
       watched.next_in_round = i + 1;
       watched.site = noted->site;
       watched.kind = noted->kind;
-      watched.script = noted->script;
+      watched.deferred = noted->deferred;
     }
   }
   if (!watched.holds_order) return;
-  Sighting& sighting = *(watched.sighting = &track.add_sighting());
-  sighting.site = watched.site;
-  sighting.kind = Activity::Kind::kernel;
-  sighting.enqueuing = &this_thread();
+  LoggedWork& logged = *(watched.logged = &watched_stream.log_work());
+  logged.site = watched.site;
+  logged.kind = Activity::Kind::kernel;
+  logged.enqueuing = &this_thread();
   if (noted != nullptr) {
-    sighting.shape = noted->shape;
-    sighting.arguments = noted->arguments;
-    sighting.ranges = noted->ranges;
+    logged.shape = noted->shape;
+    logged.arguments = noted->arguments;
+    logged.ranges = noted->ranges;
   } else {
-    sighting.note_launch(activity.work->kernel, activity.footprint != nullptr
-                                                    ? activity.footprint->uses
-                                                    : std::span<const Use>{});
+    logged.note_launch(activity.work->kernel, activity.footprint != nullptr
+                                                  ? activity.footprint->uses
+                                                  : std::span<const Use>{});
   }
 }
 
 inline void Monitor::begin_slice(Watched& watched) const {
   constexpr std::int64_t soon = 50'000;
-  Track& track = *watched.track;
+  WatchedStream& watched_stream = *watched.on;
   Slice& slice = watched.slice;
   const unsigned waits = hidden_waits_;
   // Where nothing can have come between two operations, one event serves both.
-  slice.is_chained = slice.enqueued - std::exchange(track.last_enqueued, 0) < soon &&
-                     track.hidden_waits == waits && !track.has_raw_work &&
-                     track.role == Strand::Role::alone && watched.kind != Activity::Kind::scope_end;
-  track.hidden_waits = waits;
-  if (slice.is_chained) slice.start = track.last_end;
-  if (watched.kind == Activity::Kind::scope_end) slice.start = std::move(track.scope_start);
+  slice.is_chained = slice.enqueued - std::exchange(watched_stream.last_enqueued, 0) < soon &&
+                     watched_stream.hidden_waits == waits && !watched_stream.has_raw_work &&
+                     watched_stream.role == ModelStream::Role::alone &&
+                     watched.kind != Activity::Kind::scope_end;
+  watched_stream.hidden_waits = waits;
+  if (slice.is_chained) slice.start = watched_stream.last_end;
+  if (watched.kind == Activity::Kind::scope_end)
+    slice.start = std::move(watched_stream.scope_start);
 }
 
 inline void Monitor::close(Operation& operation, Watched& watched, bool succeeded) {
   if (!std::exchange(watched.is_open, false)) return;
-  Track& track = *watched.track;
+  WatchedStream& watched_stream = *watched.on;
   Slice& slice = watched.slice;
   const bool begins_scope = watched.kind == Activity::Kind::scope_begin;
-  Ref<Moment> end;
+  Ref<TimingEvent> end;
   if (slice.start && succeeded && !begins_scope)
-    end = Moment::record(track.station, operation.stream, track.row);
+    end = TimingEvent::record(watched_stream.watched_context, operation.stream, watched_stream.row);
   const bool is_numbered =
-      (watched.holds_order || faults_ || bounds_) && track.beacon.word != nullptr;
-  if (is_numbered && !std::exchange(watched.holds_order, true)) track.order.lock();
+      (watched.holds_order || faults_ || bounds_) && watched_stream.progress.word != nullptr;
+  if (is_numbered && !std::exchange(watched.holds_order, true)) watched_stream.order.lock();
 
   std::uint32_t number = 0;
   Slice* whole = nullptr;
   if (is_numbered || slice.start || watched.is_awaited) {
     const Guard guard{*this};
     if (is_numbered) {
-      Sighting& sighting = watched.sighting != nullptr ? *watched.sighting : track.add_sighting();
-      sighting.site = succeeded ? watched.site : nullptr;
-      sighting.kind = watched.kind;
-      sighting.enqueuing = nullptr;
-      sighting.script = std::move(watched.script);
-      sighting.marks = std::move(watched.marks);
-      number = track.numbered;
+      LoggedWork& logged = watched.logged != nullptr ? *watched.logged : watched_stream.log_work();
+      logged.site = succeeded ? watched.site : nullptr;
+      logged.kind = watched.kind;
+      logged.enqueuing = nullptr;
+      logged.deferred = std::move(watched.deferred);
+      logged.marks = std::move(watched.marks);
+      number = watched_stream.numbered;
     }
-    for (const Ref<Ledger>& ledger : watched.written) {
-      auto& note = static_cast<BufferNote&>(*ledger);
-      if (!note.last_track) unchecked_.push_back(ledger);
-      note.last_track = Ref<Track>{&track};
+    for (const Ref<MemoryLog>& memory_log : watched.written) {
+      auto& note = static_cast<BufferNote&>(*memory_log);
+      if (!note.last_stream) unchecked_.push_back(memory_log);
+      note.last_stream = Ref<WatchedStream>{&watched_stream};
       note.last_number = number + (begins_scope ? 1 : 0);
     }
     if (watched.is_awaited && succeeded && races_) {
-      model_.learn(*model_.stamp(track));
+      model_.learn(*model_.snapshot(watched_stream));
       watched.has_findings = true;
     }
-    if (begins_scope && !track.scope_start) track.scope_start = std::move(slice.start);
+    if (begins_scope && !watched_stream.scope_start)
+      watched_stream.scope_start = std::move(slice.start);
     if (end) {
       slice.site = watched.site;
-      slice.ribbon = track.ribbon;
-      slice.awaited.swap(track.awaited);
-      track.last_end = slice.end = end;
-      track.last_enqueued = slice.enqueued;
+      slice.slice_queue = watched_stream.slice_queue;
+      slice.awaited.swap(watched_stream.awaited);
+      watched_stream.last_end = slice.end = end;
+      watched_stream.last_enqueued = slice.enqueued;
       whole = new Slice{std::exchange(slice, {})};
     }
   }
   if (is_numbered && !begins_scope)
-    driver().StreamWriteValue32(operation.stream, track.beacon.on_device, number, 0);
-  if (std::exchange(watched.holds_order, false)) track.order.unlock();
+    driver().StreamWriteValue32(operation.stream, watched_stream.progress.on_device, number, 0);
+  if (std::exchange(watched.holds_order, false)) watched_stream.order.unlock();
   if (whole != nullptr) timeline.add(whole);
   if (slice.enqueued != 0) slice = {};
-  watched.sighting = nullptr;
+  watched.logged = nullptr;
   watched.is_awaited = false;
   if (!watched.round) watched.written.clear();  // Any step of a round may be the writer.
 }

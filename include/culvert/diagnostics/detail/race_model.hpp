@@ -6,29 +6,29 @@
 // write comes, or until the host learns that the stream has got past the wait. In that case, and
 // wherever else the cause of an order is not known, the stream counts as behind all other work.
 
-#include <culvert/diagnostics/detail/ledger.hpp>
+#include <culvert/diagnostics/detail/memory_log.hpp>
 #include <culvert/stream/comparison.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
 
 struct Step {
   enum class Kind : unsigned char {
-    access,       ///< Of `region`, in `ledger`. With `is_brief` it is over when the call returns.
-    signal,       ///< Work is given the flag at `region`.
-    stray,        ///< Work may write outside `ledger`. The model ignores it.
-    birth,        ///< `ledger` has its first contents.
-    admit,        ///< Waits for that.
-    scope_begin,  ///< Waits for the ends of the conflicting `Enqueue`s.
+    access,  ///< Of `region`, in `memory_log`. With `is_brief` it is over when the call returns.
+    signal,  ///< Work is given the flag at `region`.
+    may_overrun,     ///< Work may write outside `memory_log`. The model ignores it.
+    first_contents,  ///< `memory_log` has its first contents.
+    admit,           ///< Waits for that.
+    scope_begin,     ///< Waits for the ends of the conflicting `Enqueue`s.
     scope_end,
-    record,       ///< Under the key `number`. Once added, into `stamp`.
-    wait,         ///< For the latest record under `number`. Once added, for `stamp`.
+    record,       ///< Under the key `number`. Once added, into `snapshot`.
+    wait,         ///< For the latest record under `number`. Once added, for `snapshot`.
     wait_unseen,  ///< For work that is not known.
     store,        ///< Of `number`, to the word at `region`.
     wait_value,
   };
 
   Kind kind;
-  Ref<Ledger> ledger{};
+  Ref<MemoryLog> memory_log{};
   Region region{};
   bool writes = false;
   const Site* site = nullptr;
@@ -37,21 +37,21 @@ struct Step {
   /// A record is a graph's. A wait is for an event that raw calls or a graph may have recorded.
   bool is_unsure = false;
   bool is_brief = false;
-  bool is_exposed = false;  ///< Of a record: see `Stamp`.
-  Ref<Stamp> stamp{};
+  bool is_exposed = false;  ///< Of a record: see `ClockSnapshot`.
+  Ref<ClockSnapshot> snapshot{};
 };
 
 class RaceModel;
 
 /// A stream of a model, which must outlive it.
-struct Strand : Note {
+struct ModelStream : Note {
   enum class Role : unsigned char { alone, blocking, legacy };
 
-  Strand(RaceModel& of, std::string name, Role its_role = Role::alone, int its_device = 0);
-  ~Strand() override;
+  ModelStream(RaceModel& of, std::string name, Role its_role = Role::alone, int its_device = 0);
+  ~ModelStream() override;
 
   bool is_spent() override {
-    return held.empty() && known.prune() && (source->done >= now || source->trails == 0);
+    return held.empty() && known.prune() && (source->done >= now || source->by_site == 0);
   }
 
   RaceModel& model;
@@ -59,7 +59,7 @@ struct Strand : Note {
   const Role role;
   const int device;
   std::uint64_t now = 0;
-  Knowledge known;
+  VectorClock known;
   List<Step> held;  ///< From `taken` on, these have not happened yet.
   std::size_t taken = 0;
   std::uint64_t progress = 0;
@@ -68,99 +68,101 @@ struct Strand : Note {
 
 class RaceModel {
  public:
-  /// A capture's model is given one ledger for all memory, and tells only about branches.
-  explicit RaceModel(Findings& findings, Ledger* of_capture = nullptr) noexcept
+  /// A capture's model is given one log for all memory, and tells only about branches.
+  explicit RaceModel(Findings& findings, MemoryLog* of_capture = nullptr) noexcept
       : findings_(findings), of_capture_(of_capture) {}
 
   /// Call it before the steps of each operation, for the order that the legacy stream imposes.
-  void begin(Strand& strand) {
-    if (strand.role == Strand::Role::alone || legacies_ == 0) return;
-    for (Strand* other : strands_) {
-      if (other->role == Strand::Role::alone || other->role == strand.role ||
-          other->device != strand.device) {
+  void begin(ModelStream& model_stream) {
+    if (model_stream.role == ModelStream::Role::alone || legacies_ == 0) return;
+    for (ModelStream* other : streams_) {
+      if (other->role == ModelStream::Role::alone || other->role == model_stream.role ||
+          other->device != model_stream.device) {
         continue;
       }
-      other->held.empty() && strand.held.empty() ? join(strand.known, *other)
-                                                 : wait(strand, stamp(*other));
+      other->held.empty() && model_stream.held.empty() ? join(model_stream.known, *other)
+                                                       : wait(model_stream, snapshot(*other));
     }
   }
 
-  void add(Strand& strand, const Step& step);
+  void add(ModelStream& model_stream, const Step& step);
 
   /// A graph whose nodes are not known may wait for any event, and record any that a graph has.
-  void add_unseen_graph(Strand& strand) {
-    submit(strand, {Step::Kind::wait_unseen});
+  void add_unseen_graph(ModelStream& model_stream) {
+    submit(model_stream, {Step::Kind::wait_unseen});
     for (const Table::Cell& cell : records_.cells()) {
-      if (cell.note) static_cast<Stamp&>(*cell.note).is_from_graph = false;
+      if (cell.note) static_cast<ClockSnapshot&>(*cell.note).is_from_graph = false;
     }
   }
 
-  /// What `strand` knows after its steps so far.
-  CULVERT_DETAIL_OUT_OF_LINE Ref<Stamp> stamp(Strand& strand) {
-    auto made = Ref<Stamp>::adopt(new Stamp);
-    made->pending_on = &strand;
-    submit(strand, {.kind = Step::Kind::record, .stamp = made});
+  /// What `model_stream` knows after its steps so far.
+  CULVERT_DETAIL_OUT_OF_LINE Ref<ClockSnapshot> snapshot(ModelStream& model_stream) {
+    auto made = Ref<ClockSnapshot>::adopt(new ClockSnapshot);
+    made->pending_on = &model_stream;
+    submit(model_stream, {.kind = Step::Kind::record, .snapshot = made});
     return made;
   }
 
   /// May be null.
-  [[nodiscard]] Stamp* recorded(std::uint64_t key) noexcept { return records_.find<Stamp>(key); }
-  [[nodiscard]] const List<Strand*>& strands() const noexcept { return strands_; }
+  [[nodiscard]] ClockSnapshot* recorded(std::uint64_t key) noexcept {
+    return records_.find<ClockSnapshot>(key);
+  }
+  [[nodiscard]] const List<ModelStream*>& streams() const noexcept { return streams_; }
 
   /// The host has seen that the work before `reached` is done.
-  void learn(const Stamp& reached) {
+  void learn(const ClockSnapshot& reached) {
     while (reached.pending_on != nullptr) force(*reached.pending_on);
     reached.known.tell_host();
   }
 
   /// The host has read `value` from the word at `address`.
-  void learn(Ledger& ledger, std::uint64_t address, std::uint64_t value);
+  void learn(MemoryLog& memory_log, std::uint64_t address, std::uint64_t value);
 
-  void host_stores(Ledger& ledger, std::uint64_t address, std::uint64_t value) {
-    ledger.word_at(address).store(value);
+  void host_stores(MemoryLog& memory_log, std::uint64_t address, std::uint64_t value) {
+    memory_log.word_at(address).store(value);
     resume();
   }
 
  private:
-  friend struct Strand;
+  friend struct ModelStream;
   /// More than CUDA queues behind a wait that is not over.
   static constexpr std::size_t most_held = 1 << 16;
 
-  static void join(Knowledge& known, const Strand& other) {
+  static void join(VectorClock& known, const ModelStream& other) {
     known.join(other.known);
     known.add(*other.source, other.now);
   }
 
-  CULVERT_DETAIL_OUT_OF_LINE void wait(Strand& strand, const Ref<Stamp>& until) {
+  CULVERT_DETAIL_OUT_OF_LINE void wait(ModelStream& model_stream, const Ref<ClockSnapshot>& until) {
     if (until && !until->orders_nothing())
-      submit(strand, {.kind = Step::Kind::wait, .stamp = until});
+      submit(model_stream, {.kind = Step::Kind::wait, .snapshot = until});
   }
 
-  Ledger& ledger_of(const Step& step) const noexcept {
-    return of_capture_ != nullptr ? *of_capture_ : *step.ledger;
+  MemoryLog& memory_log_of(const Step& step) const noexcept {
+    return of_capture_ != nullptr ? *of_capture_ : *step.memory_log;
   }
 
-  void submit(Strand& strand, const Step& step);
+  void submit(ModelStream& model_stream, const Step& step);
   /// False, with nothing done, if the step has to wait.
-  bool take(Strand& strand, const Step& step);
-  bool pass_value_wait(Strand& strand, const Step& step);
-  void access(Strand& strand, const Step& step);
-  void blur_words(const Strand& strand, const Step& step);
-  CULVERT_DETAIL_COLD void report(const Strand& strand, const Step& step, const Trail& earlier,
-                                  const SharedBytes& shared);
+  bool take(ModelStream& model_stream, const Step& step);
+  bool pass_value_wait(ModelStream& model_stream, const Step& step);
+  void access(ModelStream& model_stream, const Step& step);
+  void blur_words(const ModelStream& model_stream, const Step& step);
+  CULVERT_DETAIL_COLD void report(const ModelStream& model_stream, const Step& step,
+                                  const SiteAccesses& earlier, const SharedBytes& shared);
 
   /// Takes the held steps that need wait no longer.
   void resume();
-  /// Gets `strand` past the step that holds it up.
-  void force(Strand& strand);
-  /// A strand that holds back a write to the word at `address`, or null.
-  [[nodiscard]] Strand* holding_write(std::uint64_t address) const noexcept;
+  /// Gets `model_stream` past the step that holds it up.
+  void force(ModelStream& model_stream);
+  /// A stream that holds back a write to the word at `address`, or null.
+  [[nodiscard]] ModelStream* holding_write(std::uint64_t address) const noexcept;
 
   Findings& findings_;
-  Ledger* const of_capture_;
+  MemoryLog* const of_capture_;
   Table records_;
-  List<Strand*> strands_;
-  List<Strand*> waiting_;  ///< Those with held steps.
+  List<ModelStream*> streams_;
+  List<ModelStream*> waiting_;  ///< Those with held steps.
   std::size_t legacies_ = 0;
 };
 

@@ -4,100 +4,101 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
 
-inline Strand::Strand(RaceModel& of, std::string name, Role its_role, int its_device)
+inline ModelStream::ModelStream(RaceModel& of, std::string name, Role its_role, int its_device)
     : model(of),
       source(Ref<Source>::adopt(new Source{std::move(name)})),
       role(its_role),
       device(its_device) {
-  model.strands_.push_back(this);
+  model.streams_.push_back(this);
   if (role == Role::legacy) ++model.legacies_;
 }
 
-inline Strand::~Strand() {
-  model.strands_.erase(this);
+inline ModelStream::~ModelStream() {
+  model.streams_.erase(this);
   model.waiting_.erase(this);
   if (role == Role::legacy) --model.legacies_;
 }
 
-inline void RaceModel::add(Strand& strand, const Step& step) {
+inline void RaceModel::add(ModelStream& model_stream, const Step& step) {
   switch (step.kind) {
-    case Step::Kind::stray: return;
-    case Step::Kind::birth:
-      if (of_capture_ == nullptr) step.ledger->birth = stamp(strand);
+    case Step::Kind::may_overrun: return;
+    case Step::Kind::first_contents:
+      if (of_capture_ == nullptr) step.memory_log->first_contents = snapshot(model_stream);
       return;
     case Step::Kind::admit:
-      if (of_capture_ == nullptr) wait(strand, step.ledger->birth);
+      if (of_capture_ == nullptr) wait(model_stream, step.memory_log->first_contents);
       return;
     case Step::Kind::scope_begin:
-      for (const Ledger::Scope& scope : step.ledger->scopes) {
-        if (step.writes || scope.writes) wait(strand, scope.end);
+      for (const MemoryLog::Scope& scope : step.memory_log->scopes) {
+        if (step.writes || scope.writes) wait(model_stream, scope.end);
       }
       return;
     case Step::Kind::scope_end:
-      step.ledger->scopes.erase_if([&](const Ledger::Scope& scope) {
+      step.memory_log->scopes.erase_if([&](const MemoryLog::Scope& scope) {
         return scope.end->orders_nothing() ||
-               (scope.source.get() == strand.source.get() && scope.writes == step.writes);
+               (scope.source.get() == model_stream.source.get() && scope.writes == step.writes);
       });
-      step.ledger->scopes.push_back({stamp(strand), strand.source, step.writes});
+      step.memory_log->scopes.push_back({snapshot(model_stream), model_stream.source, step.writes});
       return;
     case Step::Kind::record: {
-      Stamp& made = records_.put(step.number, stamp(strand).detach());
+      ClockSnapshot& made = records_.put(step.number, snapshot(model_stream).detach());
       made.is_from_graph = step.is_unsure;
       made.is_exposed = step.is_exposed;
       return;
     }
     case Step::Kind::wait: {
-      Stamp* const until = recorded(step.number);
-      return Stamp::is_trusted(until, step.is_unsure) ? wait(strand, Ref<Stamp>{until})
-                                                      : submit(strand, {Step::Kind::wait_unseen});
+      ClockSnapshot* const until = recorded(step.number);
+      return ClockSnapshot::is_trusted(until, step.is_unsure)
+                 ? wait(model_stream, Ref<ClockSnapshot>{until})
+                 : submit(model_stream, {Step::Kind::wait_unseen});
     }
-    default: return submit(strand, step);
+    default: return submit(model_stream, step);
   }
 }
 
-inline void RaceModel::submit(Strand& strand, const Step& step) {
-  if (strand.held.empty()) {
-    if (take(strand, step)) return step.kind == Step::Kind::store ? resume() : void();
-    waiting_.push_back(&strand);
+inline void RaceModel::submit(ModelStream& model_stream, const Step& step) {
+  if (model_stream.held.empty()) {
+    if (take(model_stream, step)) return step.kind == Step::Kind::store ? resume() : void();
+    waiting_.push_back(&model_stream);
   }
-  strand.held.push_back(step);
-  while (strand.held.size() - strand.taken > most_held) force(strand);
+  model_stream.held.push_back(step);
+  while (model_stream.held.size() - model_stream.taken > most_held) force(model_stream);
 }
 
-inline bool RaceModel::take(Strand& strand, const Step& step) {
+inline bool RaceModel::take(ModelStream& model_stream, const Step& step) {
   switch (step.kind) {
     case Step::Kind::access:
-      access(strand, step);
-      blur_words(strand, step);
+      access(model_stream, step);
+      blur_words(model_stream, step);
       return true;
     case Step::Kind::signal: {
-      const Word& word = ledger_of(step).word_at(step.region.begin);
-      strand.known.join(word.unknown);
-      for (const Word::Store& store : word.stores) strand.known.join(store.known);
-      blur_words(strand, step);
+      const Word& word = memory_log_of(step).word_at(step.region.begin);
+      model_stream.known.join(word.unknown);
+      for (const Word::Store& store : word.stores) model_stream.known.join(store.known);
+      blur_words(model_stream, step);
       return true;
     }
     case Step::Kind::record:
-      join(step.stamp->known, strand);
-      step.stamp->pending_on = nullptr;
+      join(step.snapshot->known, model_stream);
+      step.snapshot->pending_on = nullptr;
       return true;
     case Step::Kind::wait:
-      if (step.stamp->pending_on != nullptr) return false;
-      strand.known.join(step.stamp->known);
+      if (step.snapshot->pending_on != nullptr) return false;
+      model_stream.known.join(step.snapshot->known);
       return true;
     case Step::Kind::store:
-      join(ledger_of(step).word_at(step.region.begin).store(step.number), strand);
+      join(memory_log_of(step).word_at(step.region.begin).store(step.number), model_stream);
       return true;
-    case Step::Kind::wait_value: return pass_value_wait(strand, step);
+    case Step::Kind::wait_value: return pass_value_wait(model_stream, step);
     default:
-      for (const Strand* other : strands_) join(strand.known, *other);
+      for (const ModelStream* other : streams_) join(model_stream.known, *other);
       return true;
   }
 }
 
 /// The wait may end at the first store from which on the comparison has held.
-inline bool RaceModel::pass_value_wait(Strand& strand, const Step& step) {
-  const Word& word = ledger_of(step).word_at(step.region.begin);
+inline bool RaceModel::pass_value_wait(ModelStream& model_stream, const Step& step) {
+  const Word& word = memory_log_of(step).word_at(step.region.begin);
   const auto is_enough = [&step](std::uint64_t value) {
     return step.region.end - step.region.begin == 8
                ? is_met(step.comparison, value, step.number)
@@ -107,47 +108,47 @@ inline bool RaceModel::pass_value_wait(Strand& strand, const Step& step) {
   std::size_t first = word.stores.size();
   while (first != 0 && is_enough(word.stores[first - 1].value)) --first;
   if (first == word.stores.size()) return false;
-  strand.known.join(word.stores[first].known);
-  if (first == 0) strand.known.join(word.unknown);
+  model_stream.known.join(word.stores[first].known);
+  if (first == 0) model_stream.known.join(word.unknown);
   return true;
 }
 
-inline void RaceModel::access(Strand& strand, const Step& step) {
-  List<Ref<Trail>>& trails = ledger_of(step).trails;
-  Trail* own = nullptr;
-  trails.erase_if([&](const Ref<Trail>& trail) {
-    const bool is_alike = &trail->site == step.site && trail->writes == step.writes;
-    const bool is_done = trail->newest <= trail->source->done;
-    if (trail->source.get() == strand.source.get()) {
+inline void RaceModel::access(ModelStream& model_stream, const Step& step) {
+  List<Ref<SiteAccesses>>& by_site = memory_log_of(step).by_site;
+  SiteAccesses* own = nullptr;
+  by_site.erase_if([&](const Ref<SiteAccesses>& accesses) {
+    const bool is_alike = &accesses->site == step.site && accesses->writes == step.writes;
+    const bool is_done = accesses->newest <= accesses->source->done;
+    if (accesses->source.get() == model_stream.source.get()) {
       if (!is_alike) return is_done;
-      if (is_done) trail->visits.clear();
-      own = trail.get();
+      if (is_done) accesses->visits.clear();
+      own = accesses.get();
       return false;
     }
-    if (is_done || (!is_alike && !step.writes && !trail->writes)) return is_done;
-    const std::uint64_t known = strand.known.latest_of(*trail->source);
-    if (trail->newest <= known) {
-      return is_alike && !step.is_brief && trail->visits.size() == 1 &&
-             trail->visits[0].region == step.region;
+    if (is_done || (!is_alike && !step.writes && !accesses->writes)) return is_done;
+    const std::uint64_t known = model_stream.known.latest_of(*accesses->source);
+    if (accesses->newest <= known) {
+      return is_alike && !step.is_brief && accesses->visits.size() == 1 &&
+             accesses->visits[0].region == step.region;
     }
-    if (!step.writes && !trail->writes) return false;
-    const Region* const clash = trail->clash(step.region, known);
-    if (clash != nullptr && findings_.is_new(trail->site, *step.site, 0))
-      report(strand, step, *trail, shared_bytes(step.region, *clash));
+    if (!step.writes && !accesses->writes) return false;
+    const Region* const clash = accesses->clash(step.region, known);
+    if (clash != nullptr && findings_.is_new(accesses->site, *step.site, 0))
+      report(model_stream, step, *accesses, shared_bytes(step.region, *clash));
     return false;
   });
   if (step.is_brief) return;
   if (own == nullptr) {
-    own = new Trail{*strand.source, *step.site, step.writes};
-    trails.push_back(Ref<Trail>::adopt(own));
+    own = new SiteAccesses{*model_stream.source, *step.site, step.writes};
+    by_site.push_back(Ref<SiteAccesses>::adopt(own));
   }
-  own->add(step.region, ++strand.now);
+  own->add(step.region, ++model_stream.now);
 }
 
 /// Work that may write a word leaves its value unknown.
-inline void RaceModel::blur_words(const Strand& strand, const Step& step) {
+inline void RaceModel::blur_words(const ModelStream& model_stream, const Step& step) {
   if (!step.writes) return;
-  List<Word>& words = ledger_of(step).words;
+  List<Word>& words = memory_log_of(step).words;
   std::size_t at = first_from(words, step.region.begin);
   for (; at != words.size() && words[at].address < step.region.end; ++at) {
     Word& word = words[at];
@@ -155,19 +156,19 @@ inline void RaceModel::blur_words(const Strand& strand, const Step& step) {
     for (const Word::Store& store : word.stores) word.unknown.join(store.known);
     word.stores.clear();
     word.has_unknown = true;
-    join(word.unknown, strand);
+    join(word.unknown, model_stream);
   }
 }
 
-inline void RaceModel::report(const Strand& strand, const Step& step, const Trail& earlier,
-                              const SharedBytes& shared) {
-  const Ledger& buffer = *step.ledger;
+inline void RaceModel::report(const ModelStream& model_stream, const Step& step,
+                              const SiteAccesses& earlier, const SharedBytes& shared) {
+  const MemoryLog& buffer = *step.memory_log;
   const std::string bytes = buffer.made != nullptr
                                 ? text({shared.first - buffer.begin, " to ",
                                         shared.last - buffer.begin, " of ", buffer.describe()})
                                 : text({reinterpret_cast<const void*>(shared.first), " to ",
                                         reinterpret_cast<const void*>(shared.last)});
-  const std::string& here = strand.source->name;
+  const std::string& here = model_stream.source->name;
   const std::string& there = earlier.source->name;
   findings_.waiting.push_back(
       {cudaErrorIllegalState, "the race check",
@@ -202,36 +203,38 @@ inline void RaceModel::report(const Strand& strand, const Step& step, const Trai
 inline void RaceModel::resume() {
   for (bool moved = !waiting_.empty(); moved;) {
     moved = false;
-    for (Strand* strand : waiting_) {
-      List<Step>& held = strand->held;
-      for (; strand->taken != held.size() && take(*strand, held[strand->taken]); moved = true) {
-        ++strand->taken;
-        ++strand->progress;
+    for (ModelStream* model_stream : waiting_) {
+      List<Step>& held = model_stream->held;
+      for (; model_stream->taken != held.size() && take(*model_stream, held[model_stream->taken]);
+           moved = true) {
+        ++model_stream->taken;
+        ++model_stream->progress;
       }
-      if (2 * strand->taken < held.size()) continue;
-      held = {held.begin() + strand->taken, held.end()};
-      strand->taken = 0;
+      if (2 * model_stream->taken < held.size()) continue;
+      held = {held.begin() + model_stream->taken, held.end()};
+      model_stream->taken = 0;
     }
-    waiting_.erase_if([](const Strand* strand) { return strand->held.empty(); });
+    waiting_.erase_if([](const ModelStream* model_stream) { return model_stream->held.empty(); });
   }
 }
 
-inline Strand* RaceModel::holding_write(std::uint64_t address) const noexcept {
-  for (Strand* strand : waiting_) {
-    for (std::size_t i = strand->taken; !strand->is_forced && i != strand->held.size(); ++i) {
-      const Step& step = strand->held[i];
-      if (step.writes && overlaps(step.region, Region::range(address, 1))) return strand;
+inline ModelStream* RaceModel::holding_write(std::uint64_t address) const noexcept {
+  for (ModelStream* model_stream : waiting_) {
+    for (std::size_t i = model_stream->taken;
+         !model_stream->is_forced && i != model_stream->held.size(); ++i) {
+      const Step& step = model_stream->held[i];
+      if (step.writes && overlaps(step.region, Region::range(address, 1))) return model_stream;
     }
   }
   return nullptr;
 }
 
-inline void RaceModel::force(Strand& strand) {
-  strand.is_forced = true;
-  for (const std::uint64_t before = strand.progress; strand.progress == before;) {
-    Step& step = strand.held[strand.taken];
-    Strand* const cause =
-        step.kind == Step::Kind::wait ? step.stamp->pending_on : holding_write(step.region.begin);
+inline void RaceModel::force(ModelStream& model_stream) {
+  model_stream.is_forced = true;
+  for (const std::uint64_t before = model_stream.progress; model_stream.progress == before;) {
+    Step& step = model_stream.held[model_stream.taken];
+    ModelStream* const cause = step.kind == Step::Kind::wait ? step.snapshot->pending_on
+                                                             : holding_write(step.region.begin);
     if (cause != nullptr && !cause->is_forced) {
       force(*cause);
     } else {
@@ -239,22 +242,22 @@ inline void RaceModel::force(Strand& strand) {
       resume();
     }
   }
-  strand.is_forced = false;
+  model_stream.is_forced = false;
 }
 
-inline void RaceModel::learn(Ledger& ledger, std::uint64_t address, std::uint64_t value) {
+inline void RaceModel::learn(MemoryLog& memory_log, std::uint64_t address, std::uint64_t value) {
   while (true) {
-    const List<Word::Store>& stores = ledger.word_at(address).stores;
+    const List<Word::Store>& stores = memory_log.word_at(address).stores;
     for (std::size_t i = stores.size(); i-- != 0;) {
       if (stores[i].value == value) return stores[i].known.tell_host();
     }
-    Strand* const writer = holding_write(address);
+    ModelStream* const writer = holding_write(address);
     if (writer == nullptr) break;
     force(*writer);
   }
-  Word& word = ledger.word_at(address);
+  Word& word = memory_log.word_at(address);
   if (word.has_unknown) return word.unknown.tell_host();
-  for (Strand* strand : strands_) strand->source->done = strand->now;
+  for (ModelStream* model_stream : streams_) model_stream->source->done = model_stream->now;
   word.store(value);  // So that reading it again tells nothing new.
   resume();
 }

@@ -5,36 +5,37 @@
 #include <culvert/core/detail/queue.hpp>
 #include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/core/detail/start_thread.hpp>
-#include <culvert/diagnostics/detail/station.hpp>
 #include <culvert/diagnostics/detail/trace_file.hpp>
+#include <culvert/diagnostics/detail/watched_context.hpp>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
 
 /// A timing event that was recorded on a stream.
-struct Moment final : Attachment {
+struct TimingEvent final : Attachment {
   /// Null if it could not be recorded. The context is current.
-  static Ref<Moment> record(Station& station, CUstream stream, const Row& row) {
-    auto made = Ref<Moment>::adopt(new Moment{station, row});
+  static Ref<TimingEvent> record(WatchedContext& watched_context, CUstream stream, const Row& row) {
+    auto made = Ref<TimingEvent>::adopt(new TimingEvent{watched_context, row});
     if (made->event != nullptr && driver().EventRecord(made->event, stream) == CUDA_SUCCESS)
       return made;
     return {};
   }
 
-  Moment(Station& home, const Row& on) : station(home), row(on), event(home.take_event()) {}
-  ~Moment() override { station.give_back(event); }
+  TimingEvent(WatchedContext& home, const Row& on)
+      : watched_context(home), row(on), event(home.take_event()) {}
+  ~TimingEvent() override { watched_context.give_back(event); }
 
   /// Sets `time`. For the collector, with the context current.
   CUresult read() {
     if (event == nullptr) return CUDA_SUCCESS;
     float elapsed = 0;
-    const CUresult status = driver().EventElapsedTime(&elapsed, station.base, event);
+    const CUresult status = driver().EventElapsedTime(&elapsed, watched_context.base, event);
     if (status != CUDA_SUCCESS) return status;
-    time = station.base_time + static_cast<std::int64_t>(double{elapsed} * 1e6);
-    station.give_back(std::exchange(event, nullptr));
+    time = watched_context.base_time + static_cast<std::int64_t>(double{elapsed} * 1e6);
+    watched_context.give_back(std::exchange(event, nullptr));
     return status;
   }
 
-  Station& station;
+  WatchedContext& watched_context;
   const Row row;
   CUevent event;
   std::int64_t time = 0;   ///< By the GPU's clock.
@@ -44,19 +45,19 @@ struct Moment final : Attachment {
 /// One operation's time on a stream.
 struct Slice {
   const Site* site = nullptr;
-  Ref<Moment> start{};
-  Ref<Moment> end{};
+  Ref<TimingEvent> start{};
+  Ref<TimingEvent> end{};
   std::int64_t enqueued = 0;
   bool is_chained = false;  ///< `start` is the end of the slice before, so it may be too early.
   std::uint64_t bytes = 0;
-  List<Ref<Moment>> awaited{};  ///< The ends of the slices that its stream waited for.
-  Ref<Attachment> ribbon{};
+  List<Ref<TimingEvent>> awaited{};  ///< The ends of the slices that its stream waited for.
+  Ref<Attachment> slice_queue{};
   Slice* next = nullptr;
 };
 
 /// The slices of one stream that have not been read yet. The collector's alone.
-struct Ribbon final : Attachment {
-  explicit Ribbon(std::string text) : name(std::move(text)) {}
+struct SliceQueue final : Attachment {
+  explicit SliceQueue(std::string text) : name(std::move(text)) {}
 
   const std::string name;
   Queue<Slice> slices;
@@ -98,14 +99,14 @@ class Timeline {
     Queue<Slice> fresh = std::exchange(incoming_, {});
     lock.unlock();
     while (Slice* const slice = fresh.pop()) {
-      auto* const ribbon = static_cast<Ribbon*>(slice->ribbon.get());
-      if (ribbon->slices.size() == 0) busy_.push_back(slice->ribbon);
-      ribbon->slices.push(*slice);
+      auto* const slice_queue = static_cast<SliceQueue*>(slice->slice_queue.get());
+      if (slice_queue->slices.size() == 0) busy_.push_back(slice->slice_queue);
+      slice_queue->slices.push(*slice);
     }
-    // An arrow needs the slice that it starts from, which may be on a ribbon that comes later.
-    while (read_ribbons(Patience::arrows)) {
+    // An arrow needs the slice that it starts from, which may be on a queue that comes later.
+    while (read_slice_queues(Patience::arrows)) {
     }
-    if (is_last) read_ribbons(Patience::none);
+    if (is_last) read_slice_queues(Patience::none);
   }
 
   /// Calls `visit` for each site that has taken time since `clear_totals`.
@@ -174,72 +175,77 @@ class Timeline {
 
   /// Ties the GPU's clock to the host's again. An elapsed time is a float, so its base must be
   /// recent anyway.
-  static CUresult calibrate(Station& station) {
+  static CUresult calibrate(WatchedContext& watched_context) {
     constexpr std::int64_t period = 500'000'000;
     constexpr std::int64_t close_enough = 50'000;
-    if (station.base != nullptr && host_time() - station.calibrated_at < period)
+    if (watched_context.base != nullptr && host_time() - watched_context.calibrated_at < period)
       return CUDA_SUCCESS;
     CUstream idle = nullptr;
-    CUresult status = get_private_stream(station.context, idle);
+    CUresult status = get_private_stream(watched_context.context, idle);
     for (int tries = 4; status == CUDA_SUCCESS && tries != 0; --tries) {
-      const Ref<Moment> moment = Ref<Moment>::adopt(new Moment{station, {}});
+      const Ref<TimingEvent> timing_event =
+          Ref<TimingEvent>::adopt(new TimingEvent{watched_context, {}});
       const std::int64_t before = host_time();
-      status = driver().EventRecord(moment->event, idle);
-      const Deadline limit{std::chrono::milliseconds{station.base != nullptr ? 1 : 5000}};
+      status = driver().EventRecord(timing_event->event, idle);
+      const Deadline limit{std::chrono::milliseconds{watched_context.base != nullptr ? 1 : 5000}};
       if (status != CUDA_SUCCESS) break;
-      while ((status = driver().EventQuery(moment->event)) == CUDA_ERROR_NOT_READY &&
+      while ((status = driver().EventQuery(timing_event->event)) == CUDA_ERROR_NOT_READY &&
              limit.pause()) {
       }
       if (status != CUDA_SUCCESS) break;
       const bool is_close = host_time() - before < close_enough;
       float elapsed = 0;
-      if (station.base != nullptr) driver().EventElapsedTime(&elapsed, station.base, moment->event);
-      station.base_time += static_cast<std::int64_t>(double{elapsed} * 1e6);
-      if (is_close || station.base == nullptr) station.host_ahead = before - station.base_time;
-      station.is_in_step = station.is_in_step || is_close;
-      std::swap(station.base, moment->event);
+      if (watched_context.base != nullptr)
+        driver().EventElapsedTime(&elapsed, watched_context.base, timing_event->event);
+      watched_context.base_time += static_cast<std::int64_t>(double{elapsed} * 1e6);
+      if (is_close || watched_context.base == nullptr)
+        watched_context.host_ahead = before - watched_context.base_time;
+      watched_context.is_in_step = watched_context.is_in_step || is_close;
+      std::swap(watched_context.base, timing_event->event);
       if (is_close) break;
     }
-    station.calibrated_at = host_time();
-    return station.base != nullptr ? CUDA_SUCCESS : status;
+    watched_context.calibrated_at = host_time();
+    return watched_context.base != nullptr ? CUDA_SUCCESS : status;
   }
 
   /// Says whether it read any slice.
-  bool read_ribbons(Patience patience) {
+  bool read_slice_queues(Patience patience) {
     bool any = false;
     for (const Ref<Attachment>& each : busy_) {
-      auto& ribbon = static_cast<Ribbon&>(*each);
-      Station& station = ribbon.slices.first()->end->station;
+      auto& slice_queue = static_cast<SliceQueue&>(*each);
+      WatchedContext& watched_context = slice_queue.slices.first()->end->watched_context;
       ContextScope scope;
       const RelaxedScope relaxed;
-      CUresult usable = station.context.status();
-      if (usable == CUDA_SUCCESS) usable = scope.enter(station.context.handle);
-      if (usable == CUDA_SUCCESS) usable = calibrate(station);
-      while (Slice* const slice = ribbon.slices.first()) {
+      CUresult usable = watched_context.context.status();
+      if (usable == CUDA_SUCCESS) usable = scope.enter(watched_context.context.handle);
+      if (usable == CUDA_SUCCESS) usable = calibrate(watched_context);
+      while (Slice* const slice = slice_queue.slices.first()) {
         CUresult status = usable == CUDA_SUCCESS ? slice->end->read() : usable;
         if (status == CUDA_SUCCESS) status = slice->start->read();
         bool is_ready = status != CUDA_ERROR_NOT_READY;
-        for (const Ref<Moment>& source : slice->awaited) is_ready = is_ready && source->drawn != 0;
+        for (const Ref<TimingEvent>& source : slice->awaited)
+          is_ready = is_ready && source->drawn != 0;
         if (!is_ready && patience != Patience::none) break;
-        draw(*slice, ribbon, status == CUDA_SUCCESS);
-        delete ribbon.slices.pop();
+        draw(*slice, slice_queue, status == CUDA_SUCCESS);
+        delete slice_queue.slices.pop();
         any = true;
       }
     }
-    busy_.erase_if(
-        [](const Ref<Attachment>& each) { return static_cast<Ribbon&>(*each).slices.size() == 0; });
+    busy_.erase_if([](const Ref<Attachment>& each) {
+      return static_cast<SliceQueue&>(*each).slices.size() == 0;
+    });
     return any;
   }
 
   /// Work without times, as after a fault, is drawn as an instant where it was enqueued.
-  void draw(const Slice& slice, Ribbon& ribbon, bool is_timed) {
+  void draw(const Slice& slice, SliceQueue& slice_queue, bool is_timed) {
     auto* total = totals_.find<Total>(address_of(slice.site));
     if (total == nullptr) total = &totals_.put(address_of(slice.site), new Total{*slice.site});
-    const std::int64_t ahead = slice.end->station.host_ahead;
+    const std::int64_t ahead = slice.end->watched_context.host_ahead;
     const std::int64_t end = is_timed ? slice.end->time + ahead : slice.enqueued;
     std::int64_t start = is_timed ? slice.start->time + ahead : end;
     constexpr std::int64_t shortest = 1000;  // No work takes less, whatever the clocks say.
-    if (slice.is_chained && slice.end->station.is_in_step && start < slice.enqueued &&
+    if (slice.is_chained && slice.end->watched_context.is_in_step && start < slice.enqueued &&
         start < end - shortest)
       start = slice.enqueued < end - shortest ? slice.enqueued : end - shortest;
     const std::int64_t length = end - start;
@@ -256,21 +262,21 @@ class Timeline {
     start = file.since_start(start);
     if (start < 0) start = 0;
     const Row& row = slice.end->row;
-    if (std::exchange(ribbon.named_in, file.generation()) != file.generation()) {
+    if (std::exchange(slice_queue.named_in, file.generation()) != file.generation()) {
       file.add(json_title(row, "process", text({"device ", row.process - 2})) +
-               json_title(row, "thread", ribbon.name));
-      ribbon.drawn_to = 0;
+               json_title(row, "thread", slice_queue.name));
+      slice_queue.drawn_to = 0;
     }
-    if (start < ribbon.drawn_to && (!is_timed || ribbon.drawn_to - start < jitter))
-      start = ribbon.drawn_to;
-    ribbon.drawn_to = start + length;
+    if (start < slice_queue.drawn_to && (!is_timed || slice_queue.drawn_to - start < jitter))
+      start = slice_queue.drawn_to;
+    slice_queue.drawn_to = start + length;
     file.add(json_event(is_timed ? "X" : "i", row, start,
                         {is_timed ? ",\"dur\":" : "", is_timed ? json_time(length) : "",
                          total->fields, slice.bytes != 0 ? text({",\"bytes\":", slice.bytes}) : "",
                          is_timed ? "}" : ",\"unfinished\":true}"}));
     if (length < 2) return;  // An arrow needs a slice around each of its ends.
     slice.end->drawn = start + length - 1;
-    for (const Ref<Moment>& source : slice.awaited) {
+    for (const Ref<TimingEvent>& source : slice.awaited) {
       if (source->drawn <= 0) continue;
       const std::string fields = text({R"(,"name":"wait","cat":"wait","id":)", ++arrows_});
       file.add(json_event("s", source->row, source->drawn, {fields}) +
@@ -283,7 +289,7 @@ class Timeline {
   Queue<Slice> incoming_;
 
   std::mutex collecting_;
-  List<Ref<Attachment>> busy_;  ///< The ribbons that have slices.
+  List<Ref<Attachment>> busy_;  ///< The queues that have slices.
   Table totals_;
   std::int64_t totals_from_ = 0;
   std::uint64_t arrows_ = 0;

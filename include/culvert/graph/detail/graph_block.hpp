@@ -41,7 +41,7 @@ struct Patches final : Block {
 /// Holds what a graph uses, until the launches that admitted this lease are done.
 struct Lease final : Tracked {
   explicit Lease(Ref<GraphContents> used) noexcept : contents(std::move(used)) {
-    if (contents) adopted_births = &contents->births;
+    if (contents) held_ready_fences = &contents->ready_fences;
   }
 
   [[nodiscard]] bool holds_nothing() const noexcept {
@@ -60,7 +60,7 @@ struct Lease final : Tracked {
   /// For work that was copied out of a graph, which may have user objects that the work needs.
   Ref<GraphBlock> source;
   Ref<Patches> patches;             ///< Null unless nodes were changed one by one.
-  List<Ref<Fence>> patched_births;  ///< With `patches`, these replace those of `contents`.
+  List<Ref<Fence>> patched_fences;  ///< With `patches`, these replace those of `contents`.
 };
 
 /// A kernel node that is disabled because it was updated to a launch over no elements.

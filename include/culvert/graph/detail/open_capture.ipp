@@ -51,7 +51,7 @@ CULVERT_DETAIL_BODY Result<Ref<OpenCapture>> OpenCapture::begin(const Target& ta
   }
   if (!capture->open_) capture->ticket_.give_back(*access.context);
   CULVERT_DETAIL_TRY(call(status));
-  capture->state->keep_companions(*access.lane);
+  capture->state->keep_bound_handles(*access.lane);
   return capture;
 }
 

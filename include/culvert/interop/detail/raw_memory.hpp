@@ -103,8 +103,8 @@ struct RawMemory {
   }
 
   [[nodiscard]] Ref<Allocation> attach(void* memory, std::size_t bytes) const {
-    auto block =
-        make_block<Allotment>(context, resource->kind(), resource->release_mode(), resource);
+    auto block = make_block<ResourceAllocation>(context, resource->kind(), resource->release_mode(),
+                                                resource);
     block->data = memory;
     block->bytes = bytes;
     return block;

@@ -56,7 +56,7 @@ template <class T>
 inline constexpr Search search_in{sizeof(T), alignof(T) < 8 ? alignof(T) : 8};
 
 /// Values that may hold addresses.
-struct Suspects {
+struct PointerCandidates {
   const void* const* values = nullptr;
   const Search* searches = nullptr;
   std::size_t count = 0;
@@ -79,7 +79,7 @@ class AddressReader {
 
   /// Reports the blocks that hold `address` or, without any, those that end there.
   void find(std::uint64_t address, bool may_look_back = false);
-  void search(const Suspects& suspects);
+  void search(const PointerCandidates& candidates);
 
  private:
   void look_up(std::uint64_t address, bool may_look_back);

@@ -112,11 +112,11 @@ CULVERT_DETAIL_BODY void AddressReader::find(std::uint64_t address, bool may_loo
   if (address != 0 && index_->may_hold(address)) look_up(address, may_look_back);
 }
 
-CULVERT_DETAIL_BODY void AddressReader::search(const Suspects& suspects) {
+CULVERT_DETAIL_BODY void AddressReader::search(const PointerCandidates& candidates) {
   const AddressIndex& index = *index_;
-  for (std::size_t i = 0; i < suspects.count; ++i) {
-    const Search search = suspects.searches[i];
-    const auto* const bytes = static_cast<const unsigned char*>(suspects.values[i]);
+  for (std::size_t i = 0; i < candidates.count; ++i) {
+    const Search search = candidates.searches[i];
+    const auto* const bytes = static_cast<const unsigned char*>(candidates.values[i]);
     for (std::size_t at = 0; at + sizeof(std::uint64_t) <= search.bytes; at += search.step) {
       std::uint64_t word = 0;
       std::memcpy(&word, bytes + at, sizeof word);

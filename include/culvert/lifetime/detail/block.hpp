@@ -26,8 +26,8 @@ enum class Readiness : unsigned char {
 /// locks, with `context` current and in relaxed capture mode, and not at all once the process exits
 /// or `context` is gone.
 ///
-/// A derived class may hide `poll` and `linger`, and `make_block` binds them. If they were virtual,
-/// GCC would optimize them for every kind of block, in each file that uses any block.
+/// A derived class may hide `poll` and `keep_instead`, and `make_block` binds them. If they were
+/// virtual, GCC would optimize them for every kind of block, in each file that uses any block.
 class Block : public Counted {
  public:
   enum class Step : unsigned char { poll, destroy };
@@ -37,7 +37,7 @@ class Block : public Counted {
   /// Asked once there are no references, until it says `ready`. Never waits.
   static Readiness poll() noexcept { return Readiness::ready; }
   /// Asked after `poll`. True if the block is kept, as on a shelf, and must not be deleted.
-  static bool linger() noexcept { return false; }
+  static bool keep_instead() noexcept { return false; }
 
   void drop() noexcept;
 
@@ -64,14 +64,14 @@ CULVERT_DETAIL_LOCAL Ref<T> make_block(Args&&... args) {
   made->manage = [](Block& block, Block::Step step) noexcept {
     T& self = static_cast<T&>(block);
     if (step == Block::Step::poll) return self.poll();
-    if (!self.linger()) delete &self;
+    if (!self.keep_instead()) delete &self;
     return Readiness::ready;
   };
   return Ref<T>::adopt(made);
 }
 
 /// Keeps a block that can never be freed within reach, so that leak checkers stay quiet.
-inline void bury(Block& block) noexcept { block.next = lifetimes().leaked.exchange(&block); }
+inline void leak(Block& block) noexcept { block.next = lifetimes().leaked.exchange(&block); }
 
 /// Releases `block` and says `ready`, if it is ready or its release is no more disruptive than
 /// `worst`. After `queued` the caller must take the poll's own count off `block.waits`.

@@ -9,7 +9,7 @@ CULVERT_DETAIL_BODY Readiness try_release(Block& block, Readiness worst) noexcep
   if (block.context != nullptr) {
     // After cudaDeviceReset the handles dangle. Forgetting them is all that is safe.
     if (!block.context->is_alive()) {
-      bury(block);
+      leak(block);
       return Readiness::ready;
     }
     // A green context may be current to one thread only, and releases are made on any.

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <culvert/lifetime/detail/roster.hpp>
+#include <culvert/lifetime/detail/block_list.hpp>
 
 #include <cstddef>
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 /// What a cache is asked to give up. A cache never waits to do so.
-enum class Relief : unsigned char {
+enum class Eviction : unsigned char {
   room,    ///< Freed blocks, to make room for others.
   spares,  ///< Freed blocks, at the user's wish or for want of memory.
   ended,   ///< Freed blocks, for good: its stream has ended.
@@ -18,21 +18,21 @@ enum class Relief : unsigned char {
 /// Something that keeps freed memory for reuse.
 class Cache : public Listed {
  public:
-  /// For `Relief::system` it returns the bytes that it still holds unused.
-  using Relieve = std::size_t (*)(Cache&, Relief) noexcept;
+  /// For `Eviction::system` it returns the bytes that it still holds unused.
+  using Evict = std::size_t (*)(Cache&, Eviction) noexcept;
 
-  explicit Cache(Relieve how) noexcept : relieve_(how) {}
+  explicit Cache(Evict how) noexcept : evict_(how) {}
 
-  std::size_t relieve(Relief relief) noexcept { return relieve_(*this, relief); }
+  std::size_t evict(Eviction eviction) noexcept { return evict_(*this, eviction); }
 
  protected:
   ~Cache() = default;
 
  private:
-  Relieve relieve_;
+  Evict evict_;
 };
 
-struct Caches : Roster {
+struct Caches : BlockList {
   static constexpr char part[] = "Caches";
   std::atomic<std::size_t> made{0};
 };

@@ -17,7 +17,7 @@ struct Wait {
   Position until;
   /// Raw work that no fence follows may use the block too. Quick sweeps therefore skip it, so that
   /// a later call on the stream can free it in stream order.
-  bool patient = false;
+  bool awaits_raw_work = false;
   Wait* next = nullptr;
 };
 

@@ -34,13 +34,13 @@ inline Result<void> finish_releases(const Timeout* timeout, const Call& call) {
   // this end even while other threads keep releasing graphs.
   for (int rounds = 3; rounds != 0; --rounds) {
     const std::size_t user_objects = lifetimes().user_objects;
-    relieve_caches(Relief::spares);
+    evict_from_caches(Eviction::spares);
     CULVERT_DETAIL_TRY(finish_backlog(depth, deadline, call));
     await_user_objects();
     if (lifetimes().user_objects >= user_objects && lifetimes().newly_parked == nullptr) break;
   }
-  relieve_caches(Relief::spares);  // The releases may have refilled the caches.
-  if (depth == Sweep::everything) relieve_caches(Relief::idle);
+  evict_from_caches(Eviction::spares);  // The releases may have refilled the caches.
+  if (depth == Sweep::everything) evict_from_caches(Eviction::idle);
   sweep(depth);
 
   forget_unused_lanes();

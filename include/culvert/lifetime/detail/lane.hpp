@@ -3,7 +3,7 @@
 // A lane is a stream as use tracking sees it.
 //
 // The driver crashes if one thread records on a stream while another begins or ends its capture. So
-// only a *secluded* stream, which Culvert owns and whose handle it never gave out, is touched by
+// only an *exclusive* stream, which Culvert owns and whose handle it never gave out, is touched by
 // calls that were not given it, and only outside Culvert's captures. Any other is *foreign*: each
 // call that uses a buffer there leaves a fence, and releases go by that.
 
@@ -54,14 +54,14 @@ class Lane : public Listed {
   /// Counts such work too, and gives the position behind it.
   CUresult mark_end(CUstream handle, Position& end) noexcept;
   /// Gives a fence behind the allocation just made and its first contents, or null if all is done.
-  virtual CUresult mark_birth(Ref<Fence>& birth) noexcept = 0;
+  virtual CUresult mark_ready(Ref<Fence>& ready_fence) noexcept = 0;
 
   // For any call.
 
   /// Called when the last `LaneUser` goes.
   virtual void end() noexcept = 0;
-  /// Records the fence that `mark_birth` handed out unrecorded, if there is one.
-  [[nodiscard]] virtual CUresult seal_births() noexcept = 0;
+  /// Records the fence that `mark_ready` handed out unrecorded, if there is one.
+  [[nodiscard]] virtual CUresult record_ready_fences() noexcept = 0;
   /// The fence behind the last tracked work on a foreign stream. Null if none can be had now.
   [[nodiscard]] Ref<Fence> last_fence() noexcept;
   /// Gives the position behind all uses so far. False if none can be had now. If the context turns
@@ -86,7 +86,7 @@ class Lane : public Listed {
   std::atomic<Cache*> cache{nullptr};  ///< Its shelf. Holds a reference.
   std::mutex mutex;                    ///< Held to record its fences.
   /// Library handles bound to this stream, which its captures keep. Not owning; under `mutex`.
-  List<Block*> companions;
+  List<Block*> bound_handles;
   std::atomic<Attachment*> watched{nullptr};  ///< Holds a reference.
 
  protected:
@@ -123,9 +123,9 @@ class BorrowedLane final : public Lane {
   [[nodiscard]] OwnedLane* owned() noexcept override { return nullptr; }
   [[nodiscard]] bool is_foreign() const noexcept override { return true; }
   CULVERT_DETAIL_INLINE void note_work(CUstream handle, bool tracked) noexcept override;
-  CULVERT_DETAIL_INLINE CUresult mark_birth(Ref<Fence>& birth) noexcept override;
+  CULVERT_DETAIL_INLINE CUresult mark_ready(Ref<Fence>& ready_fence) noexcept override;
   void end() noexcept override {}
-  [[nodiscard]] CUresult seal_births() noexcept override { return CUDA_SUCCESS; }
+  [[nodiscard]] CUresult record_ready_fences() noexcept override { return CUDA_SUCCESS; }
   [[nodiscard]] CULVERT_DETAIL_INLINE bool observe_if_idle() noexcept override;
 
   const unsigned long long id;  ///< Unlike the handle, it is never reused.
@@ -137,7 +137,7 @@ class BorrowedLane final : public Lane {
 };
 
 /// All lanes of the process.
-struct Lanes : Roster {
+struct Lanes : BlockList {
   static constexpr char part[] = "Lanes";
 
   /// Says so if the settings ask for checks that the program lacks.

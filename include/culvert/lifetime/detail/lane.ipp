@@ -94,7 +94,7 @@ CULVERT_DETAIL_BODY bool Lane::cover_locked(Position& last, Block* user) noexcep
 CULVERT_DETAIL_BODY bool Lane::hold(Block& block, bool returnable) noexcept {
   Wait wait{&block, {}, returnable && has_unseen_work};
   Position& last = wait.until;
-  if (clock->is_idle() && !wait.patient) return true;
+  if (clock->is_idle() && !wait.awaits_raw_work) return true;
   // Release a few waits for each one added, so the queue stays short whatever other streams do.
   drain(*clock, 2);
   const auto lock = lock_briefly();
@@ -107,7 +107,7 @@ CULVERT_DETAIL_BODY bool Lane::hold(Block& block, bool returnable) noexcept {
     clock->reach(last.tick);
     last = {};
   }
-  if (last.fence || wait.patient) queue(*clock, std::move(wait), returnable);
+  if (last.fence || wait.awaits_raw_work) queue(*clock, std::move(wait), returnable);
   return true;
 }
 
@@ -117,10 +117,10 @@ CULVERT_DETAIL_INLINE void BorrowedLane::note_work(CUstream handle, bool tracked
   fence_work(handle);
 }
 
-CULVERT_DETAIL_INLINE CUresult BorrowedLane::mark_birth(Ref<Fence>& birth) noexcept {
+CULVERT_DETAIL_INLINE CUresult BorrowedLane::mark_ready(Ref<Fence>& ready_fence) noexcept {
   if (clock->is_idle()) return CUDA_SUCCESS;
   const std::scoped_lock lock{mutex};
-  birth = latest_.fence;
+  ready_fence = latest_.fence;
   return CUDA_SUCCESS;
 }
 

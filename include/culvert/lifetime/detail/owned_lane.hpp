@@ -6,10 +6,10 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-/// A stream that Culvert destroys. It is secluded until `expose` makes it foreign.
+/// A stream that Culvert destroys. It is exclusive until `expose` makes it foreign.
 class OwnedLane final : public Lane {
  public:
-  /// Lets a call that was not given a secluded stream use it without a lock, as for calling a
+  /// Lets a call that was not given an exclusive stream use it without a lock, as for calling a
   /// user's resource. A capture, and giving the handle out, wait for the visit to end.
   class Visit {
    public:
@@ -37,7 +37,7 @@ class OwnedLane final : public Lane {
 
   [[nodiscard]] OwnedLane* owned() noexcept override { return this; }
   [[nodiscard]] bool is_foreign() const noexcept override {
-    return exposure_ != Exposure::secluded;
+    return exposure_ != Exposure::exclusive;
   }
   [[nodiscard]] bool may_be_capturing() const noexcept { return is_foreign() || captures_ != 0; }
 
@@ -67,15 +67,16 @@ class OwnedLane final : public Lane {
   }
   /// Counts work that no fence can follow, as in a host callback.
   void note_unfenced_work() noexcept;
-  /// While it is secluded, the fence is recorded only when more work follows or another stream
+  /// While it is exclusive, the fence is recorded only when more work follows or another stream
   /// asks.
-  CULVERT_DETAIL_INLINE CUresult mark_birth(Ref<Fence>& birth) noexcept override;
+  CULVERT_DETAIL_INLINE CUresult mark_ready(Ref<Fence>& ready_fence) noexcept override;
 
   // For any call.
 
   CULVERT_DETAIL_INLINE void end() noexcept override;
-  [[nodiscard]] CUresult seal_births() noexcept override {
-    return births_open_.load(std::memory_order_acquire) ? seal_open_births() : CUDA_SUCCESS;
+  [[nodiscard]] CUresult record_ready_fences() noexcept override {
+    return has_unrecorded_fence_.load(std::memory_order_acquire) ? record_shared_fence_now()
+                                                                 : CUDA_SUCCESS;
   }
   [[nodiscard]] CULVERT_DETAIL_INLINE bool observe_if_idle() noexcept override;
 
@@ -87,13 +88,13 @@ class OwnedLane final : public Lane {
 
  private:
   enum class Exposure : unsigned char {
-    secluded,
+    exclusive,
     fenced,    ///< `latest_` follows all tracked work.
     unfenced,  ///< `latest_` may not, until the next call that is given the stream.
   };
 
   [[nodiscard]] bool ask_if_capturing() const noexcept;
-  CUresult seal_open_births() noexcept;
+  CUresult record_shared_fence_now() noexcept;
   void await_visitors() const noexcept;
 
   // These need `mutex`.
@@ -101,14 +102,14 @@ class OwnedLane final : public Lane {
   CULVERT_DETAIL_INLINE CUresult catch_latest_up() noexcept override;
   [[nodiscard]] bool is_fenced() const noexcept override { return exposure_ == Exposure::fenced; }
   [[nodiscard]] bool is_marked() const noexcept { return latest_.tick >= clock->issued; }
-  CUresult seal() noexcept;
+  CUresult record_shared_fence() noexcept;
 
-  std::atomic<Exposure> exposure_{Exposure::secluded};
+  std::atomic<Exposure> exposure_{Exposure::exclusive};
   std::atomic<bool> exposed_{false};  ///< `expose` has finished.
-  std::atomic<bool> births_open_{false};
+  std::atomic<bool> has_unrecorded_fence_{false};
   std::atomic<int> captures_{0};
   std::atomic<int> visitors_{0};
-  Ref<Fence> birth_;
+  Ref<Fence> shared_fence_;
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -59,8 +59,8 @@ CULVERT_DETAIL_BODY void OwnedLane::expose() noexcept {
     const std::scoped_lock lock{mutex};
     if (!is_fenced()) {
       exposure_ = Exposure::unfenced;
-      // If `seal` or `mark` fails, the next use tries it again.
-      static_cast<void>(seal());
+      // If `record_shared_fence` or `mark` fails, the next use tries it again.
+      static_cast<void>(record_shared_fence());
       if (is_marked() || clock->is_idle()) {
         exposure_ = Exposure::fenced;
       } else if (stream_context.is_alive() && !is_capturing()) {
@@ -76,7 +76,7 @@ CULVERT_DETAIL_BODY CUresult OwnedLane::enter_capture() noexcept {
   {
     const std::scoped_lock lock{mutex};
     if (captures_ == 0) {
-      CUresult status = seal();
+      CUresult status = record_shared_fence();
       if (status == CUDA_SUCCESS && !is_marked()) status = mark(stream);
       if (status != CUDA_SUCCESS) return status;
     }
@@ -106,41 +106,41 @@ CULVERT_DETAIL_INLINE CUresult OwnedLane::catch_latest_up() noexcept {
   // A foreign stream is unfenced only after a failure or a host callback. If it is never used
   // again, `collect()` has no choice but to record a fence on it.
   const bool may_touch =
-      exposure == Exposure::secluded ? captures_ == 0 : releasing().collecting && !is_capturing();
+      exposure == Exposure::exclusive ? captures_ == 0 : releasing().collecting && !is_capturing();
   if (!may_touch) return CUDA_ERROR_NOT_READY;
   if (!stream_context.is_alive()) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
   return run_in(stream_context.base(), [this] { return mark(stream); });
 }
 
-CULVERT_DETAIL_INLINE CUresult OwnedLane::mark_birth(Ref<Fence>& birth) noexcept {
+CULVERT_DETAIL_INLINE CUresult OwnedLane::mark_ready(Ref<Fence>& ready_fence) noexcept {
   if (clock->is_idle()) return CUDA_SUCCESS;
   const std::scoped_lock lock{mutex};
   if (may_be_capturing()) {
-    birth = latest_.fence;
+    ready_fence = latest_.fence;
     if (is_fenced() || is_marked()) return CUDA_SUCCESS;
     return is_capturing() ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
-                          : Fence::record(stream_context, stream, birth);
+                          : Fence::record(stream_context, stream, ready_fence);
   }
-  if (!birth_) {
-    if (const CUresult status = Fence::acquire(stream_context, birth_)) return status;
+  if (!shared_fence_) {
+    if (const CUresult status = Fence::acquire(stream_context, shared_fence_)) return status;
   }
-  birth = birth_;
-  births_open_.store(true, std::memory_order_release);
+  ready_fence = shared_fence_;
+  has_unrecorded_fence_.store(true, std::memory_order_release);
   return CUDA_SUCCESS;
 }
 
-CULVERT_DETAIL_BODY CUresult OwnedLane::seal_open_births() noexcept {
+CULVERT_DETAIL_BODY CUresult OwnedLane::record_shared_fence_now() noexcept {
   const std::scoped_lock lock{mutex};
-  return seal();
+  return record_shared_fence();
 }
 
-CULVERT_DETAIL_BODY CUresult OwnedLane::seal() noexcept {
-  if (birth_ && birth_->is_shared()) {
+CULVERT_DETAIL_BODY CUresult OwnedLane::record_shared_fence() noexcept {
+  if (shared_fence_ && shared_fence_->is_shared()) {
     if (is_capturing()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    if (const CUresult status = birth_->record(stream)) return status;
-    birth_.reset();
+    if (const CUresult status = shared_fence_->record(stream)) return status;
+    shared_fence_.reset();
   }
-  births_open_.store(false, std::memory_order_release);
+  has_unrecorded_fence_.store(false, std::memory_order_release);
   return CUDA_SUCCESS;
 }
 
@@ -176,10 +176,10 @@ CULVERT_DETAIL_INLINE void OwnedLane::end() noexcept {
     ++clock->issued;  // Stands for any raw work on the stream.
     if (!is_capturing() && mark(stream) == CUDA_SUCCESS) {
       has_unseen_work = false;
-      end_patience(*clock, latest_);
+      fence_raw_work(*clock, latest_);
     }
   }
-  if (Cache* const freed = cache) freed->relieve(Relief::ended);
+  if (Cache* const freed = cache) freed->evict(Eviction::ended);
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

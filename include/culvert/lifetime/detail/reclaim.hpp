@@ -8,8 +8,8 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-/// Calls `relieve` on every cache, and sums the results.
-std::size_t relieve_caches(Relief relief) noexcept;
+/// Calls `evict` on every cache, and sums the results.
+std::size_t evict_from_caches(Eviction eviction) noexcept;
 
 /// A pool gives freed memory back only once the host has synchronized with the free. This does so
 /// wherever it costs no waiting, and touches no foreign stream. False if some stream is still busy.

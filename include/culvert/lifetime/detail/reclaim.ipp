@@ -4,10 +4,10 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-CULVERT_DETAIL_BODY std::size_t relieve_caches(Relief relief) noexcept {
+CULVERT_DETAIL_BODY std::size_t evict_from_caches(Eviction eviction) noexcept {
   std::size_t held = 0;
   for (const Ref<Block>& cache : process_part<Caches>().all()) {
-    held += static_cast<Cache&>(*cache).relieve(relief);
+    held += static_cast<Cache&>(*cache).evict(eviction);
   }
   return held;
 }
@@ -45,14 +45,14 @@ CULVERT_DETAIL_BODY bool Reclaimer::try_again() noexcept {
   if (start_ == decltype(start_){}) start_ = now;
 
   sweep(Sweep::full);
-  relieve_caches(Relief::spares);
+  evict_from_caches(Eviction::spares);
   sweep(Sweep::full);
   const bool idle = observe_finished_frees();
   const bool waiting = waiting_releases() != 0;
   // A blocking release lasts as long as the longest kernel, so make it only if streams are idle.
   if (idle && lifetimes().parked != 0)
     sweep(may_be_raw_capture() ? Sweep::blocking : Sweep::everything);
-  const std::size_t unused = relieve_caches(Relief::system);
+  const std::size_t unused = evict_from_caches(Eviction::system);
 
   hope_ = (waiting || (!idle && (unused != 0 || lifetimes().parked != 0))) &&
           Deadline{patience, start_}.pause();

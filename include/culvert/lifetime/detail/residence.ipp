@@ -21,7 +21,7 @@ CULVERT_DETAIL_BODY Result<PointerFacts> inspect(const void* pointer, const Call
 }
 
 CULVERT_DETAIL_BODY Result<Residence> residence_of(const Use& use, const Call& call) {
-  if (is_lacking(use.owner)) return explain_lack(use.owner, call);
+  if (is_owner_error(use.owner)) return explain_owner_error(use.owner, call);
   if (use.owner != nullptr && use.owner->residence != Residence::unknown)
     return use.owner->residence;
   CULVERT_DETAIL_ASSIGN(const PointerFacts facts, inspect(use.data, call));
@@ -49,7 +49,7 @@ CULVERT_DETAIL_BODY Result<void> check_reach(std::span<const Use> uses, Accessor
                                              const Context& context, const Call& call) {
   for (const Use& use : uses) {
     const Tracked* const owner = use.owner;
-    if (owner == nullptr || is_lacking(owner) || !owner->is_remote(context)) continue;
+    if (owner == nullptr || is_owner_error(owner) || !owner->is_remote(context)) continue;
     if (use.access == Access::keep || use.bytes == 0) continue;
     if (accessor == Accessor::transfer) {
       CULVERT_DETAIL_ASSIGN(const PointerFacts facts, inspect(use.data, call));

@@ -46,8 +46,9 @@ void queue(Clock& clock, Wait wait, bool returnable) noexcept;
 /// Takes the first of the clock's `returns`, for the caller to `release`. Null if there is none.
 Block* take_return(Clock& clock) noexcept;
 
-/// Makes each `Wait::patient` of `clock` an ordinary wait for `last`, which is behind all its work.
-void end_patience(Clock& clock, const Position& last) noexcept;
+/// Makes each `Wait::awaits_raw_work` of `clock` an ordinary wait for `last`, which is behind all
+/// its work.
+void fence_raw_work(Clock& clock, const Position& last) noexcept;
 
 /// Whether an owner of `block` may `release()` its handle.
 Result<void> check_sole_owner(const Block* block, const char* what, const Call& call);

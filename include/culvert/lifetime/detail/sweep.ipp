@@ -88,7 +88,7 @@ CULVERT_DETAIL_OUT_OF_LINE inline bool advance(Block& block, Readiness worst) no
 }
 
 CULVERT_DETAIL_BODY void release(Block& block) noexcept {
-  if (process().exiting.load(std::memory_order_relaxed)) return bury(block);
+  if (process().exiting.load(std::memory_order_relaxed)) return leak(block);
   if (!may_release()) return park(block);
   advance(block, Readiness::ready);
 }
@@ -118,7 +118,7 @@ inline Wait* take_passed(Clock& clock, Queue<Wait>& waits, Sweep depth) noexcept
   for (std::mutex& mutex = parked_blocks().mutex; true;) {
     std::unique_lock lock{mutex};
     const Wait* const wait = waits.first();
-    if (wait == nullptr || (wait->patient && depth < Sweep::full)) return nullptr;
+    if (wait == nullptr || (wait->awaits_raw_work && depth < Sweep::full)) return nullptr;
     if (wait->until.tick <= clock.done) return waits.pop();
     if (wait->until.fence->is_known_done()) {
       if (wait->until.fence->is_lost_to_fault()) {
@@ -172,10 +172,10 @@ CULVERT_DETAIL_BODY Block* take_return(Clock& clock) noexcept {
   return block;
 }
 
-CULVERT_DETAIL_BODY void end_patience(Clock& clock, const Position& last) noexcept {
+CULVERT_DETAIL_BODY void fence_raw_work(Clock& clock, const Position& last) noexcept {
   const std::scoped_lock lock{parked_blocks().mutex};
   for (Wait* wait = clock.returns.first(); wait != nullptr; wait = wait->next) {
-    if (wait->patient) *wait = {wait->block, last, false, wait->next};
+    if (wait->awaits_raw_work) *wait = {wait->block, last, false, wait->next};
   }
 }
 

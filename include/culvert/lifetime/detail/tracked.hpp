@@ -71,13 +71,15 @@ class Tracked : public Block {
   /// Only while nobody else has a reference.
   void set_home(Lane* lane) noexcept;
 
-  /// The fences that a first use must wait for. Call `seal_births` first, which records them.
-  [[nodiscard]] std::span<const Ref<Fence>> births() const noexcept {
-    return adopted_births != nullptr ? adopted_births->view()
-                                     : std::span<const Ref<Fence>>{&birth, birth ? 1U : 0U};
+  /// The fences that a first use must wait for. Call `record_ready_fences` first, which records
+  /// them.
+  [[nodiscard]] std::span<const Ref<Fence>> ready_fences() const noexcept {
+    return held_ready_fences != nullptr
+               ? held_ready_fences->view()
+               : std::span<const Ref<Fence>>{&ready_fence, ready_fence ? 1U : 0U};
   }
-  [[nodiscard]] CUresult seal_births() const noexcept {
-    return home() != nullptr ? home()->seal_births() : CUDA_SUCCESS;
+  [[nodiscard]] CUresult record_ready_fences() const noexcept {
+    return home() != nullptr ? home()->record_ready_fences() : CUDA_SUCCESS;
   }
 
   /// Only while nobody else has a reference.
@@ -89,16 +91,18 @@ class Tracked : public Block {
   void each_lane(FunctionRef<void(Lane&)> visit);
 
   // Set before the block is shared.
-  Ref<Fence> birth;
-  const List<Ref<Fence>>* adopted_births = nullptr;  ///< The births of the blocks that it holds.
-  Anchor* anchor = nullptr;                          ///< For its views.
+  Ref<Fence>
+      ready_fence;  ///< Behind its allocation and its first contents. Null if those are done.
+  const List<Ref<Fence>>* held_ready_fences =
+      nullptr;               ///< The ready fences of the blocks that it holds.
+  Anchor* anchor = nullptr;  ///< For its views.
   Residence residence = Residence::unknown;
   bool has_device_alias = false;  ///< Host memory that a GPU may know by another address.
   bool is_proxy = false;          ///< It is a `Proxy`.
   bool is_flag = false;           ///< Streams and the host signal through it.
   std::uint64_t serial = 0;  ///< Tells allocations apart. Unlike an address, it is never reused.
 
-  /// The stream to free it on, once `settle` has taken it from its home clock's `returns`.
+  /// The stream to free it on, once `free_in_order` has taken it from its home clock's `returns`.
   CUstream returning_on = nullptr;
   CUcontext returning_in = nullptr;  ///< That stream's. A default stream's handle depends on it.
 
@@ -107,7 +111,7 @@ class Tracked : public Block {
 
   /// For `poll`. Queues the block on each lane that may still use it and lets go of the lanes. Says
   /// `ready` once no use is pending. `returnable` is for memory that only its home used: see
-  /// `settle`.
+  /// `free_in_order`.
   [[nodiscard]] Readiness await_uses(bool returnable = false) noexcept;
 
   /// Blocks until the uses on lanes other than `home` are done, and forgets those. False if some
@@ -185,7 +189,7 @@ struct Holder final : Tracked {
 
 /// Frees, in the order of the stream, up to `most` buffers that wait for it alone. For calls that
 /// were given the stream, outside a capture. Says whether there was any.
-bool settle(Lane& lane, CUstream stream, std::size_t most) noexcept;
+bool free_in_order(Lane& lane, CUstream stream, std::size_t most) noexcept;
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
 

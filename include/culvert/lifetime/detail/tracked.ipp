@@ -127,7 +127,7 @@ CULVERT_DETAIL_BODY bool Tracked::block_on_uses() noexcept {
 }
 
 CULVERT_DETAIL_BODY void Tracked::forget_past() noexcept {
-  birth.reset();
+  ready_fence.reset();
   ticket = 0;
   if (History* const past = history_.load(std::memory_order_relaxed)) {
     past->reads.clear();
@@ -137,8 +137,8 @@ CULVERT_DETAIL_BODY void Tracked::forget_past() noexcept {
 }
 
 CULVERT_DETAIL_BODY CUresult Tracked::first_use_on(Lane& lane, CUstream stream) {
-  if (const CUresult status = seal_births()) return status;
-  for (const Ref<Fence>& fence : births()) {
+  if (const CUresult status = record_ready_fences()) return status;
+  for (const Ref<Fence>& fence : ready_fences()) {
     if (const CUresult status = fence->hold_back(stream)) return status;
   }
   remember(lane, &History::cells);
@@ -187,7 +187,7 @@ CULVERT_DETAIL_BODY void Proxy::leave_scope() noexcept {
   if (--scopes == 0) unneeded.swap(replaced);
 }
 
-CULVERT_DETAIL_BODY bool settle(Lane& lane, CUstream stream, std::size_t most) noexcept {
+CULVERT_DETAIL_BODY bool free_in_order(Lane& lane, CUstream stream, std::size_t most) noexcept {
   std::size_t count = 0;
   for (; count != most; ++count) {
     Block* const block = take_return(*lane.clock);

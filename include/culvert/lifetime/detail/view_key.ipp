@@ -13,14 +13,15 @@ struct Anchors {
   Anchor* spent = nullptr;  ///< Out of generations, after two million buffers each.
 };
 
-CULVERT_DETAIL_BODY Error explain_lack(const Tracked* owner, const Call& call, const char* what) {
-  if (owner == lacking(Lack::moved_from)) return call.moved_from(what);
-  if (owner == lacking(Lack::stale)) {
+CULVERT_DETAIL_BODY Error explain_owner_error(const Tracked* owner, const Call& call,
+                                              const char* what) {
+  if (owner == owner_error(OwnerError::moved_from)) return call.moved_from(what);
+  if (owner == owner_error(OwnerError::stale)) {
     return call.fail(cudaErrorInvalidResourceHandle,
                      {"the span is stale: the buffer or module that it views was destroyed, "
                       "resized or assigned to"});
   }
-  if (owner == lacking(Lack::misfit)) {
+  if (owner == owner_error(OwnerError::bad_view)) {
     return call.invalid(
         {"a subspan or a region is an error, as when it does not fit in its buffer"});
   }
@@ -51,7 +52,7 @@ CULVERT_DETAIL_BODY void close_views(Tracked& block) noexcept {
   const ViewKey key = anchor.key.load(std::memory_order_relaxed);
   if (key == 0) return;
   anchor.key.store(key + Anchor::generation, std::memory_order_relaxed);
-  if (key + Anchor::generation >= Anchor::lack) give_back_anchor(block);
+  if (key + Anchor::generation >= Anchor::error_bit) give_back_anchor(block);
 }
 
 CULVERT_DETAIL_BODY void give_back_anchor(Tracked& block) noexcept {
@@ -60,7 +61,8 @@ CULVERT_DETAIL_BODY void give_back_anchor(Tracked& block) noexcept {
   const std::scoped_lock lock{anchors.mutex};
   anchor->block = nullptr;
   anchor->limit.store(~std::uint64_t{0}, std::memory_order_relaxed);
-  anchor->next = std::exchange(anchor->key >= Anchor::lack ? anchors.spent : anchors.spare, anchor);
+  anchor->next =
+      std::exchange(anchor->key >= Anchor::error_bit ? anchors.spent : anchors.spare, anchor);
 }
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -85,7 +85,7 @@ class ResourcesBlock final : public Tracked {
   List<StreamRef> workers_;
   List<Handle> handles_;  ///< In the order in which they were finished.
   bool blocking_ = false;
-  Ref<Lane> companion_of_;
+  Ref<Lane> bound_to_;
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

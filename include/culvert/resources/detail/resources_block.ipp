@@ -5,9 +5,9 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 CULVERT_DETAIL_BODY ResourcesBlock::~ResourcesBlock() {
-  if (companion_of_) {
-    const std::scoped_lock lock{companion_of_->mutex};
-    companion_of_->companions.erase(this);
+  if (bound_to_) {
+    const std::scoped_lock lock{bound_to_->mutex};
+    bound_to_->bound_handles.erase(this);
   }
   handles_.clear();
 }
@@ -38,10 +38,10 @@ CULVERT_DETAIL_BODY Result<List<StreamRef>> ResourcesBlock::workers(std::size_t 
 
 CULVERT_DETAIL_BODY void* ResourcesBlock::find(const void* key, Lane* lane) {
   const std::scoped_lock lock{mutex_};
-  if (lane != nullptr && !companion_of_) {
-    companion_of_ = Ref<Lane>{lane};
+  if (lane != nullptr && !bound_to_) {
+    bound_to_ = Ref<Lane>{lane};
     const std::scoped_lock inner{lane->mutex};
-    lane->companions.push_back(this);
+    lane->bound_handles.push_back(this);
   }
   for (const Handle& known : handles_) {
     if (known.key == key) return known.object.get();

@@ -134,7 +134,8 @@ CULVERT_DETAIL_BODY Result<void> Enqueue::admit_in(detail::Operation& operation,
     const Claim claim = use.access == Access::keep   ? Claim::keep
                         : use.access == Access::read ? Claim::read
                                                      : Claim::write;
-    if (!detail::is_lacking(use.owner) && admitted_.hold(*use.owner, claim) && use.owner->is_proxy)
+    if (!detail::is_owner_error(use.owner) && admitted_.hold(*use.owner, claim) &&
+        use.owner->is_proxy)
       ++static_cast<detail::Proxy*>(use.owner)->scopes;
     CULVERT_DETAIL_TRY(operation.admit(use.owner));
     if (use.access == Access::keep) continue;

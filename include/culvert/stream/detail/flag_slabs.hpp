@@ -38,7 +38,7 @@ class FlagSlabs final : public Cache {
   static constexpr std::size_t slot_bytes = 256;  ///< The address index's granularity.
   static constexpr std::size_t slab_slots = 1024;
 
-  static std::size_t park_unused(Cache& self, Relief relief) noexcept;
+  static std::size_t park_unused(Cache& self, Eviction eviction) noexcept;
 
   void* take_spare() noexcept;
 

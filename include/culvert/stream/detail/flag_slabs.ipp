@@ -23,10 +23,11 @@ CULVERT_DETAIL_BODY void FlagSlabs::give_back(void* slot) noexcept {
   spare_.push_back(slot);  // `grow` has made the room.
 }
 
-CULVERT_DETAIL_BODY std::size_t FlagSlabs::park_unused(Cache& self, Relief relief) noexcept {
+CULVERT_DETAIL_BODY std::size_t FlagSlabs::park_unused(Cache& self, Eviction eviction) noexcept {
   auto& flags = static_cast<FlagSlabs&>(self);
   const std::scoped_lock lock{flags.mutex_};
-  if (relief != Relief::idle || flags.spare_.size() != flags.slabs_.size() * slab_slots) return 0;
+  if (eviction != Eviction::idle || flags.spare_.size() != flags.slabs_.size() * slab_slots)
+    return 0;
   flags.spare_.clear();
   for (Ref<FlagSlab>& slab : flags.slabs_) park(*slab.detach());
   flags.slabs_.clear();

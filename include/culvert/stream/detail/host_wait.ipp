@@ -13,7 +13,7 @@ CULVERT_DETAIL_BODY Result<bool> to_completion(CUresult status, const Call& call
 CULVERT_DETAIL_BODY Result<void> synchronize(const StreamAccess& access) {
   Lane& lane = *access.lane;
   const auto wait = [&] {
-    settle(lane, access.stream, unbounded);
+    free_in_order(lane, access.stream, unbounded);
     const Tick now = lane.clock->issued;
     const auto is_given_out = [owned = access.sink.lane] {
       return owned != nullptr && owned->is_given_out;

@@ -37,7 +37,7 @@ CULVERT_DETAIL_BODY Result<Stream> Stream::adopt(cudaStream_t stream, Location w
 CULVERT_DETAIL_BODY Result<cudaStream_t> Stream::release(Location where) {
   detail::OwnedLane* const lane = this->lane();
   if (detail::Cache* const freed = lane != nullptr ? lane->cache.load() : nullptr) {
-    freed->relieve(detail::Relief::spares);
+    freed->evict(detail::Eviction::spares);
   }
   // Buffers found only by address do not count as sharing the stream: its last fence covers them.
   const Result<void> sole = detail::check_sole_owner(lane, "stream", {"Stream::release", where});

@@ -50,7 +50,7 @@ inline Result<void> wait_in(Operation& operation, CUevent event, cuuint64_t plac
     CULVERT_DETAIL_TRY(call(wait()));
   }
   capture->note_fork(operation.stream);
-  capture->keep_companions(*operation.lane);
+  capture->keep_bound_handles(*operation.lane);
   return {};
 }
 
@@ -144,7 +144,7 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Timeout timeout, Locatio
   watched.end(true);
   constexpr std::size_t share = 16;  // More would outlast a short timeout.
   detail::drain(*access.lane->clock, share);
-  detail::settle(*access.lane, access.stream, share);
+  detail::free_in_order(*access.lane, access.stream, share);
   return {};
 }
 

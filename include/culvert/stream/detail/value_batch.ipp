@@ -29,7 +29,7 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const ValueBatch& batch) {
 }
 
 CULVERT_DETAIL_BODY ValueBatch& ValueBatch::add(const detail::ValueStep& step) {
-  const bool owned = step.owner != nullptr && !detail::is_lacking(step.owner);
+  const bool owned = step.owner != nullptr && !detail::is_owner_error(step.owner);
   if (owned && (owners_.empty() || owners_.back().get() != step.owner)) {
     owners_.push_back(detail::Ref<detail::Tracked>{step.owner});
   }

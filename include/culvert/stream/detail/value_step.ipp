@@ -6,8 +6,8 @@ namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 /// The checks that need only the step itself, and no driver call.
 inline Result<void> check_shape(const ValueStep& step, const Call& call) {
-  if (is_lacking(step.owner))
-    return explain_lack(step.owner, call, step.in_flag ? "flag" : "buffer");
+  if (is_owner_error(step.owner))
+    return explain_owner_error(step.owner, call, step.in_flag ? "flag" : "buffer");
   if (step.elements != 1) {
     return call.invalid({"a value operation takes 1 element, but was given ", step.elements,
                          ": choose one with subspan"});

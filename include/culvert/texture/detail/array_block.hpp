@@ -1,6 +1,6 @@
 #pragma once
 
-#include <culvert/memory/detail/tracking/tally.hpp>
+#include <culvert/memory/detail/tracking/tracked_bytes.hpp>
 #include <culvert/memory/detail/transfer/box.hpp>
 #include <culvert/texture/array_shape.hpp>
 #include <culvert/texture/detail/format.hpp>
@@ -50,7 +50,7 @@ struct ArrayBlock final : Tracked {
   Result<void> allocate(const Sides& sides, std::size_t count, const Call& call);
   void lay_out(const Sides& sides, std::size_t count);
 
-  Tally tally_;
+  TrackedBytes tally_;
 };
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

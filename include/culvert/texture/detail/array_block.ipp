@@ -226,7 +226,7 @@ CULVERT_DETAIL_BODY Result<Ref<ArrayBlock>> ArrayBlock::create(
     for (const Box& box : block->levels)
       CULVERT_DETAIL_TRY(initialize(box, &box == block->levels.data()));
     if (!stream.is_capturing() && !block->used_only_at_home())
-      CULVERT_DETAIL_TRY(call(Fence::record(*stream.context, stream.stream, block->birth)));
+      CULVERT_DETAIL_TRY(call(Fence::record(*stream.context, stream.stream, block->ready_fence)));
     return block;
   };
   Result<Ref<ArrayBlock>> block = make();

@@ -21,11 +21,11 @@ struct Descriptor final : Tracked {
     return to_pointer((address_of(room_) + 255) / 256 * 256);
   }
 
-  /// What a kernel that is given `block`, which may be lacking, uses.
+  /// What a kernel that is given `block`, which may be an owner error, uses.
   static std::array<Use, 2> uses(Tracked* block) noexcept {
     if (block == nullptr) block = moved_from_owner();
     const Use kept{nullptr, 0, Access::keep, block};
-    return {kept, is_lacking(block) ? kept : static_cast<Descriptor*>(block)->use};
+    return {kept, is_owner_error(block) ? kept : static_cast<Descriptor*>(block)->use};
   }
 
   const Use use;

@@ -20,7 +20,7 @@ CULVERT_DETAIL_BODY Descriptor::~Descriptor() {
 }
 
 CULVERT_DETAIL_BODY Result<Ref<Descriptor>> Descriptor::over(const Use& of, const Call& call) {
-  if (is_lacking(of.owner)) return explain_lack(of.owner, call);
+  if (is_owner_error(of.owner)) return explain_owner_error(of.owner, call);
   if (of.bytes == 0 || of.data == nullptr) return call.invalid({"the memory is null or empty"});
   CULVERT_DETAIL_TRY(load_driver(call));
   CULVERT_DETAIL_ASSIGN(const Residence where, residence_of(of, call));

@@ -65,7 +65,7 @@ CULVERT_DETAIL_BODY Result<TensorLayout> lay_out_tensor(const Box& memory, unsig
                                                         bool holds_floats,
                                                         const TensorMapOptions& options,
                                                         const Call& call) {
-  if (is_lacking(memory.owner)) return explain_lack(memory.owner, call);
+  if (is_owner_error(memory.owner)) return explain_owner_error(memory.owner, call);
   if (const std::size_t off = address_of(memory.data) % 16) {
     return call.invalid({"a tensor must start at a multiple of 16 bytes, but ", memory.data, " is ",
                          off, " past one"});

@@ -25,13 +25,13 @@ class NodeUpdate final : public NodeDestination {
 
   CUgraphNodeParams description{};
   LaunchShape shape{};
-  bool is_empty = false;    ///< It is a launch over no elements.
-  List<Ref<Fence>> births;  ///< The allocations that may not be done yet.
+  bool is_empty = false;          ///< It is a launch over no elements.
+  List<Ref<Fence>> ready_fences;  ///< The allocations that may not be done yet.
 
  private:
   Result<void> hold(Operation& operation, Tracked& owner) override {
-    CULVERT_DETAIL_TRY(operation.call(owner.seal_births()));
-    if (holdings->hold(owner)) list_births(owner, births);
+    CULVERT_DETAIL_TRY(operation.call(owner.record_ready_fences()));
+    if (holdings->hold(owner)) list_ready_fences(owner, ready_fences);
     return {};
   }
   void hold_found(Operation& /*operation*/, const Footprint& footprint) override {
@@ -81,24 +81,25 @@ class NodeUpdate final : public NodeDestination {
 // What follows runs under the locks of the executable and the graph. References that may be the
 // last go into `unneeded`, which is dropped after those.
 
-/// Gives `exec` a lease with patches, whose first use on each stream also waits for `births`.
-inline Patches& prepare_patches(ExecBlock& exec, const List<Ref<Fence>>& births,
+/// Gives `exec` a lease with patches, whose first use on each stream also waits for `ready_fences`.
+inline Patches& prepare_patches(ExecBlock& exec, const List<Ref<Fence>>& ready_fences,
                                 List<Ref<Block>>& unneeded) {
   // A stream that has used a lease would not wait again.
   const Lease& old = *exec.lease;
-  if (!old.patches || (!births.empty() && (old.is_shared() || !old.used_only_at_home()))) {
+  if (!old.patches || (!ready_fences.empty() && (old.is_shared() || !old.used_only_at_home()))) {
     auto next = make_block<Lease>(old.contents);
     next->patches = old.patches ? old.patches : make_block<Patches>();
-    next->adopted_births = &next->patched_births;
-    for (const Ref<Fence>& birth : old.births()) {
-      if (!birth->is_done()) next->patched_births.push_back(birth);
+    next->held_ready_fences = &next->patched_fences;
+    for (const Ref<Fence>& ready_fence : old.ready_fences()) {
+      if (!ready_fence->is_done()) next->patched_fences.push_back(ready_fence);
     }
     (exec.scopes != 0 ? exec.replaced : unneeded)
         .push_back(std::exchange(exec.lease, std::move(next)));
   }
-  List<Ref<Fence>>& awaited = exec.lease->patched_births;
-  for (const Ref<Fence>& birth : births) {
-    if (awaited.empty() || awaited.back().get() != birth.get()) awaited.push_back(birth);
+  List<Ref<Fence>>& awaited = exec.lease->patched_fences;
+  for (const Ref<Fence>& ready_fence : ready_fences) {
+    if (awaited.empty() || awaited.back().get() != ready_fence.get())
+      awaited.push_back(ready_fence);
   }
   return *exec.lease->patches;
 }
@@ -303,8 +304,8 @@ CULVERT_DETAIL_BODY Result<void> update_node(GraphExec& exec, const BuilderNode&
            "instantiate without raw_launches and before Graph::native"});
     }
     CULVERT_DETAIL_TRY(change_node(*target, block, update, call));
-    replace_patch(*target, prepare_patches(*target, update.births, unneeded), block.index, patch,
-                  unneeded);
+    replace_patch(*target, prepare_patches(*target, update.ready_fences, unneeded), block.index,
+                  patch, unneeded);
     return {};
   };
   return change_locked(*target, block, change, call);

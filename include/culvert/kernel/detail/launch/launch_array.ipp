@@ -52,7 +52,7 @@ CULVERT_DETAIL_BODY Result<void> launch_array(const Target& target, const Launch
        const_cast<void**>(arguments.data()),
        {.uses = uses,
         .opaque = true,
-        .suspects = {arguments.data(), checked.searches, arguments.size()}},
+        .candidates = {arguments.data(), checked.searches, arguments.size()}},
        Result<void>{}});
 }
 

@@ -41,9 +41,10 @@ CULVERT_DETAIL_HOT Result<void> launch_lowered(const Target& target, const Launc
                                                const Search* searches, const Params&... values) {
   void* addresses[] = {const_cast<void*>(static_cast<const void*>(std::addressof(values)))...,
                        nullptr};
-  const Suspects suspects{addresses, searches, searches != nullptr ? sizeof...(Params) : 0};
+  const PointerCandidates candidates{addresses, searches,
+                                     searches != nullptr ? sizeof...(Params) : 0};
   return detail::launch_kernel(
-      {target, config, source, addresses, lowering.footprint(suspects), lowering.outcome()});
+      {target, config, source, addresses, lowering.footprint(candidates), lowering.outcome()});
 }
 
 template <std::size_t First = 1, class... Params, std::size_t... Index, class... Args>

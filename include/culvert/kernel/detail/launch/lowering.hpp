@@ -130,8 +130,8 @@ class Lowering {
     }
   }
 
-  [[nodiscard]] Footprint footprint(Suspects suspects = {}) const noexcept {
-    return {{uses_, count_}, opaque_, suspects};
+  [[nodiscard]] Footprint footprint(PointerCandidates candidates = {}) const noexcept {
+    return {{uses_, count_}, opaque_, candidates};
   }
   [[nodiscard]] const Result<void>& outcome() const noexcept { return outcome_; }
 
@@ -142,7 +142,7 @@ class Lowering {
     ::new (static_cast<void*>(uses_ + count_++))
         Use{data, bytes, access, owner, pitch, slice_pitch, exempt};
     if (use.owner == nullptr) return;
-    if (is_lacking(use.owner) ||
+    if (is_owner_error(use.owner) ||
         (use.access != Access::keep && use.owner->residence == Residence::pageable)) {
       refuse_memory(position, use.owner);
     }

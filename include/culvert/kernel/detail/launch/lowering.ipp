@@ -8,8 +8,8 @@ CULVERT_DETAIL_BODY void Lowering::refuse_memory(std::size_t position, const Tra
   if (owner == moved_from_owner()) {
     fail(position, cudaErrorInvalidResourceHandle,
          {"is an empty buffer: it was moved from or never created"});
-  } else if (is_lacking(owner)) {
-    const Error lack = explain_lack(owner, {"launch", where_});
+  } else if (is_owner_error(owner)) {
+    const Error lack = explain_owner_error(owner, {"launch", where_});
     fail(position, lack.code(), {"cannot be used: ", lack.cause()});
   } else {
     fail(position, cudaErrorInvalidValue, {"is pageable host memory, which a kernel cannot reach"});

@@ -14,9 +14,9 @@ Result<std::size_t> byte_size(Count count, std::size_t element_size, const Call&
 
 /// Allocates in the order of `stream` or, if that is null, for use anywhere at once. It bypasses
 /// the shelves. `context` is current, and is null for host memory.
-Result<Ref<Allotment>> allocate(MemoryKind kind, std::size_t bytes,
-                                std::shared_ptr<MemoryResource> resource, Context* context,
-                                const StreamAccess* stream, const Call& call);
+Result<Ref<ResourceAllocation>> allocate(MemoryKind kind, std::size_t bytes,
+                                         std::shared_ptr<MemoryResource> resource, Context* context,
+                                         const StreamAccess* stream, const Call& call);
 
 enum class Shelving : bool { never, allowed };
 

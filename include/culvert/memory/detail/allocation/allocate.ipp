@@ -59,10 +59,9 @@ inline Result<void> check_given(const void* memory, const Context* context, cons
                                             ", but the buffer is for device ", context->device});
 }
 
-CULVERT_DETAIL_BODY Result<Ref<Allotment>> allocate(MemoryKind kind, std::size_t bytes,
-                                                    std::shared_ptr<MemoryResource> resource,
-                                                    Context* context, const StreamAccess* stream,
-                                                    const Call& call) {
+CULVERT_DETAIL_BODY Result<Ref<ResourceAllocation>> allocate(
+    MemoryKind kind, std::size_t bytes, std::shared_ptr<MemoryResource> resource, Context* context,
+    const StreamAccess* stream, const Call& call) {
   if (context != nullptr) context = &context->base();  // Memory outlasts a green context.
   CULVERT_DETAIL_TRY(choose_resource(resource, kind, context, call));
   MemoryResource& source = *resource;
@@ -72,7 +71,7 @@ CULVERT_DETAIL_BODY Result<Ref<Allotment>> allocate(MemoryKind kind, std::size_t
   } else {
     sweep(Sweep::quick);
   }
-  auto block = make_block<Allotment>(context, kind, mode, std::move(resource));
+  auto block = make_block<ResourceAllocation>(context, kind, mode, std::move(resource));
   if (bytes == 0) return block;
 
   const RelaxedScope relaxed;
@@ -86,7 +85,7 @@ CULVERT_DETAIL_BODY Result<Ref<Allotment>> allocate(MemoryKind kind, std::size_t
   // Guards must not make a program exceed a limit that it keeps to.
   const std::size_t guard = source.max_bytes() == ~std::size_t{0} ? guard_for(kind) : 0;
   const auto attempt = [&](std::size_t returns) {
-    if (stream != nullptr) settle(*stream->lane, handle, returns);
+    if (stream != nullptr) free_in_order(*stream->lane, handle, returns);
     return source.allocate(bytes + 2 * guard, handle);
   };
   Result<void*> memory = attempt(16);
@@ -114,13 +113,13 @@ CULVERT_DETAIL_BODY Result<Ref<Allotment>> allocate(MemoryKind kind, std::size_t
 }
 
 /// A block from the shelf of `lane` or, if `lane` is null, from the pool's own shelf. May be null.
-inline Ref<Allotment> reuse(MemoryKind kind, std::size_t bytes,
-                            const std::shared_ptr<MemoryResource>& resource, const Context& context,
-                            const Lane* lane) noexcept {
+inline Ref<ResourceAllocation> reuse(MemoryKind kind, std::size_t bytes,
+                                     const std::shared_ptr<MemoryResource>& resource,
+                                     const Context& context, const Lane* lane) noexcept {
   const Pool* const pool = resource ? state_of(*resource).pool
                                     : process_part<Defaults>().usual_pool(kind, context.device);
   if (pool == nullptr || (resource && resource->kind() != kind) || guard_for(kind) != 0) return {};
-  Ref<Allotment> block =
+  Ref<ResourceAllocation> block =
       Shelf::take(lane != nullptr ? lane->cache : pool->idle_shelf, *pool, context.base(), bytes);
   if (!block) return {};
   const std::shared_ptr<MemoryResource>& source = resource ? resource : pool->lasting;
@@ -130,7 +129,7 @@ inline Ref<Allotment> reuse(MemoryKind kind, std::size_t bytes,
   return block;
 }
 
-inline void allow_shelving(Allotment& block) {
+inline void allow_shelving(ResourceAllocation& block) {
   Pool* const pool = state_of(*block.resource).pool;
   if (pool != nullptr && block.data != nullptr && block.guard == 0) block.allow_shelving(*pool);
 }
@@ -154,7 +153,7 @@ CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_now(MemoryKind kind, std::s
   }
   ContextScope scope;
   if (context != nullptr) CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
-  CULVERT_DETAIL_ASSIGN(Ref<Allotment> block,
+  CULVERT_DETAIL_ASSIGN(Ref<ResourceAllocation> block,
                         allocate(kind, bytes, std::move(resource), context, nullptr, call));
   if (shelved) allow_shelving(*block);
   return Ref<Allocation>{std::move(block)};
@@ -167,7 +166,7 @@ inline Result<Ref<Allocation>> deliver(Ref<Allocation> block, CUstream stream, b
   // Raw work on an owned stream may have used this memory before it was shelved.
   if (is_new || lane.has_unseen_work) lane.note_work(stream, true);
   CULVERT_DETAIL_TRY(initialize(*block));
-  CULVERT_DETAIL_TRY(call(lane.mark_birth(block->birth)));
+  CULVERT_DETAIL_TRY(call(lane.mark_ready(block->ready_fence)));
   return block;
 }
 
@@ -191,12 +190,12 @@ inline Result<Ref<Allocation>> allocate_on(const Sink& sink, MemoryKind kind, st
     CULVERT_DETAIL_TRY(initialize(*block));
     // Its first contents may be a copy that is still queued.
     if (!access.is_capturing() && !block->used_only_at_home()) {
-      CULVERT_DETAIL_TRY(call(Fence::record(*context, access.stream, block->birth)));
+      CULVERT_DETAIL_TRY(call(Fence::record(*context, access.stream, block->ready_fence)));
     }
     return block;
   }
   CULVERT_DETAIL_TRY(choose_resource(resource, kind, context, call));
-  Ref<Allotment> block = reuse(kind, bytes, resource, *context, access.lane);
+  Ref<ResourceAllocation> block = reuse(kind, bytes, resource, *context, access.lane);
   const bool is_new = !block;
   if (is_new) {
     CULVERT_DETAIL_ASSIGN(block,

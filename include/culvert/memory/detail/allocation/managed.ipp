@@ -24,7 +24,7 @@ CULVERT_DETAIL_BODY std::string culvert_describe(MemoryLocation place) {
 namespace detail {
 
 CULVERT_DETAIL_BODY Result<void> check_managed(const Use& use, const Call& call) {
-  if (use.bytes == 0 && !detail::is_lacking(use.owner)) return {};
+  if (use.bytes == 0 && !detail::is_owner_error(use.owner)) return {};
   CULVERT_DETAIL_ASSIGN(const Residence residence, residence_of(use, call));
   if (residence == Residence::managed) return {};
   return call.invalid({"the memory at ", use.data, " is not managed: use a ManagedBuffer"});

@@ -12,7 +12,7 @@
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
 /// Memory from a resource. If that is a pool, the whole block may go on a shelf when it is freed.
-class Allotment final : public Allocation {
+class ResourceAllocation final : public Allocation {
  public:
   using Allocation::Allocation;
 
@@ -20,7 +20,7 @@ class Allotment final : public Allocation {
   /// or, if it has no home, on the pool's. Call it before the block is shared.
   void allow_shelving(Pool& pool);
 
-  bool linger() noexcept;
+  bool keep_instead() noexcept;
 
  private:
   friend class Shelf;
@@ -37,14 +37,14 @@ class Shelf final : public Cache {
 
   /// A block from `pool` and of `context` that holds `bytes`, or null. The caller keeps the
   /// resource of `pool` alive, and sets the block's `resource`.
-  static Ref<Allotment> take(const std::atomic<Cache*>& shelf, const Pool& pool,
-                             const Context& context, std::size_t bytes) noexcept;
+  static Ref<ResourceAllocation> take(const std::atomic<Cache*>& shelf, const Pool& pool,
+                                      const Context& context, std::size_t bytes) noexcept;
 
   /// Makes `shelf` if need be, and room on it, after `take` found nothing.
   static void prepare(std::atomic<Cache*>& shelf, Pool& pool);
 
   /// Takes a block that has no reference, unless there is no room. Calls no CUDA.
-  bool put(Allotment& block) noexcept;
+  bool put(ResourceAllocation& block) noexcept;
 
  private:
   static constexpr std::size_t most_blocks = 512;
@@ -53,7 +53,7 @@ class Shelf final : public Cache {
   static constexpr std::size_t bin_count = 8 * 18 + 2;
 
   static std::size_t bin_of(std::size_t bytes) noexcept;
-  static std::size_t clear(Cache& self, Relief relief) noexcept;
+  static std::size_t clear(Cache& self, Eviction eviction) noexcept;
 
   const std::size_t number_;  ///< Picks its share in each pool's `Quota`.
   std::mutex mutex_;          ///< Never held across a CUDA call or a destructor.

@@ -12,7 +12,7 @@ CULVERT_DETAIL_BODY std::string culvert_describe(Count count) {
 CULVERT_DETAIL_BODY Error detail::refuse_subspan(const Tracked* owner, Count offset, Count count,
                                                  std::size_t size, Location where) {
   const Call call{"subspan", where};
-  if (is_lacking(owner)) return explain_lack(owner, call);
+  if (is_owner_error(owner)) return explain_owner_error(owner, call);
   return call.invalid({to_string(count), " elements at offset ", to_string(offset),
                        " do not fit in ", size, " elements"});
 }

@@ -107,7 +107,7 @@ class BatchPlan {
   }
 
   Result<void> meet(const Use& use, Known& known) {
-    if (is_lacking(use.owner)) return explain_lack(use.owner, call_);
+    if (is_owner_error(use.owner)) return explain_owner_error(use.owner, call_);
     if (use.bytes == 0 || (use.owner != nullptr && use.owner == known.owner)) return {};
     memory_.push_back(use);
     return use.owner == nullptr && known.holds(use) ? Result<void>{} : learn(use, known);
@@ -236,7 +236,7 @@ CULVERT_DETAIL_BODY void CopyBatch::note_mistake(std::size_t source_size,
       {"the source has ", source_size, " elements and the destination has ", destination_size});
   for (const detail::ViewKey key : {copies_.back().to_key, copies_.back().from_key}) {
     const detail::Tracked* const owner = detail::owner_of(key);
-    if (detail::is_lacking(owner)) error = detail::explain_lack(owner, call);
+    if (detail::is_owner_error(owner)) error = detail::explain_owner_error(owner, call);
   }
   mistake_ = detail::in_copy(copies_.size() - 1, error, call);
 }

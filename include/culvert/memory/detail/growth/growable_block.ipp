@@ -36,7 +36,7 @@ CULVERT_DETAIL_BODY void GrowableBlock::stand_for(Proxy& proxy, List<Ref<Block>>
   auto& self = static_cast<GrowableBlock&>(proxy);
   const std::scoped_lock lock{self.mutex};
   tracked.push_back(self.extent_);
-  if (self.growth_ && !self.growth_->birth->is_known_done()) tracked.push_back(self.growth_);
+  if (self.growth_ && !self.growth_->ready_fence->is_known_done()) tracked.push_back(self.growth_);
 }
 
 CULVERT_DETAIL_BODY Result<Ref<GrowableBlock>> GrowableBlock::create(const Target& target,
@@ -94,8 +94,8 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const Target& target,
   CULVERT_DETAIL_TRY(fill_bytes(target, call.operation, added, zero));
   Ref<Growth> growth = make_block<Growth>();
   growth->set_home(stream.lane);
-  CULVERT_DETAIL_TRY(call(stream.lane->mark_birth(growth->birth)));
-  if (!growth->birth) growth.reset();
+  CULVERT_DETAIL_TRY(call(stream.lane->mark_ready(growth->ready_fence)));
+  if (!growth->ready_fence) growth.reset();
   last_uses_.clear();
   if (home() != stream.lane) set_home(nullptr);
   set_bytes(bytes);

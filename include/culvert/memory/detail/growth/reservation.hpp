@@ -4,7 +4,7 @@
 
 #include <culvert/core/detail/list.hpp>
 #include <culvert/lifetime/detail/reclaim.hpp>
-#include <culvert/memory/detail/tracking/tally.hpp>
+#include <culvert/memory/detail/tracking/tracked_bytes.hpp>
 
 #include <memory>
 #include <mutex>
@@ -42,7 +42,7 @@ class Reservation final : public Block {
     std::size_t begin;
     std::size_t end;
     CUmemGenericAllocationHandle memory;
-    Tally tally;
+    TrackedBytes tally;
   };
 
   [[nodiscard]] CUmemAllocationProp properties() const noexcept;
@@ -51,8 +51,8 @@ class Reservation final : public Block {
   }
   // These need `mutex_`.
   CUresult add_piece(std::size_t begin, std::size_t end) noexcept;
-  void unmap_from(std::size_t offset, List<Tally>& ended) noexcept;
-  void trim(List<Tally>& ended) noexcept;
+  void unmap_from(std::size_t offset, List<TrackedBytes>& ended) noexcept;
+  void trim(List<TrackedBytes>& ended) noexcept;
 
   std::size_t granularity_ = 1;
   std::mutex mutex_;

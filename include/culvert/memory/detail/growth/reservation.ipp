@@ -64,7 +64,7 @@ Reservation::map(std::size_t bytes, const std::shared_ptr<MemoryResource>& count
   // mapped after shrinking.
   constexpr std::size_t small_piece = std::size_t{32} << 20;
   const std::size_t goal = round_up(bytes);
-  List<Tally> ended;
+  List<TrackedBytes> ended;
   const std::scoped_lock lock{mutex_};
   const std::size_t first = pieces_.empty() ? 0 : pieces_.back().end;
   for (std::size_t begin = first; begin < goal; begin = pieces_.back().end) {
@@ -81,7 +81,8 @@ Reservation::map(std::size_t bytes, const std::shared_ptr<MemoryResource>& count
   return CUDA_SUCCESS;
 }
 
-CULVERT_DETAIL_BODY void Reservation::unmap_from(std::size_t offset, List<Tally>& ended) noexcept {
+CULVERT_DETAIL_BODY void Reservation::unmap_from(std::size_t offset,
+                                                 List<TrackedBytes>& ended) noexcept {
   const PostponedReleases postponed;  // The error handler may run.
   for (; !pieces_.empty() && pieces_.back().begin >= offset; pieces_.pop_back()) {
     Mapping& last = pieces_.back();
@@ -92,14 +93,14 @@ CULVERT_DETAIL_BODY void Reservation::unmap_from(std::size_t offset, List<Tally>
   }
 }
 
-CULVERT_DETAIL_BODY void Reservation::trim(List<Tally>& ended) noexcept {
+CULVERT_DETAIL_BODY void Reservation::trim(List<TrackedBytes>& ended) noexcept {
   std::size_t kept = needed_;
   for (const std::size_t pinned : pins_) kept = pinned > kept ? pinned : kept;
   unmap_from(kept, ended);
 }
 
 CULVERT_DETAIL_BODY void Reservation::need(std::size_t bytes) noexcept {
-  List<Tally> ended;  // They may hold the last reference to a user's resource.
+  List<TrackedBytes> ended;  // They may hold the last reference to a user's resource.
   const std::scoped_lock lock{mutex_};
   needed_ = bytes;
   trim(ended);
@@ -111,7 +112,7 @@ CULVERT_DETAIL_BODY void Reservation::pin(std::size_t bytes) {
 }
 
 CULVERT_DETAIL_BODY void Reservation::unpin(std::size_t bytes) noexcept {
-  List<Tally> ended;
+  List<TrackedBytes> ended;
   const std::scoped_lock lock{mutex_};
   std::size_t index = 0;
   while (pins_[index] != bytes) ++index;

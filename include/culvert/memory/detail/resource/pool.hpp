@@ -41,7 +41,7 @@ struct Pool final : Cache {
   std::atomic<bool> is_crowded{false};  ///< `add_shelved` has refused.
 
  private:
-  static std::size_t shrink(Cache& self, Relief relief) noexcept;
+  static std::size_t shrink(Cache& self, Eviction eviction) noexcept;
 
   /// Driver 580 crashes or hangs if a pool is destroyed before the host has synchronized with its
   /// frees, while another thread synchronizes.

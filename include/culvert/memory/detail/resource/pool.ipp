@@ -56,10 +56,10 @@ CULVERT_DETAIL_BODY void Pool::give_back(void* memory, CUstream stream) noexcept
   if (!lasting) frees_.note(stream);
 }
 
-CULVERT_DETAIL_BODY std::size_t Pool::shrink(Cache& self, Relief relief) noexcept {
+CULVERT_DETAIL_BODY std::size_t Pool::shrink(Cache& self, Eviction eviction) noexcept {
   auto& pool = static_cast<Pool&>(self);
-  if (relief == Relief::idle) pool.frees_.await(LatestFences::Among::users_contexts);
-  if (relief != Relief::system) return 0;
+  if (eviction == Eviction::idle) pool.frees_.await(LatestFences::Among::users_contexts);
+  if (eviction != Eviction::system) return 0;
   const RelaxedScope relaxed;
   driver().MemPoolTrimTo(pool.handle, 0);
   std::size_t used = 0;

@@ -150,7 +150,7 @@ CULVERT_DETAIL_BODY Result<std::shared_ptr<PoolResource>> PoolResource::create(P
 }
 
 CULVERT_DETAIL_INLINE PoolResource::~PoolResource() {
-  if (pool_->shelved.sum() != 0) detail::relieve_caches(detail::Relief::room);
+  if (pool_->shelved.sum() != 0) detail::evict_from_caches(detail::Eviction::room);
 }
 
 CULVERT_DETAIL_INLINE Result<void*> PoolResource::allocate(std::size_t bytes, cudaStream_t stream) {
@@ -169,10 +169,10 @@ CULVERT_DETAIL_INLINE void PoolResource::deallocate(void* memory, std::size_t /*
 CULVERT_DETAIL_INLINE void PoolResource::trim() noexcept {
   if (detail::in_callback()) return;
   detail::sweep(detail::Sweep::full);
-  detail::relieve_caches(detail::Relief::spares);
+  detail::evict_from_caches(detail::Eviction::spares);
   detail::sweep(detail::Sweep::full);
   detail::observe_finished_frees();
-  pool_->relieve(detail::Relief::system);
+  pool_->evict(detail::Eviction::system);
 }
 
 CULVERT_DETAIL_BODY Result<void> PoolResource::set_keep_limit(std::size_t bytes, Location where) {
@@ -184,7 +184,7 @@ CULVERT_DETAIL_BODY Result<void> PoolResource::set_keep_limit(std::size_t bytes,
   if (bytes < pool_->keep_limit.exchange(bytes)) {
     ++pool_->era;
     pool_->shelved.revoke_grants();
-    detail::relieve_caches(detail::Relief::spares);
+    detail::evict_from_caches(detail::Eviction::spares);
     detail::sweep(detail::Sweep::full);
   }
   return {};

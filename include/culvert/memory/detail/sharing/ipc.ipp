@@ -16,7 +16,7 @@ CULVERT_DETAIL_BODY Result<void> check_import(CUresult status, const Call& call)
 
 CULVERT_DETAIL_BODY Result<IpcMemoryHandle> export_memory(const Use& use, std::size_t element_size,
                                                           const Call& call) {
-  if (detail::is_lacking(use.owner)) return detail::explain_lack(use.owner, call);
+  if (detail::is_owner_error(use.owner)) return detail::explain_owner_error(use.owner, call);
   ExportedMemory exported{ExportedMemory::valid, 0, use.bytes / element_size, element_size, {}};
   if (use.bytes == 0) return IpcMemoryHandle{exported};
   CULVERT_DETAIL_TRY(load_driver(call));

@@ -27,7 +27,7 @@ class Loan {
   List<Ref<Block>> blocks_;
 };
 
-/// A fence behind the work on `target`, to be the birth of memory that another library made.
+/// A fence behind the work on `target`, to be the ready fence of memory that another library made.
 Result<Ref<Fence>> await_producer(const Target& target, const Call& call);
 
 }  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -30,7 +30,7 @@ struct UntrackedLoan final : Block {
 
 CULVERT_DETAIL_BODY Result<Loan> Loan::begin(const Target& lender, const Target& borrower,
                                              const Use& use, const Call& call) {
-  if (is_lacking(use.owner)) return explain_lack(use.owner, call);
+  if (is_owner_error(use.owner)) return explain_owner_error(use.owner, call);
   const Sink& from = Internals::sink(lender);
   const Sink& to = Internals::sink(borrower);
   CULVERT_DETAIL_TRY(from.check_is_stream(call));

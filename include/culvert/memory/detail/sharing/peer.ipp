@@ -63,8 +63,8 @@ CULVERT_DETAIL_BODY Result<void> copy_peer(const Target& target, const Use& sour
                                            const Use& destination, std::size_t element_size) {
   constexpr const char* name = "copy_peer";
   // The other cases are errors for `copy_bytes` to give, or no work at all.
-  if (source.bytes != 0 && source.bytes == destination.bytes && !is_lacking(source.owner) &&
-      !is_lacking(destination.owner)) {
+  if (source.bytes != 0 && source.bytes == destination.bytes && !is_owner_error(source.owner) &&
+      !is_owner_error(destination.owner)) {
     for (const Use* use : {&source, &destination}) {
       const Result<void> checked = check_on_device(*use, {name, target.location()});
       if (!checked) return refuse(target, checked.error());

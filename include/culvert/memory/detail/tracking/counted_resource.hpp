@@ -2,13 +2,13 @@
 
 // How trackers get in front of the default resources, and out again in any order.
 //
-// Trackers do not wrap each other. A default has at most one wrapper, which lists the ledgers of
+// Trackers do not wrap each other. A default has at most one wrapper, which lists the counts of
 // all trackers and is replaced when one starts or ends. A buffer keeps the wrapper that it came
 // from, so its free is counted exactly where its allocation was.
 
 #include <culvert/core/detail/list.hpp>
 #include <culvert/memory/default_resource.hpp>
-#include <culvert/memory/detail/tracking/ledger.hpp>
+#include <culvert/memory/detail/tracking/tracker_counts.hpp>
 
 #include <atomic>
 #include <memory>
@@ -16,12 +16,12 @@
 
 namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
 
-using Ledgers = List<std::shared_ptr<Ledger>>;
+using AllCounts = List<std::shared_ptr<TrackerCounts>>;
 
 class CountedResource final : public MemoryResource {
  public:
-  CountedResource(std::shared_ptr<MemoryResource> source, TrackedKind counted_as, Ledgers into)
-      : upstream(std::move(source)), ledgers(std::move(into)), counted_as_(counted_as) {
+  CountedResource(std::shared_ptr<MemoryResource> source, TrackedKind counted_as, AllCounts into)
+      : upstream(std::move(source)), all_counts(std::move(into)), counted_as_(counted_as) {
     state_of(*this).stand_before(state_of(*upstream), &count_shelved);
   }
 
@@ -43,12 +43,12 @@ class CountedResource final : public MemoryResource {
   [[nodiscard]] std::size_t max_bytes() const noexcept override { return upstream->max_bytes(); }
 
   const std::shared_ptr<MemoryResource> upstream;
-  const Ledgers ledgers;
+  const AllCounts all_counts;
 
  private:
   void count(std::size_t bytes, Flow flow) const noexcept {
-    for (const auto& ledger : ledgers) {
-      auto& counters = (*ledger)[counted_as_];
+    for (const auto& counts : all_counts) {
+      auto& counters = (*counts)[counted_as_];
       flow == Flow::out ? counters.note_allocation(bytes) : counters.note_free(bytes);
     }
   }
@@ -68,20 +68,20 @@ class Trackers {
  public:
   static constexpr char part[] = "Trackers";
 
-  Result<void> add(const std::shared_ptr<Ledger>& ledger, const Call& call) {
+  Result<void> add(const std::shared_ptr<TrackerCounts>& counts, const Call& call) {
     for (const MemoryKind kind : kinds) {
-      if (covers(*ledger, kind))
-        CULVERT_DETAIL_TRY(default_resource(kind, slot(*ledger, kind), call));
+      if (covers(*counts, kind))
+        CULVERT_DETAIL_TRY(default_resource(kind, slot(*counts, kind), call));
     }
     const std::scoped_lock lock{mutex_};
-    running_.push_back(ledger);
-    rewrap_defaults(*ledger, ledger);
+    running_.push_back(counts);
+    rewrap_defaults(*counts, counts);
     return {};
   }
 
-  void remove(const std::shared_ptr<Ledger>& ledger) noexcept {
+  void remove(const std::shared_ptr<TrackerCounts>& counts) noexcept {
     const std::scoped_lock lock{mutex_};
-    if (running_.erase(ledger)) rewrap_defaults(*ledger, nullptr);
+    if (running_.erase(counts)) rewrap_defaults(*counts, nullptr);
   }
 
   /// `resource` without its wrapper, if it has one.
@@ -95,9 +95,9 @@ class Trackers {
   std::shared_ptr<MemoryResource> counted(std::shared_ptr<MemoryResource> resource,
                                           TrackedKind kind, int device) {
     const std::scoped_lock lock{mutex_};
-    Ledgers ledgers = running_;
-    ledgers.erase_if([device](const auto& ledger) { return ledger->device != device; });
-    return wrap(std::move(resource), kind, std::move(ledgers));
+    AllCounts all_counts = running_;
+    all_counts.erase_if([device](const auto& counts) { return counts->device != device; });
+    return wrap(std::move(resource), kind, std::move(all_counts));
   }
 
   std::atomic<std::size_t> generation{1};
@@ -107,11 +107,11 @@ class Trackers {
                                          MemoryKind::device};
   static_assert(static_cast<int>(MemoryKind::device) == static_cast<int>(TrackedKind::device));
 
-  static bool covers(const Ledger& ledger, MemoryKind kind) noexcept {
-    return kind == MemoryKind::host || ledger.device != Ledger::no_device;
+  static bool covers(const TrackerCounts& counts, MemoryKind kind) noexcept {
+    return kind == MemoryKind::host || counts.device != TrackerCounts::no_device;
   }
-  static int slot(const Ledger& ledger, MemoryKind kind) noexcept {
-    return kind == MemoryKind::host ? 0 : ledger.device;
+  static int slot(const TrackerCounts& counts, MemoryKind kind) noexcept {
+    return kind == MemoryKind::host ? 0 : counts.device;
   }
 
   /// Stands in for `dynamic_cast`, which needs RTTI.
@@ -124,18 +124,19 @@ class Trackers {
   }
 
   std::shared_ptr<MemoryResource> wrap(std::shared_ptr<MemoryResource> resource, TrackedKind kind,
-                                       Ledgers ledgers) {
+                                       AllCounts all_counts) {
     wrappers_.erase_if([](const Known& known) { return known.life.expired(); });
-    if (ledgers.empty()) return resource;
+    if (all_counts.empty()) return resource;
     pin_this_library();
-    auto wrapper = std::make_shared<CountedResource>(std::move(resource), kind, std::move(ledgers));
+    auto wrapper =
+        std::make_shared<CountedResource>(std::move(resource), kind, std::move(all_counts));
     wrappers_.push_back({wrapper.get(), wrapper});
     return wrapper;
   }
 
-  /// Takes the ended ledgers out of the defaults that `changed` covers, and puts `added` in.
+  /// Takes the ended counts out of the defaults that `changed` covers, and puts `added` in.
   /// A default that the user has set meanwhile stays.
-  void rewrap_defaults(const Ledger& changed, const std::shared_ptr<Ledger>& added) {
+  void rewrap_defaults(const TrackerCounts& changed, const std::shared_ptr<TrackerCounts>& added) {
     auto& defaults = process_part<Defaults>();
     const std::scoped_lock lock{defaults.mutex};
     for (const MemoryKind kind : kinds) {
@@ -143,19 +144,19 @@ class Trackers {
       const std::shared_ptr<MemoryResource> current =
           defaults.entry(kind, slot(changed, kind)).current;
       const CountedResource* const wrapper = as_wrapper(current);
-      Ledgers ledgers = wrapper != nullptr ? wrapper->ledgers : Ledgers{};
-      ledgers.erase_if([this](const auto& ledger) { return !is_running(ledger); });
-      if (added) ledgers.push_back(added);
+      AllCounts all_counts = wrapper != nullptr ? wrapper->all_counts : AllCounts{};
+      all_counts.erase_if([this](const auto& counts) { return !is_running(counts); });
+      if (added) all_counts.push_back(added);
       defaults.replace(kind, slot(changed, kind),
                        wrap(wrapper != nullptr ? wrapper->upstream : current,
-                            static_cast<TrackedKind>(kind), std::move(ledgers)));
+                            static_cast<TrackedKind>(kind), std::move(all_counts)));
     }
     ++generation;
   }
 
-  [[nodiscard]] bool is_running(const std::shared_ptr<Ledger>& ledger) const noexcept {
+  [[nodiscard]] bool is_running(const std::shared_ptr<TrackerCounts>& counts) const noexcept {
     for (const auto& running : running_) {
-      if (running == ledger) return true;
+      if (running == counts) return true;
     }
     return false;
   }
@@ -166,7 +167,7 @@ class Trackers {
   };
 
   std::mutex mutex_;
-  Ledgers running_;
+  AllCounts running_;
   List<Known> wrappers_;
 };
 

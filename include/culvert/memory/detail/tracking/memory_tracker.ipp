@@ -14,7 +14,7 @@ struct Tracking {
   ~Tracking() { static_cast<void>(end()); }
 
   Result<void> end() {
-    trackers().remove(ledger);
+    trackers().remove(counts);
     std::unique_lock lock{mutex};
     if (const auto running = std::move(writer)) {
       lock.unlock();  // The last row may reach the error handler, which may come back here.
@@ -25,7 +25,7 @@ struct Tracking {
     return outcome;
   }
 
-  std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+  std::shared_ptr<TrackerCounts> counts = std::make_shared<TrackerCounts>();
   std::mutex mutex;
   std::shared_ptr<TrackingWriter> writer;
   Result<void> outcome;
@@ -51,7 +51,7 @@ CULVERT_DETAIL_BODY Result<MemoryCounters> MemoryTracker::counters(TrackedKind k
   if (static_cast<std::size_t>(kind) >= detail::tracked_kinds) {
     return call.invalid({static_cast<int>(kind), " is not a TrackedKind"});
   }
-  return (*tracking_->ledger)[kind].read();
+  return (*tracking_->counts)[kind].read();
 }
 
 CULVERT_DETAIL_BODY Result<void> MemoryTracker::stop(Location where) const {
@@ -61,9 +61,10 @@ CULVERT_DETAIL_BODY Result<void> MemoryTracker::stop(Location where) const {
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const MemoryTracker& tracker) {
   if (!tracker.tracking_) return "MemoryTracker(empty)";
-  const int device = tracker.tracking_->ledger->device;
-  return device == detail::Ledger::no_device ? "MemoryTracker(host only)"
-                                             : detail::text({"MemoryTracker(device ", device, ")"});
+  const int device = tracker.tracking_->counts->device;
+  return device == detail::TrackerCounts::no_device
+             ? "MemoryTracker(host only)"
+             : detail::text({"MemoryTracker(device ", device, ")"});
 }
 
 CULVERT_DETAIL_BODY Result<MemoryTracker> MemoryTracker::begin(const Path* csv_path,
@@ -77,13 +78,13 @@ CULVERT_DETAIL_BODY Result<MemoryTracker> MemoryTracker::begin(const Path* csv_p
   if (!options.host_only) {
     CULVERT_DETAIL_ASSIGN(const detail::Context* context,
                           detail::any_context(options.device, call));
-    tracking->ledger->device = context->device;
+    tracking->counts->device = context->device;
   }
-  CULVERT_DETAIL_TRY(detail::trackers().add(tracking->ledger, call));
+  CULVERT_DETAIL_TRY(detail::trackers().add(tracking->counts, call));
   if (csv_path != nullptr) {
     CULVERT_DETAIL_ASSIGN(
         tracking->writer,
-        detail::TrackingWriter::start(*csv_path, tracking->ledger, options.interval, call));
+        detail::TrackingWriter::start(*csv_path, tracking->counts, options.interval, call));
   }
   return MemoryTracker{std::move(tracking)};
 }

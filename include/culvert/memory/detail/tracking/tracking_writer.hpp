@@ -1,12 +1,12 @@
 #pragma once
 
-// The thread that samples a ledger into a CSV. It polls, so an allocation never has to wake it,
-// and it calls no CUDA, so a host callback may wait for it.
+// The thread that samples a tracker's counts into a CSV. It polls, so an allocation never has to
+// wake it, and it calls no CUDA, so a host callback may wait for it.
 
 #include <culvert/core/detail/start_thread.hpp>
 #include <culvert/memory/detail/tracking/fork_guard.hpp>
-#include <culvert/memory/detail/tracking/ledger.hpp>
 #include <culvert/memory/detail/tracking/line_file.hpp>
+#include <culvert/memory/detail/tracking/tracker_counts.hpp>
 #include <culvert/memory/detail/tracking/tracking_format.hpp>
 
 #include <condition_variable>
@@ -19,21 +19,21 @@ class TrackingWriter {
  public:
   /// Writes the header now, so that a path that cannot be written fails here.
   static Result<std::shared_ptr<TrackingWriter>> start(const Path& path,
-                                                       std::shared_ptr<Ledger> ledger,
+                                                       std::shared_ptr<TrackerCounts> counts,
                                                        std::chrono::nanoseconds interval,
                                                        const Call& call) {
     CULVERT_DETAIL_ASSIGN(LineFile file, LineFile::create(path, call));
     CULVERT_DETAIL_TRY(file.append(tracking_header(), call));
-    auto writer = std::make_shared<TrackingWriter>(std::move(file), std::move(ledger), call.where);
+    auto writer = std::make_shared<TrackingWriter>(std::move(file), std::move(counts), call.where);
     if (!try_start_thread(writer->thread_, [writer, interval] { writer->run(interval); })) {
       return call.fail(cudaErrorOperatingSystem, {"the system has no thread left to write rows"});
     }
     return writer;
   }
 
-  TrackingWriter(LineFile file, std::shared_ptr<Ledger> ledger, Location where)
+  TrackingWriter(LineFile file, std::shared_ptr<TrackerCounts> counts, Location where)
       : file_(std::move(file)),
-        ledger_(std::move(ledger)),
+        counts_(std::move(counts)),
         source_file_(where.file_name()),
         source_line_(where.line()) {}
 
@@ -76,7 +76,7 @@ class TrackingWriter {
     row_.scope = std::move(scope);
     for (std::size_t kind = 0; kind < tracked_kinds; ++kind) {
       const MemoryCounters before = row_.kinds[kind];
-      MemoryCounters& now = row_.kinds[kind] = ledger_->accounts[kind].sample();
+      MemoryCounters& now = row_.kinds[kind] = counts_->accounts[kind].sample();
       if (failed_ && before.peak > now.peak) now.peak = before.peak;
       news = news || now.total_alloc != before.total_alloc || now.total_freed != before.total_freed;
     }
@@ -96,7 +96,7 @@ class TrackingWriter {
   }
 
   LineFile file_;
-  std::shared_ptr<Ledger> ledger_;
+  std::shared_ptr<TrackerCounts> counts_;
   std::string source_file_;
   unsigned source_line_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

@@ -32,7 +32,7 @@ inline const char* noun_for(unsigned axes) noexcept {
 
 CULVERT_DETAIL_BODY Result<Box> Box::region(const Count (&at)[3], const Count (&size)[3],
                                             const Call& call) const {
-  if (is_lacking(owner)) return explain_lack(owner, call);
+  if (is_owner_error(owner)) return explain_owner_error(owner, call);
   const std::size_t whole[] = {width, height, depth};
   for (int axis = 0; axis < 3; ++axis) {
     if (at[axis].value() <= whole[axis] && size[axis].value() <= whole[axis] - at[axis].value())
@@ -55,7 +55,7 @@ CULVERT_DETAIL_BODY Use Box::use(Access access) const noexcept {
 
 CULVERT_DETAIL_BODY Result<Box> reshape(const Box& flat, Count width, Count height, Count depth,
                                         const Call& call, unsigned char axes) {
-  if (is_lacking(flat.owner)) return explain_lack(flat.owner, call);
+  if (is_owner_error(flat.owner)) return explain_owner_error(flat.owner, call);
   std::size_t strides[4] = {flat.element_size};
   const Count sizes[] = {width, height, depth};
   for (int axis = 0; axis < 3; ++axis) {
@@ -231,7 +231,7 @@ CULVERT_DETAIL_BODY Result<void> copy_box(const Target& target, const char* name
     Box to = destination;
     const unsigned char axes = from.axes > to.axes ? from.axes : to.axes;
     for (const Box* box : {&from, &to}) {
-      if (is_lacking(box->owner)) return explain_lack(box->owner, call, noun_for(axes));
+      if (is_owner_error(box->owner)) return explain_owner_error(box->owner, call, noun_for(axes));
       if (box->array == nullptr || !box->owner->is_remote(*operation.context)) continue;
       return call.fail(cudaErrorInvalidDevice,
                        {"the array is on device ", box->owner->context->device,
@@ -328,11 +328,12 @@ inline Result<void> fill_array(const Target& target, const char* name, const Box
 CULVERT_DETAIL_BODY Result<void> fill_box(const Target& target, const char* name,
                                           const Box& destination,
                                           std::span<const std::byte> value) {
-  if (destination.array != nullptr && !destination.empty() && !is_lacking(destination.owner))
+  if (destination.array != nullptr && !destination.empty() && !is_owner_error(destination.owner))
     return fill_array(target, name, destination, value);
   return submit_to(target, name, [&](Operation& operation) -> Result<void> {
     Box box = destination;
-    if (is_lacking(box.owner)) return explain_lack(box.owner, operation.call, noun_for(box.axes));
+    if (is_owner_error(box.owner))
+      return explain_owner_error(box.owner, operation.call, noun_for(box.axes));
     if (box.empty()) return {};
     CULVERT_DETAIL_TRY(normalize(box, operation.call));
     auto* const start = static_cast<std::byte*>(const_cast<void*>(box.data));

@@ -74,7 +74,7 @@ CULVERT_DETAIL_BODY Result<void> submit_copy(Operation& operation, const CopyWor
                                              const Use (&uses)[2], Pageable pageable) {
   const Call& call = operation.call;
   for (const Use& use : uses) {
-    if (detail::is_lacking(use.owner)) return detail::explain_lack(use.owner, call);
+    if (detail::is_owner_error(use.owner)) return detail::explain_owner_error(use.owner, call);
     if (use.data == nullptr && use.bytes != 0)
       return call.invalid({"a span is null but not empty"});
   }
@@ -148,8 +148,8 @@ inline CopyDirection direction_of(const Use& source, const Use& destination) noe
 
 inline Result<void> check_operands(const Use& source, const Use& destination,
                                    std::size_t element_size, const Call& call) {
-  if (is_lacking(source.owner)) return explain_lack(source.owner, call);
-  if (is_lacking(destination.owner)) return explain_lack(destination.owner, call);
+  if (is_owner_error(source.owner)) return explain_owner_error(source.owner, call);
+  if (is_owner_error(destination.owner)) return explain_owner_error(destination.owner, call);
   if (source.bytes != destination.bytes) {
     return call.invalid({"the source has ", source.bytes / element_size,
                          " elements and the destination has ", destination.bytes / element_size});

@@ -73,7 +73,8 @@ CULVERT_DETAIL_BODY Result<void> fill_bytes(const Target& target, const char* na
                                             const Use& destination,
                                             std::span<const std::byte> value) {
   return submit_to(target, name, [&](Operation& operation) -> Result<void> {
-    if (is_lacking(destination.owner)) return explain_lack(destination.owner, operation.call);
+    if (is_owner_error(destination.owner))
+      return explain_owner_error(destination.owner, operation.call);
     if (destination.bytes == 0) return {};
     auto* const start = static_cast<std::byte*>(const_cast<void*>(destination.data));
     return submit_fill(

@@ -9,7 +9,7 @@ CULVERT_DETAIL_BODY Result<Ref<Point>> read_back_later(const Target& target, con
                                                        const Use& source) {
   const Call call{name, target.location()};
   CULVERT_DETAIL_TRY((StreamAccess{Internals::sink(target), call}.open_outside_capture()));
-  if (is_lacking(source.owner)) return explain_lack(source.owner, call);
+  if (is_owner_error(source.owner)) return explain_owner_error(source.owner, call);
   CULVERT_DETAIL_ASSIGN(auto pinned, PinnedBuffer<std::byte>::uninitialized(target, source.bytes));
   CULVERT_DETAIL_TRY(
       copy_bytes(target, name, source, culvert::writes(pinned), 1, Pageable::refuse));

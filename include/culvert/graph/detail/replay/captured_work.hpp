@@ -1,0 +1,122 @@
+#pragma once
+
+// What a capture of raw work holds. A chain of kernels and fills is taken apart, so that a round
+// notes it like its own operations: a graph then has no child graphs, and a plain round needs none.
+
+#include <culvert/graph/capture.hpp>
+#include <culvert/graph/detail/replay/round.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+struct CapturedWork {
+  struct Step {
+    [[nodiscard]] KernelWork kernel() noexcept {
+      return {function, shape, parameters.view(), arguments.data(), nullptr};
+    }
+
+    CUfunction function = nullptr;  ///< Null for a fill.
+    LaunchShape shape{};
+    List<Parameter> parameters;
+    List<void*> arguments;  ///< They point into the graph.
+    FillWork fill{};
+  };
+
+  static Result<CapturedWork> of(Graph graph, const Call& call) {
+    const GraphBlock& block = *Internals::block(graph);
+    SectionWork whole{block.graph, 0, next_serial(), block.has(Effect::priority)};
+    CULVERT_DETAIL_TRY(call(driver().GraphGetNodes(block.graph, nullptr, &whole.nodes)));
+    return CapturedWork{std::move(graph), make_block<Lease>(block.contents), whole, {}};
+  }
+
+  /// Fills `steps`, if it is such a chain. Hints such as a cache window are dropped. The context is
+  /// current.
+  void take_apart() {
+    const RelaxedScope relaxed;
+    if (!read_chain()) steps.clear();
+    if (!steps.empty()) lease->source = Ref<GraphBlock>{Internals::block(graph)};
+  }
+
+  Graph graph;
+  Ref<Lease> lease;
+  SectionWork whole;
+  List<Step> steps;
+
+ private:
+  bool read_chain() {
+    const Driver& api = driver();
+    std::size_t count = whole.nodes;
+    std::size_t edges = 0;
+    List<CUgraphNode> nodes(count);
+    if (whole.prioritized || api.GraphGetNodes(whole.graph, nodes.data(), &count) != CUDA_SUCCESS ||
+        api.GraphGetEdges(whole.graph, nullptr, nullptr, nullptr, &edges) != CUDA_SUCCESS ||
+        edges + 1 != count) {
+      return false;
+    }
+    List<CUgraphNode> from(edges);
+    List<CUgraphNode> to(edges);
+    List<CUgraphEdgeData> data(edges);
+    if (edges != 0 &&
+        api.GraphGetEdges(whole.graph, from.data(), to.data(), data.data(), &edges) != CUDA_SUCCESS)
+      return false;
+    for (std::size_t i = 0; i < count; ++i) {
+      Step& step = steps.push_back({});
+      CUgraphNodeType type{};
+      if (api.GraphNodeGetType(nodes[i], &type) != CUDA_SUCCESS) return false;
+      const bool is_read = type == CU_GRAPH_NODE_TYPE_KERNEL ? read_kernel(nodes[i], step)
+                                                             : type == CU_GRAPH_NODE_TYPE_MEMSET &&
+                                                                   read_fill(nodes[i], step.fill);
+      if (!is_read) return false;
+      if (i == 0) continue;
+      // A capture lists both in the order of the calls.
+      if (from[i - 1] != nodes[i - 1] || to[i - 1] != nodes[i]) return false;
+      if (data[i - 1].type == CU_GRAPH_DEPENDENCY_TYPE_DEFAULT) continue;
+      if (data[i - 1].from_port != CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC) return false;
+      step.shape.options |= LaunchShape::programmatic;
+    }
+    return true;
+  }
+
+  static bool read_kernel(CUgraphNode node, Step& step) {
+    const Driver& api = driver();
+    CUDA_KERNEL_NODE_PARAMS kernel{};
+    CUkernelNodeAttrValue cooperative{};
+    CUkernelNodeAttrValue cluster{};
+    if (api.GraphKernelNodeGetParams(node, &kernel) != CUDA_SUCCESS ||
+        api.GraphKernelNodeGetAttribute(node, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &cooperative) !=
+            CUDA_SUCCESS ||
+        api.GraphKernelNodeGetAttribute(node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &cluster) !=
+            CUDA_SUCCESS ||
+        kernel.extra != nullptr) {
+      return false;
+    }
+    step.function = kernel.func;
+    if (step.function == nullptr &&
+        api.KernelGetFunction(&step.function, kernel.kern) != CUDA_SUCCESS)
+      return false;
+    step.shape = {{kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ},
+                  {kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ},
+                  kernel.sharedMemBytes,
+                  {cluster.clusterDim.x, cluster.clusterDim.y, cluster.clusterDim.z},
+                  0,
+                  (cooperative.cooperative != 0 ? LaunchShape::cooperative : 0U) |
+                      (cluster.clusterDim.x * cluster.clusterDim.y * cluster.clusterDim.z > 1
+                           ? LaunchShape::clustered
+                           : 0U)};
+    if (read_parameters(step.function, step.parameters) != CUDA_SUCCESS ||
+        step.parameters.empty() || kernel.kernelParams == nullptr) {
+      return false;
+    }
+    step.arguments = {kernel.kernelParams, kernel.kernelParams + step.parameters.size()};
+    return true;
+  }
+
+  static bool read_fill(CUgraphNode node, FillWork& work) {
+    CUDA_MEMSET_NODE_PARAMS fill{};
+    if (driver().GraphMemsetNodeGetParams(node, &fill) != CUDA_SUCCESS) return false;
+    work = {to_pointer(fill.dst), fill.value,  fill.elementSize,
+            fill.width,           fill.height, fill.pitch};
+    return true;
+  }
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <culvert/graph/detail/replay/round_recorder.hpp>
+#include <culvert/graph/replay.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE {
+
+struct Replay::State {
+  explicit State(const ReplayOptions& options) : player(options), recorder(player, options) {}
+
+  detail::RoundPlayer player;
+  detail::RoundRecorder recorder;
+  Recorder face = detail::Internals::make<Recorder>(recorder);
+};
+
+CULVERT_DETAIL_BODY Replay::Replay(StreamRef stream, ReplayOptions options)
+    : stream_(std::move(stream)), state_(std::make_unique<State>(options)) {}
+CULVERT_DETAIL_INLINE Replay::Replay(Replay&& other) noexcept = default;
+CULVERT_DETAIL_INLINE Replay& Replay::operator=(Replay&& other) noexcept = default;
+CULVERT_DETAIL_INLINE Replay::~Replay() = default;
+
+CULVERT_DETAIL_BODY ReplayCounters Replay::counters() const noexcept {
+  return state_ ? state_->player.counters() : ReplayCounters{};
+}
+
+CULVERT_DETAIL_BODY Result<std::string> Replay::to_dot(Location where) const {
+  const Graph* const graph = state_ ? state_->player.latest_graph() : nullptr;
+  if (graph != nullptr) return graph->to_dot(where);
+  return detail::Call{"Replay::to_dot", where}.fail(
+      cudaErrorIllegalState, {"there is no graph yet: one is built when a sequence repeats"});
+}
+
+CULVERT_DETAIL_BODY std::string culvert_describe(const Replay& replay) {
+  return detail::text(
+      {"Replay(on ", to_string(replay.stream_), ", ", replay.counters().graphs, " graphs)"});
+}
+
+CULVERT_DETAIL_BODY Result<Recorder*> Replay::start(const Target& target) {
+  const Result<void> started =
+      state_ ? state_->recorder.start(target)
+             : detail::Call{"Replay::run", target.location()}.moved_from("Replay");
+  if (!started) return detail::refuse(target, started.error());
+  return &state_->face;
+}
+
+CULVERT_DETAIL_BODY Result<void> Replay::finish(const Result<void>& returned) {
+  return state_->recorder.end(returned);
+}
+
+CULVERT_DETAIL_BODY void Replay::stop(State& state) noexcept { state.recorder.stop(); }
+
+CULVERT_DETAIL_BODY std::string culvert_describe(Dependencies dependencies) {
+  return dependencies == Dependencies::in_order ? "in order" : "from data";
+}
+
+CULVERT_DETAIL_BODY std::string culvert_describe(const ReplayOptions& options) {
+  return detail::text({"ReplayOptions(", to_string(options.dependencies), ", up to ",
+                       options.max_graphs, " graphs",
+                       options.programmatic_edges ? ")" : ", no programmatic edges)"});
+}
+
+CULVERT_DETAIL_BODY std::string culvert_describe(const ReplayCounters& counters) {
+  std::string all =
+      detail::text({counters.plain, " plain, ", counters.built, " built, ", counters.patched,
+                    " patched (", counters.patched_nodes, " nodes), ", counters.reused, " reused"});
+  const auto add = [&all](std::size_t count, const char* what) {
+    if (count != 0) all += detail::text({"; ", count, what});
+  };
+  add(counters.plain_as_faster, " faster plain");
+  add(counters.plain_as_trial, " plain on trial");
+  add(counters.ordered_as_faster, " faster in order");
+  add(counters.splits, " splits");
+  return all;
+}
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE

@@ -1,0 +1,71 @@
+#pragma once
+
+// What a round uses, held until it has been enqueued.
+
+#include <culvert/stream/target.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+class RoundHoldings : public Holdings {
+ public:
+  /// `code` keeps a kernel's function loaded.
+  CULVERT_DETAIL_HOT void hold_module(Tracked* code) {
+    if (code == nullptr || (!modules_.empty() && modules_.back() == code)) return;
+    modules_.push_back(code);
+    hold(*code);
+  }
+
+  /// A buffer that the body made is freed after the round, as on a stream.
+  void hold_new(Tracked& block) {
+    hold(block);
+    new_buffers_.push_back(&block);
+  }
+
+  /// Those of the notes that are not enqueued yet.
+  [[nodiscard]] List<Ref<Tracked>> modules() const {
+    List<Ref<Tracked>> all;
+    all.reserve(modules_.size());
+    for (Tracked* module : modules_) all.push_back(Ref<Tracked>{module});
+    return all;
+  }
+
+  /// Admits what no earlier part of the round has admitted or, with `again`, all. From the last
+  /// such operation on, use tracking keeps the blocks alive, as for any other work.
+  Result<void> admit(Operation& operation, bool again) {
+    if (again) admitted_ = 0;
+    while (has_unadmitted()) CULVERT_DETAIL_TRY(operation.admit(entries()[admitted_++]));
+    return {};
+  }
+
+  /// Call it once the notes are enqueued. The buffers that the body made get their first contents
+  /// from those, so their first use on another stream must wait for them.
+  Result<void> end_part(const Operation& operation) {
+    modules_.clear();
+    Ref<Fence> after;
+    for (Tracked* block : new_buffers_) {
+      if (operation.capture || !block->is_shared()) continue;
+      if (!after)
+        CULVERT_DETAIL_TRY(
+            operation.call(Fence::record(*operation.context, operation.stream, after)));
+      block->ready_fence = after;
+    }
+    new_buffers_.clear();
+    return {};
+  }
+
+  [[nodiscard]] bool has_unadmitted() const noexcept { return admitted_ != entries().size(); }
+
+  void end_round() noexcept {
+    modules_.clear();
+    new_buffers_.clear();
+    admitted_ = 0;
+    clear();
+  }
+
+ private:
+  std::size_t admitted_ = 0;
+  List<Tracked*> modules_;
+  List<Tracked*> new_buffers_;
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail

@@ -1,0 +1,338 @@
+#pragma once
+
+// Takes a body's notes, and hands them to the player when the body returns or goes to the stream.
+
+#include <culvert/core/detail/hooks.hpp>
+#include <culvert/graph/detail/replay/call_cache.hpp>
+#include <culvert/graph/detail/replay/round_player.hpp>
+#include <culvert/stream/detail/context_hold.hpp>
+
+namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+
+class RoundRecorder final : public Recording, public OpenRound {
+ public:
+  RoundRecorder(RoundPlayer& player, const ReplayOptions& options) noexcept
+      : Recording(Kind::round, &holdings_),
+        OpenRound{&split_early},
+        player_(player),
+        round_(options.dependencies == Dependencies::from_data) {
+    pin_this_library();
+    hooks().before_device_wait = [] { split_rounds(innermost_round(), nullptr); };
+  }
+
+  Result<void> start(const Target& target) {
+    const Call call{"Replay::run", target.location()};
+    if (context != nullptr)
+      return call.fail(cudaErrorIllegalState, {"it was called from its own body"});
+    StreamAccess access{Internals::sink(target), call};
+    catch_up(access.stream);
+    CULVERT_DETAIL_TRY(access.open());
+    if (access.context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
+    on = access.sink;
+    context = access.context;
+    where_ = call.where;
+    in_capture_ = access.is_capturing();
+    if (in_capture_) {
+      ++lifetimes().capturing_calls;
+      Operation captured{on, call};
+      if (captured.begin() && captured.is_behind(Effect::host_work))
+        holdings_.note(Effect::host_work);
+      scopes = captured.capture ? captured.capture->pins() : 0;
+    } else {
+      scopes = access.lane->open_enqueues;
+    }
+    player_.begin(*context, access.stream, in_capture_, where_);
+    stream = access.stream;
+    outer = std::exchange(innermost_round(), this);
+    is_open_ = is_quick = true;
+    return {};
+  }
+
+  /// `returned` is the body's result.
+  Result<void> end(const Result<void>& returned) {
+    close();
+    if (!returned) holdings_.note_failure(returned.error());
+    if (outcome() && round_.size() == 0 && !is_split_) return {};
+    return operate_in(*context, on, {"Replay::run", where_},
+                      [&](Operation& operation) -> Result<void> {
+                        if (is_split_) operation.ending = Ending::fence;
+                        if (is_split_ || outcome())
+                          CULVERT_DETAIL_TRY(holdings_.admit(operation, true));
+                        CULVERT_DETAIL_TRY(outcome());
+                        CULVERT_DETAIL_TRY(play(operation, !is_split_));
+                        player_.end();
+                        return {};
+                      });
+  }
+
+  /// Drops the notes and all that they held.
+  void stop() noexcept {
+    if (is_open_ && is_split_) {
+      static_cast<void>(
+          end(Call{"Replay::run", where_}.fail(cudaErrorUnknown, {"its body threw an exception"})));
+    }
+    close();
+    if (std::exchange(in_capture_, false)) --lifetimes().capturing_calls;
+    on = {};
+    context = nullptr;
+    scopes = 0;
+    has_new_buffers = is_split_ = false;
+    end_declaration();
+    round_.clear();
+    captures_.clear();
+    holdings_.end_round();
+    calls_.end_round();
+  }
+
+ private:
+  void declare(std::span<const Use> uses) override {
+    if (context == nullptr) return;
+    declares_ = true;
+    is_quick = false;
+    for (const Use& use : uses) {
+      if (is_owner_error(use.owner)) {
+        holdings_.note_failure(explain_owner_error(use.owner, {"Recorder::touching", where_}));
+      } else {
+        declared_.push_back(use);
+        hold_all({{&use, 1}});
+      }
+    }
+  }
+
+  Result<void> hold(Operation& /*operation*/, Tracked& owner) override {
+    holdings_.hold(owner);
+    return {};
+  }
+  void hold_found(Operation& /*operation*/, const Footprint& footprint) override {
+    holdings_.hold_found(footprint);
+  }
+
+  Result<void> take(Operation& operation, const Work& work, const Footprint* footprint) override {
+    if (work.kind == Work::Kind::raw) return take_raw(work.raw, *footprint, operation);
+    operation.watch(Activity::of(work, footprint));
+    note_effects(work, holdings_);
+    note(work, *footprint);
+    return {};
+  }
+  void take_quickly(const Work& work, const Footprint& footprint) override {
+    hold_all(footprint);
+    note(work, footprint);
+  }
+
+  Result<void> run_on_stream(Operation& operation, OperationBody body) override {
+    catch_up(stream);
+    CULVERT_DETAIL_TRY(outcome());
+    return operate_in(*context, on, operation.call, body);
+  }
+
+  void note_allocation(Tracked& block) override {
+    holdings_.hold_new(block);
+    has_new_buffers = true;
+    end_declaration();
+  }
+
+  void finish(Operation& /*operation*/, const Result<void>& result) override {
+    if (!result && context != nullptr) holdings_.note_failure(result.error());
+    end_declaration();
+  }
+
+  [[nodiscard]] const Result<void>& outcome() const noexcept { return holdings_.outcome(); }
+
+  CULVERT_DETAIL_HOT void hold_all(const Footprint& footprint) {
+    for (const Use& use : footprint.uses) {
+      if (use.owner != nullptr) holdings_.hold(*use.owner);
+    }
+    if (footprint.has_addresses()) holdings_.hold_found(footprint);
+  }
+
+  CULVERT_DETAIL_HOT void note(const Work& work, const Footprint& footprint) {
+    if (work.kind == Work::Kind::kernel) {
+      holdings_.hold_module(work.kernel.owner);
+      add(work.kernel, footprint);
+    } else if (work.kind == Work::Kind::copy) {
+      add(work.copy, footprint);
+    } else if (work.kind == Work::Kind::fill) {
+      add(work.fill, footprint);
+    } else {
+      add(work.host, footprint);
+    }
+    if (scopes != 0) split_early(*this);  // Raw calls may follow at any time.
+  }
+
+  Result<void> take_raw(const RawWork& work, const Footprint& footprint, Operation& operation) {
+    const CallIdentity* const identity = work.identity;
+    if (in_capture_ || scopes != 0 || stream == CU_STREAM_LEGACY || is_collective(identity))
+      return run_directly(work, footprint, operation.call);
+    const bool is_plain = player_.way() == Way::plain && !needs_graphs_;
+    CapturedWork* captured = identity != nullptr ? calls_.find(*identity, footprint) : nullptr;
+    if (is_plain && (captured == nullptr || captured->steps.empty()))
+      return run_directly(work, footprint, operation.call);
+    if (captured == nullptr) {
+      CULVERT_DETAIL_ASSIGN(captured, capture_now(work, operation.call));
+      if (captured == nullptr) return {};
+    }
+    const GraphContents& contents = *captured->lease->contents;
+    if (holdings_.has(Effect::host_work) && contents.holdings.has(Effect::pageable_source)) {
+      return operation.call.refused_in_capture(
+          "a section would read pageable memory before the callback ahead of it has run: give the "
+          "copy to the Recorder");
+    }
+    needs_graphs_ = needs_graphs_ || contents.holdings.has(Effect::conditionals);
+    for (const Effect effect : {Effect::pageable_source, Effect::host_work}) {
+      if (contents.holdings.has(effect)) holdings_.note(effect);
+    }
+    operation.watch(work.caller == RawCaller::section
+                        ? Activity{.kind = Activity::Kind::graph, .graph = &contents}
+                        : Activity{Activity::Kind::raw, &footprint});
+    add_captured(*captured, footprint, identity);
+    if (work.caller == RawCaller::section) round_.share_any();  // It may use any handle.
+    return {};
+  }
+
+  static bool is_collective(const CallIdentity* identity) noexcept {
+    for (std::size_t i = 0; identity != nullptr && i < identity->count; ++i) {
+      if (identity->parameters[i].role == Role::collective) return true;
+    }
+    return false;
+  }
+
+  /// The operation after `touching` is over, however many notes it made.
+  void end_declaration() noexcept {
+    is_quick = context != nullptr;
+    declares_ = false;
+    declared_.clear();
+  }
+
+  template <class OneKind>
+  CULVERT_DETAIL_HOT void add(const OneKind& work, const Footprint& footprint) {
+    round_.add(work, footprint);
+    if (declares_) round_.declare(declared_.view());
+  }
+
+  void add_captured(CapturedWork& captured, const Footprint& footprint,
+                    const CallIdentity* identity) {
+    const std::size_t first = round_.size();
+    const auto share_handles = [&] {
+      for (std::size_t i = 0; identity != nullptr && i < identity->count; ++i) {
+        const auto& [size, role] = identity->parameters[i];
+        if (role != Role::handle && role != Role::generator) continue;
+        Bits handle = 0;
+        pack(&handle, identity->values[i], size);
+        round_.share(2 * handle);
+      }
+    };
+    // The watcher takes each call for one operation.
+    if (captured.steps.empty() || watcher() != nullptr) {
+      holdings_.hold(*captured.lease);
+      player_.note_child_graph();
+      add(captured.whole, footprint);
+      return share_handles();
+    }
+    holdings_.hold_module(captured.lease.get());
+    for (CapturedWork::Step& step : captured.steps) {
+      step.function != nullptr ? add(step.kernel(), footprint) : add(step.fill, footprint);
+      share_handles();
+      if (captured.steps.size() != 1) round_.share(2 * first + 1);
+    }
+  }
+
+  /// Runs the callable with the stream's context current. What it gives to the stream is its own.
+  Result<void> run(const RawWork& work, const Call& call) {
+    const Setting aside{innermost_round(), outer};
+    if (work.caller != RawCaller::culvert && on.lane != nullptr) on.lane->expose();
+    ContextHold current;
+    CULVERT_DETAIL_TRY(call(current.begin(*context)));
+    return work.body(stream);
+  }
+
+  Result<void> run_directly(const RawWork& work, const Footprint& footprint, const Call& call) {
+    split_early(*this);
+    CULVERT_DETAIL_TRY(outcome());
+    is_split_ = true;
+    player_.note_direct_work();
+    if (watcher() == nullptr || work.caller == RawCaller::section) return run(work, call);
+    const Setting aside{innermost_round(), outer};
+    return operate_in(*context, on, call,
+                      [&](Operation& operation) { return operation.submit(work, footprint); });
+  }
+
+  /// Null if the callable enqueued nothing. That is not remembered: its work may have gone to
+  /// another stream, and must do so again.
+  Result<CapturedWork*> capture_now(const RawWork& work, const Call& call) {
+    const Setting aside{innermost_round(), outer};
+    ContextScope scope;
+    CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
+    // A library may allocate at its first call.
+    const CaptureMode mode =
+        work.caller == RawCaller::section ? CaptureMode::this_thread : CaptureMode::relaxed;
+    CULVERT_DETAIL_ASSIGN(Graph graph, culvert::capture(
+                                           Internals::make<Target>(on, call.where),
+                                           [&] { return run(work, call); }, mode));
+    CULVERT_DETAIL_ASSIGN(CapturedWork captured, CapturedWork::of(std::move(graph), call));
+    player_.note_capture();
+    if (captured.whole.nodes == 0) return static_cast<CapturedWork*>(nullptr);
+    if (work.identity != nullptr) {
+      captured.take_apart();
+      if (CallCache::is_repeatable(*work.identity, call))
+        return &calls_.insert(std::move(captured));
+    }
+    return &captures_.push_back(std::move(captured));
+  }
+
+  /// Enqueues the notes so far. The holdings stay, so one fence at the round's end does for all.
+  static void split_early(OpenRound& open) {
+    auto& self = static_cast<RoundRecorder&>(open);
+    if (!self.outcome() || in_callback() || releasing().sweeping) return;
+    if (self.round_.size() == 0 && !self.holdings_.has_unadmitted()) return;
+    const Setting aside{innermost_round(), self.outer};
+    const Result<void> result =
+        operate_in(*self.context, self.on, {"Replay::run", self.where_}, [&](Operation& operation) {
+          // The notes are no part of a capture that began in the body.
+          if (operation.is_capturing() != self.in_capture_) return Result<void>{};
+          self.is_split_ = true;
+          if (self.round_.size() != 0) self.player_.note_split();
+          Result<void> played = self.holdings_.admit(operation, false);
+          if (played) played = self.play(operation, false);
+          operation.ending = Ending::count;
+          return played;
+        });
+    if (!result) self.holdings_.note_failure(result.error());
+  }
+
+  Result<void> play(Operation& operation, bool is_whole) {
+    if (round_.size() != 0) {
+      // CUDA reads pageable memory in the call or, for a capture, in that of each launch.
+      if (holdings_.has(Effect::pageable_source)) {
+        operation.note(Effect::pageable_source);
+        CULVERT_DETAIL_TRY(operation.await_host_work());
+      }
+      operation.watch({.kind = Activity::Kind::round, .round = &holdings_});
+      CULVERT_DETAIL_TRY(player_.play(round_, holdings_, operation, is_whole));
+      round_.clear();
+      if (holdings_.has(Effect::host_work)) CULVERT_DETAIL_TRY(operation.note_host_work());
+      if (!in_capture_) holdings_.forget(Effect::host_work);
+      holdings_.forget(Effect::pageable_source);
+    }
+    has_new_buffers = false;
+    return holdings_.end_part(operation);
+  }
+
+  void close() noexcept {
+    if (std::exchange(is_open_, false)) innermost_round() = outer;
+  }
+
+  RoundPlayer& player_;
+  Round round_;
+  RoundHoldings holdings_;
+  CallCache calls_;
+  List<CapturedWork> captures_;  ///< Those that serve this round alone.
+  List<Use> declared_;
+  Location where_ = Location::current();
+  bool is_open_ = false;   ///< The body is running.
+  bool declares_ = false;  ///< `touching` came before this operation.
+  bool in_capture_ = false;
+  bool needs_graphs_ = false;  ///< Some raw work was such as only a capture can take.
+  bool is_split_ = false;      ///< Part of the round is enqueued already.
+};
+
+}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
