@@ -7,7 +7,8 @@
 }
 
 # Users never spell the release's inline namespace, and Doxygen would drop all that is in it.
-s/::inline CULVERT_DETAIL_RELEASE//
+s/^inline namespace CULVERT_DETAIL_RELEASE \{$//
+s|^\}  // namespace CULVERT_DETAIL_RELEASE$||
 s/, CULVERT_DETAIL_TAG>/>/
 
 # A launch that compiles returns Result<void>.

@@ -5,7 +5,8 @@
 
 #include <cuda.h>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Turns the status of a raw runtime call into a `Result`: `CULVERT_TRY(check(cudaMemset(...)))`. A
 /// failure is taken out of `cudaGetLastError()`, so that the next launch is not blamed for it.
@@ -16,7 +17,8 @@ CULVERT_DETAIL_LOCAL Result<void> check(cudaError_t status, const char* operatio
 Result<void> check(CUresult status, const char* operation = "a CUDA call",
                    Location where = Location::current());
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/core/detail/check.ipp>

@@ -6,7 +6,8 @@
 
 #include <cstddef>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 inline Result<void> collect(const Timeout* timeout, const Call& call) {
@@ -35,4 +36,5 @@ inline Result<void> collect(Timeout timeout, Location where = Location::current(
   return detail::collect(&timeout, {"collect", where});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,8 @@
 #include <cstddef>
 #include <string>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A device's memory, in bytes.
 struct MemoryInfo {
@@ -157,7 +158,8 @@ std::string culvert_describe(PriorityRange range);
 std::string culvert_describe(const DeviceLimits& limits);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/core/detail/device.ipp>

@@ -11,7 +11,8 @@
 #include <string>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Every device that this process sees, in the order of their ordinals. Creates no context.
 Result<std::vector<Device>> all_devices(Location where = Location::current());
@@ -68,7 +69,8 @@ std::string culvert_describe(Scheduling scheduling);
 std::string culvert_describe(DeviceFlags flags);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/core/detail/device_info.ipp>

@@ -4,7 +4,8 @@
 
 #include <cstdio>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Receives the errors that have no caller: those of destructors and host callbacks.
 /// It may run on any thread, CUDA's included, and must neither throw nor call CUDA.
@@ -20,7 +21,8 @@ ErrorHandler set_error_handler(ErrorHandler handler) noexcept;
 /// Hands `error` to the handler. For your own destructors and memory resources.
 void report_error(const Error& error) noexcept;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/core/detail/error_handler.ipp>

@@ -3,7 +3,8 @@
 #include <culvert/core/detail/text.hpp>
 #include <culvert/core/print.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A place in the caller's source. Pass one on to make errors point at your own callers.
 class Location {
@@ -41,4 +42,5 @@ inline std::string culvert_describe(const Location& where) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,8 @@
 #include <string>
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A file name parameter. Takes strings and `std::filesystem::path` without including the latter.
 class Path {
@@ -34,4 +35,5 @@ class Path {
 inline std::string culvert_describe(const Path& path) { return path.name_; }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

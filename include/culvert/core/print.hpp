@@ -6,7 +6,8 @@
 #include <iosfwd>
 #include <string>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A Culvert type: it prints with `<<`, `to_string` and, given `culvert/format.hpp`, `std::format`.
 template <class T>
@@ -27,4 +28,5 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& o
   return out << culvert_describe(value);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -57,7 +57,8 @@
   declaration = *static_cast<decltype(result)>(result)
 /// @endcond
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 template <class T, class E = Error>
 class Result;
@@ -416,4 +417,5 @@ std::string culvert_describe(const Result<T, E>& result) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,8 @@
 #include <culvert/core/detail/text.hpp>
 #include <culvert/core/print.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// How long to wait, from any `std::chrono` duration. One too long to count, such as
 /// `seconds::max()`, means for ever, and a negative one means not at all.
@@ -36,4 +37,5 @@ inline std::string culvert_describe(Timeout timeout) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -9,7 +9,8 @@
 #include <type_traits>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// The type of `unexpect`.
 struct Unexpect {
@@ -130,4 +131,5 @@ template <bool Throws, class E>
 }
 
 }  // namespace detail
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,8 @@
 
 #include <compare>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A compute capability or a CUDA version. Compares as expected: `version >= VersionNumber{9, 0}`.
 struct VersionNumber {
@@ -34,7 +35,8 @@ Result<VersionNumber> driver_version(Location where = Location::current());
 /// The version of the CUDA runtime that the program is linked with.
 Result<VersionNumber> runtime_version(Location where = Location::current());
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/core/detail/version_number.ipp>

@@ -9,7 +9,8 @@
 
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// What is checked, for the whole process.
 struct Checks {
@@ -50,7 +51,8 @@ namespace detail {
 Result<void> parse_checks(std::string_view list, Checks& wanted);
 
 }  // namespace detail
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/diagnostics/detail/checks.ipp>

@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// The GPU's time for one kernel, or for one kind of other work, such as "copy".
 struct WorkTime {
@@ -44,7 +45,8 @@ Result<Milliseconds> time_of(const Target& target, Body&& body) {
 std::string culvert_describe(const WorkTime& time);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/diagnostics/detail/timing.ipp>

@@ -10,7 +10,8 @@
 #include <concepts>
 #include <cstddef>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -74,7 +75,8 @@ Result<void> update_node(GraphExec& exec, const BuilderNode& node, Body body,
 Result<void> set_node_enabled(GraphExec& exec, const BuilderNode& node, bool enabled,
                               Location where = Location::current());
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/graph/detail/builder/node_update.ipp>

@@ -5,7 +5,8 @@
 
 #include <concepts>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Which threads CUDA forbids raw calls such as `cudaMalloc` during a capture. Culvert's own calls
 /// and destructors are safe in all three.
@@ -57,7 +58,8 @@ Result<Graph> capture(const Target& stream, Body&& body, CaptureMode mode = Capt
 std::string culvert_describe(CaptureMode mode);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/graph/detail/capture.ipp>

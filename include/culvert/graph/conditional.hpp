@@ -5,14 +5,16 @@
 #include <concepts>
 #include <span>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// For `Condition::create`.
 struct ConditionOptions {
   bool initial = false;  ///< The flag's value at the start of each launch of the graph.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 namespace culvert {  // Kernels take what follows: see CULVERT_DETAIL_TAGGED.
 
@@ -47,7 +49,8 @@ class Condition {
 
 }  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// @cond
 std::string culvert_describe(Condition condition);
@@ -141,7 +144,8 @@ Result<void> capture_while(const Target& target, Condition condition, Body&& bod
 std::string culvert_describe(ConditionOptions options);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/graph/detail/conditional.ipp>

@@ -4,7 +4,8 @@
 #include <culvert/graph/graph_exec.hpp>
 #include <culvert/graph/topology.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// For `Graph::instantiate`.
 struct InstantiateOptions {
@@ -84,7 +85,8 @@ class Graph {
 std::string culvert_describe(InstantiateOptions options);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/graph/detail/graph.ipp>

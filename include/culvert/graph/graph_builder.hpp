@@ -14,7 +14,8 @@
 #include <span>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 class NewNode;
@@ -171,7 +172,8 @@ class GraphBuilder {
   bool is_adding_ = false;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/graph/detail/builder/graph_builder.ipp>

@@ -4,7 +4,8 @@
 #include <culvert/lifetime/detail/reclaim.hpp>
 #include <culvert/stream/target.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 class Graph;
 
@@ -61,7 +62,8 @@ class GraphExec {
   detail::Ref<detail::ExecBlock> block_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/graph/detail/graph_exec.ipp>

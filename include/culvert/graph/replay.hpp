@@ -7,7 +7,8 @@
 #include <concepts>
 #include <memory>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// How a `Replay` orders the operations of a round.
 enum class Dependencies : unsigned char {
@@ -111,7 +112,8 @@ std::string culvert_describe(const ReplayOptions& options);
 std::string culvert_describe(const ReplayCounters& counters);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/graph/detail/replay/replay.ipp>

@@ -45,7 +45,8 @@ class Selector {
 
 }  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Adds to the capture of `target` a node with `count` bodies, which runs the one that `selector`
 /// names, or none if that is `count` or more. It needs a driver for CUDA 12.8 or later.
@@ -87,4 +88,5 @@ inline std::string culvert_describe(Selector selector) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

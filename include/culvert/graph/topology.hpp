@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// One node of a `Graph`.
 struct GraphNode {
@@ -38,7 +39,8 @@ CUresult read_edges(CUgraph graph, std::vector<GraphEdge>& edges);
 std::string to_dot(const std::vector<GraphNode>& nodes, const std::vector<GraphEdge>& edges);
 
 }  // namespace detail
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/graph/detail/topology.ipp>

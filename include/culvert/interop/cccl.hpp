@@ -24,7 +24,8 @@
 #include <new>
 #include <type_traits>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// The stream of `target` for CCCL and RMM. It only borrows, and like `native()` it tracks nothing.
 /// An empty stream gives an error, never the default stream.
@@ -206,6 +207,7 @@ Result<std::shared_ptr<MemoryResource>> from_cccl(
   return std::make_shared<detail::FromCccl<Resource>>(std::move(resource), Kind, mode);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #endif

@@ -8,7 +8,8 @@
 
 #include <type_traits>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// How the ranks' elements are combined.
 enum class Reduction : unsigned char {
@@ -257,4 +258,5 @@ class CollectiveCall {
 };
 
 }  // namespace detail
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

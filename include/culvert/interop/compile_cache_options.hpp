@@ -9,7 +9,8 @@
 #include <cstdint>
 #include <string>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Where compiled programs are kept between runs. Any number of threads and processes may share a
 /// folder. One that cannot be read or written only makes compiling slower.
@@ -31,4 +32,5 @@ inline std::string culvert_describe(const CompileCacheOptions& options) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,8 @@
 
 #include <cublas_v2.h>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Turns a cuBLAS status into a `Result`: `CULVERT_TRY(check(cublasSgemm(...), "cublasSgemm"))`.
 /// The error has the nearest CUDA code, and its cause names the status.
@@ -76,4 +77,5 @@ inline Result<Span<std::byte>> cublas_workspace(const Resources& resources,
   return cublas->workspace.span();
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -15,7 +15,8 @@
 #include <memory>
 #include <type_traits>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// For `matmul_plan`: `c = alpha * a * b + beta * c`, where `c` has `m` rows and `n` columns. No
 /// matrix has gaps.
@@ -287,4 +288,5 @@ inline std::string culvert_describe(const MatmulOptions& options) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,8 @@
 
 #include <type_traits>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A transform from `In` to `Out` elements, made by `fft_plan`. Each is `float` or `double`, or a
 /// complex of those: `float2`, `double2`, `std::complex` or the like.
@@ -103,4 +104,5 @@ Result<FftPlan<In, Out>> fft_plan(const Resources& resources, FftOptions options
   return detail::Internals::make<FftPlan<In, Out>>(*std::move(plan));
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

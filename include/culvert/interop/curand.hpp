@@ -11,7 +11,8 @@
 
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Turns a cuRAND status into a `Result`. The error has the nearest CUDA code, and its cause names
 /// the status.
@@ -115,4 +116,5 @@ Result<void> seed_curand(const Resources& resources, std::uint64_t seed,
   });
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,8 @@
 
 #include <cusolverDn.h>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Turns a cuSOLVER status into a `Result`:
 /// `CULVERT_TRY(check(cusolverDnSpotrf(...), "cusolverDnSpotrf"))`. The error has the nearest CUDA
@@ -75,4 +76,5 @@ inline Result<cusolverDnHandle_t> cusolver_dense_handle(const Resources& resourc
   return cusolver->handle.get();
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

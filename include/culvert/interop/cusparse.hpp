@@ -7,7 +7,8 @@
 
 #include <cusparse.h>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Turns a cuSPARSE status into a `Result`:
 /// `CULVERT_TRY(check(cusparseSpMV(...), "cusparseSpMV"))`. The error has the nearest CUDA code,
@@ -57,4 +58,5 @@ inline Result<cusparseHandle_t> cusparse_handle(const Resources& resources,
   return cusparse->handle.get();
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -16,7 +16,8 @@ struct __half;
 struct __nv_bfloat16;
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -216,4 +217,5 @@ Result<BasicBuffer<T, Kind>> from_dlpack(const Target& ready, Managed* managed,
       detail::Ref<detail::Allocation>{std::move(block)});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -10,7 +10,8 @@
 #include <cstdint>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Turns a cuFFT status into a `Result`. The error has the nearest CUDA code, and its cause names
 /// the status.
@@ -78,4 +79,5 @@ inline std::string culvert_describe(const FftOptions& options) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -14,7 +14,8 @@
 #include <limits>
 #include <type_traits>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A `cuda::std::mdspan` that knows its buffer; made by `as_mdspan`. A kernel receives the plain
 /// `mdspan`, and the launch is tracked as one on the buffer. Like a `Span`, it does not own.
@@ -115,4 +116,5 @@ struct KernelArgument<MdspanArgument<T, Mapping>> {
 };
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -12,7 +12,8 @@
 #include <initializer_list>
 #include <span>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// For `Communicator::create`.
 struct CommunicatorOptions {
@@ -261,4 +262,5 @@ inline std::string culvert_describe(const CommunicatorOptions& options) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,8 @@
 
 #include <nccl.h>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Turns an NCCL status into a `Result`. The error has the nearest CUDA code, and NCCL's last
 /// message. `ncclInProgress` gives `cudaErrorNotReady`.
@@ -30,4 +31,5 @@ inline Result<void> check(ncclResult_t status, const char* operation = "an NCCL 
              has_last ? last : ""});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -17,7 +17,8 @@
 #include <string_view>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 class LinkInput;
 
@@ -303,4 +304,5 @@ inline std::string culvert_describe(const CompileOptions& options) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -11,7 +11,8 @@
 
 #include <string>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// An NVTX range that is also a `NamedScope`, so that a profile and a memory log show the same
 /// phases. It spans host time, calls no CUDA, and must end on the thread that began it.
@@ -46,4 +47,5 @@ inline Result<void> name_stream(const StreamRef& stream, const std::string& name
   return {};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -12,7 +12,8 @@
 #include <memory_resource>
 #include <new>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A `std::pmr::memory_resource` over host, pinned or managed memory; made by `to_pmr`.
 ///
@@ -126,4 +127,5 @@ inline Result<std::shared_ptr<MemoryResource>> from_pmr(
   return std::make_shared<detail::FromPmr>(std::move(resource));
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -19,7 +19,8 @@
 #include <memory>
 #include <type_traits>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A buffer's elements as Thrust's iterators. Valid inside the `with_thrust` that made it.
 template <class T>
@@ -244,4 +245,5 @@ Result<void> with_cub(const Target& target, std::initializer_list<Use> uses, Alg
                                                 {"with_cub", target.location()}, run);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

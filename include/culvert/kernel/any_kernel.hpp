@@ -2,7 +2,8 @@
 
 #include <culvert/kernel/function.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 struct KernelAccess;
@@ -92,4 +93,5 @@ inline std::string culvert_describe(const AnyKernel& kernel) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

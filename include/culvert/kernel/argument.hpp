@@ -2,7 +2,8 @@
 
 #include <culvert/memory/span.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Specialize this to pass a type of your own to kernels.
 ///
@@ -42,4 +43,5 @@ struct KernelArgument<Result<View>> {
 };
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

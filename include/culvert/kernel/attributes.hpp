@@ -5,7 +5,8 @@
 #include <cstddef>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// What the compiler made of a kernel.
 struct KernelAttributes {
@@ -69,7 +70,8 @@ Result<void> set_kernel_attribute(const AnyKernel& kernel, KernelAttribute which
 /// Sets the preference for all later launches of the kernel on its device, by any thread.
 Result<void> set_cache_preference(const AnyKernel& kernel, CachePreference preference);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/launch/attributes.ipp>

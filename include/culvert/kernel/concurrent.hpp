@@ -2,7 +2,8 @@
 
 #include <culvert/kernel/argument.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// An argument that the race check leaves alone. Made by `concurrent`.
 template <class T>
@@ -42,4 +43,5 @@ template <class T>
 inline constexpr bool is_concurrent<Concurrent<T>> = true;
 
 }  // namespace detail
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

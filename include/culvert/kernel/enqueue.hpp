@@ -2,7 +2,8 @@
 
 #include <culvert/kernel/detail/launch/call_rules.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -76,4 +77,5 @@ typename detail::EnqueueOutcome<F, Args...>::type enqueue(const Target&, F, Args
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,8 @@
 #include <type_traits>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Stands for the signature of a `Function` whose arguments are checked at each launch.
 struct Untyped;
@@ -223,4 +224,5 @@ detail::FunctionResult<Signature, Args...> launch(const detail::ConfigAt& config
   return culvert::launch(Target{function.stream(), config.where}, config.config, function, args...);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

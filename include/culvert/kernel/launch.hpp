@@ -9,7 +9,8 @@
 #pragma nv_diag_suppress 1407
 #endif
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Enqueues a `__global__` function or an instance of a kernel template.
 ///
@@ -46,7 +47,8 @@ CULVERT_DETAIL_LOCAL detail::FunctorResult<F, Args...> launch(const Target& targ
 }
 #endif
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(__CUDACC__) && defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
 #pragma nv_diagnostic pop

@@ -5,7 +5,8 @@
 #include <initializer_list>
 #include <span>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Enqueues a kernel with an array or a vector that holds the address of each argument, as
 /// `cudaLaunchKernel` does.
@@ -20,7 +21,8 @@ Result<void> launch_array(const Target& target, const LaunchConfig& config, cons
 Result<void> launch_array(const Target& target, const LaunchConfig& config, const AnyKernel& kernel,
                           std::span<void* const> arguments, std::initializer_list<Use> uses);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/launch/launch_array.ipp>

@@ -9,7 +9,8 @@
 #include <string_view>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// PTX, a cubin or a fatbin in host memory. It borrows, so use it as a parameter and never store
 /// it.
@@ -135,7 +136,8 @@ class Module {
 std::string culvert_describe(const ModuleOptions& options);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/module/module.ipp>

@@ -8,7 +8,8 @@
 #include <utility>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Modules by name. All calls are safe from several threads at once, and none holds up another
 /// while it loads.
@@ -58,7 +59,8 @@ class ModuleRegistry {
   detail::List<Module> modules_;  ///< One for each of `names_`.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/module/module_registry.ipp>

@@ -9,7 +9,8 @@
 #include <concepts>
 #include <cstddef>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// For the occupancy calculations.
 enum class OccupancyFlags : unsigned char {
@@ -130,7 +131,8 @@ std::string culvert_describe(const OccupancyOptions& options);
 std::string culvert_describe(const BlockChoice& choice);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/launch/occupancy.ipp>

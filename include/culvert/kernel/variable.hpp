@@ -7,7 +7,8 @@
 #include <memory>
 #include <type_traits>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -31,7 +32,8 @@ CULVERT_DETAIL_LOCAL Result<Span<std::remove_all_extents_t<T>>> device_variable(
   return Span<Element>{static_cast<Element*>(address), sizeof(T) / (sizeof(Element))};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/module/variable.ipp>

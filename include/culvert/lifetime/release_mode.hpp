@@ -4,7 +4,8 @@
 
 #include <string>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// When Culvert may call a resource's `deallocate`, or a deleter.
 enum class ReleaseMode : unsigned char {
@@ -24,4 +25,5 @@ inline std::string culvert_describe(ReleaseMode mode) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

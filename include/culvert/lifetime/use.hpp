@@ -5,7 +5,8 @@
 #include <cstddef>
 #include <type_traits>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// What work does with memory.
 enum class Access : unsigned char {
@@ -168,4 +169,5 @@ inline std::string culvert_describe(const Use& use) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,8 @@
 #include <initializer_list>
 #include <memory>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -367,7 +368,8 @@ using ManagedBuffer = BasicBuffer<T, MemoryKind::managed>;
 template <class T>
 using HostBuffer = BasicBuffer<T, MemoryKind::host>;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/allocation/buffer.ipp>

@@ -5,7 +5,8 @@
 
 #include <memory>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Owns rows of device memory, each padded so that it starts aligned. It comes from a memory
 /// resource and lives and dies like a `Buffer`. A kernel takes it as a `Span2D`.
@@ -142,4 +143,5 @@ template <class T>
 struct KernelArgument<Buffer2D<T>> : detail::PitchedArgument {};
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,8 @@
 
 #include <memory>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Owns slices of rows of device memory, each row padded so that it starts aligned. It comes from
 /// a memory resource and lives and dies like a `Buffer`. A kernel takes it as a `Span3D`.
@@ -141,4 +142,5 @@ template <class T>
 struct KernelArgument<Buffer3D<T>> : detail::SolidArgument {};
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

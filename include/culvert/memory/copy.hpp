@@ -5,7 +5,8 @@
 #include <culvert/memory/staging.hpp>
 #include <culvert/stream/stream.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// What a copy in a capture or a `Replay` does about pageable memory that Culvert does not own,
 /// such as a `std::vector`. The graph reads or writes that address at every launch.
@@ -56,7 +57,8 @@ Result<void> copy(const Target& target, Source&& source, Destination&& destinati
 std::string culvert_describe(Pageable pageable);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/transfer/copy.ipp>

@@ -3,7 +3,8 @@
 #include <culvert/memory/copy.hpp>
 #include <culvert/memory/detail/batch/overlap.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 class CopyBatch;
 
@@ -74,7 +75,8 @@ class CopyBatch {
   Result<void> mistake_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/batch/copy_batch.ipp>

@@ -5,7 +5,8 @@
 
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Copies rows or a box, leaving the gaps between them alone. One side is a `Buffer2D`, a
 /// `Buffer3D`, an `Array`, or a span or a region of one. The other is any of those of the same
@@ -55,4 +56,5 @@ Result<std::vector<typename detail::ValueOf<Source>::type>> to_vector(const Targ
   return values;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

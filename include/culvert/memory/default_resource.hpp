@@ -9,7 +9,8 @@
 #include <mutex>
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -79,7 +80,8 @@ Result<std::shared_ptr<PoolResource>> builtin_pool(MemoryKind kind = MemoryKind:
                                                    DeviceChoice device = {},
                                                    Location where = Location::current());
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/resource/default_resource.ipp>

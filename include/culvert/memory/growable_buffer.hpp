@@ -2,7 +2,8 @@
 
 #include <culvert/memory/detail/growth/growable_block.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Device memory that changes its size in place. It reserves addresses for its largest size, and
 /// takes memory only for its present one, so spans, pointers and graphs stay valid as it grows.
@@ -124,4 +125,5 @@ class GrowableBuffer {
   detail::Ref<detail::GrowableBlock> block_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,8 @@
 #include <culvert/lifetime/detail/residence.hpp>
 #include <culvert/stream/target.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Which streams may touch managed memory. It matters where the host and the GPU cannot use managed
 /// memory at the same time, as on Windows: the host may then touch it while those streams are idle.
@@ -118,7 +119,8 @@ std::string culvert_describe(Attach scope);
 std::string culvert_describe(Advice advice);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/allocation/managed.ipp>

@@ -5,7 +5,8 @@
 
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// What a `MemoryTracker` counts an allocation under. Each belongs to exactly one.
 enum class TrackedKind : unsigned char {
@@ -48,4 +49,5 @@ inline std::string culvert_describe(const MemoryCounters& counters) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,8 @@
 
 #include <cstddef>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Where memory lives.
 enum class MemoryKind : unsigned char {
@@ -105,7 +106,8 @@ std::string culvert_describe(MemoryKind kind);
 std::string culvert_describe(const MemoryResource& resource);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/resource/memory_resource.ipp>

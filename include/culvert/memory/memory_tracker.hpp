@@ -8,7 +8,8 @@
 #include <culvert/memory/memory_counters.hpp>
 #include <culvert/memory/named_scope.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// For `MemoryTracker::start`.
 struct TrackingOptions {
@@ -74,7 +75,8 @@ class MemoryTracker {
 std::string culvert_describe(const TrackingOptions& options);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/tracking/memory_tracker.ipp>

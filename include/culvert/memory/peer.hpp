@@ -2,7 +2,8 @@
 
 #include <culvert/memory/copy.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 Result<void> copy_peer(const Target& target, const Use& source, const Use& destination,
@@ -30,7 +31,8 @@ Result<void> copy_peer(const Target& target, Source&& source, Destination&& dest
   return detail::copy_peer(target, culvert::reads(source), culvert::writes(destination), sizeof(T));
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/sharing/peer.ipp>

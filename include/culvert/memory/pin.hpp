@@ -8,7 +8,8 @@
 
 #include <memory>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -103,7 +104,8 @@ Result<PinnedBuffer<detail::ElementOf<Container>>> pin(Container&& container,
   }
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/sharing/pin.ipp>

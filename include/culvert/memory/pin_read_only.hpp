@@ -2,7 +2,8 @@
 
 #include <culvert/memory/pin.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Pinned memory that may only be read. It goes wherever a `const PinnedBuffer` goes, and lives and
 /// dies like one. Made by `pin_read_only`.
@@ -89,4 +90,5 @@ Result<ReadOnlyPinnedBuffer<std::remove_const_t<detail::ElementOf<Container>>>> 
       detail::Internals::make<PinnedBuffer<T>>(detail::Ref<detail::Allocation>{*std::move(block)}));
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,8 @@
 #include <memory>
 #include <new>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// One system call per allocation: `operator new`, `cudaMallocHost`, `cudaMallocManaged` or
 /// `cudaMalloc`. Slow, but this memory suits IPC, value operations and every MPI library.
@@ -45,7 +46,8 @@ class PlainResource final : public MemoryResource {
   int device_ = 0;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/resource/plain_resource.ipp>

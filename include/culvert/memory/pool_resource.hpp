@@ -8,7 +8,8 @@
 #include <limits>
 #include <memory>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// For `PoolResource::create`.
 struct PoolOptions {
@@ -102,7 +103,8 @@ std::string culvert_describe(const PoolOptions& options);
 std::string culvert_describe(PoolUsage usage);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 /// @cond
 template <>

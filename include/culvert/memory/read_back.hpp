@@ -4,7 +4,8 @@
 
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// The contents of a buffer or a span, after the work on `target`. Blocks.
 /// Refused on a `Recorder`, and during a capture, which stays valid.
@@ -34,4 +35,5 @@ Result<typename detail::ValueOf<Source>::type> read_element(const Target& target
   return value;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,8 @@
 
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -57,7 +58,8 @@ Result<Completion<typename detail::ValueOf<Source>::type>> read_element_async(co
   return detail::Internals::make<Completion<T>>(std::move(point), &detail::element_at<T>);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/transfer/read_back_async.ipp>

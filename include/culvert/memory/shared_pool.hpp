@@ -4,7 +4,8 @@
 
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -81,7 +82,8 @@ Result<Buffer<T>> import_memory(const ImportedPool& pool, const IpcMemoryHandle&
   return detail::Internals::make<Buffer<T>>(std::move(block));
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/sharing/shared_pool.ipp>

@@ -36,7 +36,8 @@ class Count {
 
 }  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 /// @cond
 std::string culvert_describe(Count count);
 /// @endcond
@@ -46,7 +47,8 @@ namespace detail {
 CULVERT_DETAIL_COLD Error refuse_subspan(const Tracked* owner, Count offset, Count count,
                                          std::size_t size, Location where);
 }  // namespace detail
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 namespace culvert {
 
@@ -163,7 +165,8 @@ class Span {
 
 }  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// @cond
 template <class T>
@@ -228,7 +231,8 @@ template <class T>
 concept Element = is_bytewise_copyable<std::remove_cv_t<T>>;
 
 }  // namespace detail
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/allocation/span.ipp>

@@ -119,7 +119,8 @@ class Span2D {
 
 }  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// @cond
 template <class T>
@@ -200,4 +201,5 @@ template <class T>
 struct KernelArgument<Span2D<T>> : detail::PitchedArgument {};
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -150,7 +150,8 @@ class Span3D {
 
 }  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// @cond
 template <class T>
@@ -202,4 +203,5 @@ template <class T>
 struct KernelArgument<Span3D<T>> : detail::SolidArgument {};
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

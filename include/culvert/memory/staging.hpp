@@ -6,7 +6,8 @@
 #include <cstddef>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// How large copies between pageable and device memory are made. They go through pinned chunks on
 /// several threads, which last only as long as the copy. One copy per process is staged at a time,
@@ -41,7 +42,8 @@ Result<void> set_staging_options(StagingOptions options, Location where = Locati
 std::string culvert_describe(const StagingOptions& options);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/transfer/staging.ipp>

@@ -9,7 +9,8 @@
 #include <memory>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A type that `cached_handle` can make. It is like a `HandleKind`, but has a `Key` that compares
 /// equal, and `static Result<Kind> create(const Resources&, const StreamRef& setup, const Key&)`.
@@ -147,4 +148,5 @@ Result<CachedHandle<Kind>> cached_handle(const Resources& resources, const typen
   return detail::Internals::make<CachedHandle<Kind>>(std::move(entry));
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -3,7 +3,8 @@
 #include <culvert/core/detail/list.hpp>
 #include <culvert/stream/stream_ref.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Worker streams that have waited for a main stream, which waits for them in turn at `join` or at
 /// the end of the scope. Made by `Resources::fork`. Neither step blocks the host, and in a capture
@@ -43,7 +44,8 @@ class Fork {
   Location where_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/resources/detail/fork.ipp>

@@ -11,7 +11,8 @@
 #include <initializer_list>
 #include <memory>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 class Resources;
 
@@ -161,7 +162,8 @@ class Resources {
 std::string culvert_describe(const ResourcesOptions& options);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/resources/detail/resources.ipp>

@@ -8,7 +8,8 @@
 #include <culvert/memory/default_resource.hpp>
 #include <culvert/memory/memory_counters.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Where the scratch memory of a `Resources` comes from. A null resource stands for the device's
 /// default at the time that the `Resources` is made.
@@ -38,4 +39,5 @@ inline std::string culvert_describe(WorkspaceUsage usage) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,8 @@
 
 #include <cstring>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// How the L2 cache treats a line.
 enum class CachePolicy : unsigned char {
@@ -69,7 +70,8 @@ std::string culvert_describe(const AccessPolicyWindow& window);
 std::string culvert_describe(SyncPolicy policy);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/attributes.ipp>

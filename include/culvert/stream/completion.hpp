@@ -13,7 +13,8 @@
 #include <optional>
 #include <type_traits>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// What an executor is given. Call it once, on any thread. It can be copied, and so fits in a
 /// `std::function<void()>`.
@@ -191,4 +192,5 @@ inline Result<Completion<>> when_done(const Target& target) {
   return detail::Internals::make<Completion<>>(std::move(point), nullptr);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

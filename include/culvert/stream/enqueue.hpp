@@ -8,7 +8,8 @@
 #include <initializer_list>
 #include <span>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -111,7 +112,8 @@ class Enqueue {
   bool open_ = false;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/enqueue.ipp>

@@ -8,7 +8,8 @@
 
 #include <atomic>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// For `Event::create`.
 struct EventOptions {
@@ -161,7 +162,8 @@ std::string culvert_describe(InCapture mode);
 std::string culvert_describe(const EventOptions& options);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/event.ipp>

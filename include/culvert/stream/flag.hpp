@@ -65,7 +65,8 @@ class BasicFlagView {
 
 }  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// @cond
 template <class T>
@@ -193,4 +194,5 @@ struct KernelArgument<BasicFlag<T>> {
 };
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

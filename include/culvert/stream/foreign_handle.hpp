@@ -5,7 +5,8 @@
 #include <array>
 #include <concepts>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -96,4 +97,5 @@ struct KernelArgument<ForeignHandle<T>> {
 };
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

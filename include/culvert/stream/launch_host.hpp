@@ -8,7 +8,8 @@
 #include <memory>
 #include <optional>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -128,4 +129,5 @@ Result<void> launch_host_with_status(const Target& target, F callable) {
       });
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

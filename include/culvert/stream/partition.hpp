@@ -9,7 +9,8 @@
 #include <span>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Some of a device's multiprocessors. A plain value, like `Device`, that goes wherever an option
 /// names a device: the kernels of `Stream::create({.device = partition})` run only on those.
@@ -60,7 +61,8 @@ class Partition {
   int multiprocessors_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/partition.ipp>

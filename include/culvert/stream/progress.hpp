@@ -4,7 +4,8 @@
 
 #include <string>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Whether some work is pending, done, or has failed. It does not convert to `bool`, so a test must
 /// say which it means: `while (stream.progress().is_pending())`.
@@ -29,4 +30,5 @@ class Progress {
   Result<bool> complete_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,8 @@
 #include <initializer_list>
 #include <span>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A target that notes operations instead of enqueuing them. `Replay` hands one to its body.
 /// It notes `launch`, `enqueue`, `copy`, `fill`, `launch_host` and the buffer factories. Other
@@ -66,4 +67,5 @@ class Recorder {
   detail::Recording& recording_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

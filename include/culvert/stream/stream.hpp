@@ -2,7 +2,8 @@
 
 #include <culvert/stream/stream_ref.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// For `Stream::create`.
 struct StreamOptions {
@@ -54,7 +55,8 @@ class Stream : public StreamRef {
 std::string culvert_describe(const StreamOptions& options);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/stream.ipp>

@@ -2,7 +2,8 @@
 
 #include <culvert/stream/event.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Refers to any stream. Made from a `Stream`, it keeps that alive and is as fast. Made from a raw
 /// handle it only borrows, and Culvert touches the stream only during the calls it is given to.
@@ -109,7 +110,8 @@ Result<void> wait_for_stream(const Target& waiter, const StreamRef& other, const
 
 }  // namespace detail
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/stream_ref.ipp>

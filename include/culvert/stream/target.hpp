@@ -6,7 +6,8 @@
 #include <concepts>
 #include <cstddef>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -102,7 +103,8 @@ Result<void> await_host_work(const Target& target, const char* name);
 CULVERT_DETAIL_COLD Error refuse(const Target& target, const Error& error);
 
 }  // namespace detail
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/target.ipp>

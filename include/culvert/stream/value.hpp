@@ -2,7 +2,8 @@
 
 #include <culvert/stream/detail/value_step.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// For `write_value`.
 struct WriteValueOptions {
@@ -77,4 +78,5 @@ inline std::string culvert_describe(WaitValueOptions options) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -3,7 +3,8 @@
 #include <culvert/core/detail/list.hpp>
 #include <culvert/stream/value.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Who is sure to see the writes before a barrier ahead of those after it.
 enum class BarrierScope : unsigned char {
@@ -66,7 +67,8 @@ class ValueBatch {
 std::string culvert_describe(BarrierScope scope);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/value_batch.ipp>

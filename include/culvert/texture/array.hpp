@@ -3,7 +3,8 @@
 #include <culvert/memory/copy_box.hpp>
 #include <culvert/texture/detail/array_block.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A box of an `Array`, for `copy`, `fill` and `to_vector`. Its slices are those of a volume, or
 /// layers, or the faces of cubes. Like a `Span` it does not own, and is an error once it is stale.
@@ -237,4 +238,5 @@ Use writes(Array<T, Form>& array) noexcept {
   return use;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/memory/span.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// The size of an `Array`, in elements. What its geometry lacks stays 1.
 struct ArrayShape {
@@ -21,4 +22,5 @@ inline std::string culvert_describe(const ArrayShape& shape) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

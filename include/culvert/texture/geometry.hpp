@@ -18,7 +18,8 @@ enum class Geometry : unsigned char {
 
 }  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// @cond
 inline std::string culvert_describe(Geometry geometry) {
@@ -28,4 +29,5 @@ inline std::string culvert_describe(Geometry geometry) {
 }
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -98,7 +98,8 @@ class SurfaceView {
 
 }  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Owns a surface object, through which kernels read and write one level of an array.
 ///
@@ -167,4 +168,5 @@ template <class T, Geometry Form>
 struct KernelArgument<SurfaceView<T, Form>> : detail::DescriptorArgument<SurfaceView<T, Form>> {};
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

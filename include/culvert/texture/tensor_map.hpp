@@ -8,7 +8,8 @@
 // NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): CUDA's
 struct __nv_bfloat16;
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// The span within which a tile's pieces of 16 bytes are permuted in shared memory.
 enum class TileSwizzle : unsigned char {
@@ -133,7 +134,8 @@ struct KernelArgument<TensorMap> {
 };
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/texture/detail/tensor_map.ipp>

@@ -88,7 +88,8 @@ class TextureView {
 
 }  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// Owns a texture object, which gives kernels values of type `T` from an array or a buffer.
 ///
@@ -182,4 +183,5 @@ template <class T, Geometry Form>
 struct KernelArgument<TextureView<T, Form>> : detail::DescriptorArgument<TextureView<T, Form>> {};
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

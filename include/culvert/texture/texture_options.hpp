@@ -2,7 +2,8 @@
 
 #include <culvert/core/print.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 /// What a coordinate outside a texture gives.
 enum class Addressing : unsigned char {
@@ -55,7 +56,8 @@ std::string culvert_describe(const AxisAddressing& addressing);
 std::string culvert_describe(const TextureOptions& options);
 /// @endcond
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/texture/detail/texture_options.ipp>

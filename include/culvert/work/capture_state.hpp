@@ -8,7 +8,9 @@
 #include <atomic>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The captures that work may still be enqueued in. Not owning.
 struct Captures {
@@ -82,4 +84,6 @@ class CaptureState final : public Block, public Destination {
   std::atomic<int> pins_{0};
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,9 @@
 
 #include <culvert/work/operation.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY CaptureState::CaptureState(Origin began_by, cuuint64_t capture_id,
                                                Ref<GraphContents> into, Ref<CaptureState> outer)
@@ -145,4 +147,6 @@ CULVERT_DETAIL_BODY bool CaptureState::begin_ending() noexcept {
   return pins_.compare_exchange_strong(none, -1) || none < 0;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,9 @@
 
 #include <culvert/work/holdings.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class Operation;
 class Recording;
@@ -91,4 +93,6 @@ CULVERT_DETAIL_HOT Member indirectly(Member member) noexcept {
   return member;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

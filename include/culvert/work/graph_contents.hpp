@@ -5,7 +5,9 @@
 #include <atomic>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// What a graph keeps alive, shared by its clones and executables. While the graph is being made,
 /// its calls are safe from several threads.
@@ -39,7 +41,9 @@ void list_ready_fences(const Tracked& block, List<Ref<Fence>>& ready_fences);
 /// about doubles the host's cost of each launch, so `GraphExec` tracks its launches itself.
 CUresult tie_to_graph(Block& block, CUgraph graph) noexcept;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/work/graph_contents.ipp>

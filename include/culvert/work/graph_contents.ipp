@@ -2,7 +2,9 @@
 
 #include <culvert/work/graph_contents.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY void GraphContents::keep(Block& block, Claim claim) {
   const std::scoped_lock lock{mutex_};
@@ -56,4 +58,6 @@ CULVERT_DETAIL_BODY CUresult tie_to_graph(Block& block, CUgraph graph) noexcept 
   return status;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,9 @@
 #include <atomic>
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Why a block is held. Each implies those before it.
 enum class Claim : unsigned char {
@@ -112,7 +114,9 @@ inline void note_effects(const Work& work, Holdings& holdings) noexcept {
     holdings.note(Effect::priority);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/work/holdings.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/work/holdings.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY void Holdings::add(Block& block, Claim claim) {
   entries_.push_back({Ref<Block>::adopt(&block), claim});
@@ -42,4 +44,6 @@ CULVERT_DETAIL_BODY void Holdings::clear() noexcept {
   watched.reset();
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 
 #include <cuda.h>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A round whose body is running on this thread.
 struct OpenRound {
@@ -49,4 +51,6 @@ inline void count_scope(CUstream stream, int change) noexcept {
   }
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,9 @@
 #include <culvert/work/open_round.hpp>
 #include <culvert/work/watcher.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A stream for the length of one call, with its context current.
 class StreamAccess {
@@ -176,7 +178,9 @@ Result<void> operate_in(const Context& home, const Sink& sink, const Call& call,
 /// Blocks until the work before each of `ends` is done.
 Result<void> await_all(const Positions& ends, const Call& call);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/work/capture_state.ipp>

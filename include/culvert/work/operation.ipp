@@ -3,7 +3,9 @@
 #include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/work/operation.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY StreamAccess::StreamAccess(const Sink& the_sink, const Call& the_call) noexcept
     : call(the_call), sink(the_sink), stream(sink.stream), lane(sink.lane) {}
@@ -317,4 +319,6 @@ CULVERT_DETAIL_BODY Result<void> await_all(const Positions& ends, const Call& ca
   return {};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 #include <culvert/work/open_round.hpp>
 #include <culvert/work/watcher.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class QuickPath {
  public:
@@ -115,4 +117,6 @@ class QuickPath {
   bool tracked_ = false;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,9 @@
 
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A range, rows or a box, read or written. The gaps between rows and slices are not part of it.
 ///
@@ -74,7 +76,9 @@ struct SharedBytes {
 /// For messages. It walks the rows of the one that has fewer, so ask `overlaps` first.
 SharedBytes shared_bytes(const Region& a, const Region& b) noexcept;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/work/region.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/work/region.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// `count` runs of `width` bytes that start `pitch` apart. None of these is zero, and `width` is at
 /// most `pitch`.
@@ -169,4 +171,6 @@ CULVERT_DETAIL_BODY Region Region::box(const void* data, Access access, std::siz
   return of(use);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,9 @@
 #include <culvert/lifetime/detail/wait_watcher.hpp>
 #include <culvert/work/destination.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class GraphContents;
 
@@ -102,4 +104,6 @@ inline void note_callback(const void* closure) {
   if (Watcher* const watching = watcher()) watching->note_callback(closure);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

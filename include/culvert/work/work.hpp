@@ -10,7 +10,9 @@
 #include <cstdint>
 #include <span>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Everything about a launch but the kernel and its arguments. Has no padding.
 struct LaunchShape {
@@ -249,7 +251,9 @@ CULVERT_DETAIL_HOT CUresult issue(const Work& work, CUstream stream) noexcept {
   }
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/work/work.ipp>

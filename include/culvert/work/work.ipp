@@ -2,7 +2,9 @@
 
 #include <culvert/work/work.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY void DriverLaunch::add_options(const LaunchShape& shape) noexcept {
   config.attrs = attributes;
@@ -85,4 +87,6 @@ CULVERT_DETAIL_BODY void retain_blocks(const Footprint& footprint, List<Ref<Bloc
   });
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

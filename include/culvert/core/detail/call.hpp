@@ -5,7 +5,9 @@
 
 #include <cuda.h>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The driver and the runtime number their errors alike.
 constexpr cudaError_t to_runtime(CUresult status) noexcept {
@@ -44,7 +46,9 @@ struct Call {
 void report_release(CUresult status, const char* operation,
                     Location where = Location::current()) noexcept;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/core/detail/call.ipp>

@@ -3,7 +3,9 @@
 #include <culvert/core/detail/call.hpp>
 #include <culvert/core/detail/hooks.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 inline std::string explain_sticky(cudaError_t code) {
   const auto explain_fault = hooks().explain_fault.load();
@@ -76,4 +78,6 @@ CULVERT_DETAIL_BODY void report_release(CUresult status, const char* operation,
   }
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/core/check.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -25,4 +26,5 @@ CULVERT_DETAIL_BODY Result<void> check(CUresult status, const char* operation, L
   return Error{code, operation, detail::explain_raw(code), where};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

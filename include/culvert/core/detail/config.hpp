@@ -96,9 +96,13 @@
 // The same for a member template of a class template, whose tag nvcc drops. Use it as the last
 // template parameter.
 #define CULVERT_DETAIL_TAG class = detail::Release
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 struct Release;
-}
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 // BODIES: each header includes its .ipp files. The sources that CMake writes include them directly.
 // BODY starts each definition there. It is compiled once in a file, not once in each caller.

@@ -5,7 +5,9 @@
 
 #include <culvert/core/detail/config.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 template <class T>
 T&& some() noexcept;  // std::declval
@@ -22,4 +24,6 @@ concept SafelyConstructible = __is_nothrow_constructible(T, Args...);
 template <class From, class To>
 concept Convertible = requires { detail::accept<To>(detail::some<From>()); };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

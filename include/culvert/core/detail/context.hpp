@@ -6,7 +6,9 @@
 #include <atomic>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// What Culvert keeps for one CUDA context. Never destroyed. A context is known by its id, so the
 /// one after a `cudaDeviceReset` is a new one, although its handle is the same.
@@ -119,7 +121,9 @@ Result<Context*> context_holding(const void* memory, int device, const Call& cal
 /// quick. Users' code must not see it.
 CUresult get_private_stream(Context& context, CUstream& stream) noexcept;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/core/detail/context.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/core/detail/context.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY CUresult Context::status() const noexcept {
   // A reset ends a green context, whose handle then dangles.
@@ -213,4 +215,6 @@ CULVERT_DETAIL_BODY CUresult get_private_stream(Context& context, CUstream& stre
   });
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

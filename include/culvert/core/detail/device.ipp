@@ -4,7 +4,8 @@
 #include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/core/device.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Result<int> Device::count(Location where) {
   const detail::Call call{"Device::count", where};
@@ -199,4 +200,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const DeviceLimits& limits) {
                        " registers and ", limits.max_shared_memory_per_block, " shared bytes"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

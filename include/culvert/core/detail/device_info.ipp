@@ -4,7 +4,8 @@
 
 #include <cstring>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Result<std::vector<Device>> all_devices(Location where) {
   CULVERT_DETAIL_ASSIGN(const int count, Device::count(where));
@@ -109,4 +110,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(DeviceFlags flags) {
                        flags.synchronous_copies ? ", synchronous copies)" : ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

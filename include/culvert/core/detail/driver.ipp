@@ -8,7 +8,9 @@
 #include <pthread.h>
 #endif
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Stands in for any function that the installed driver lacks. Callers clean up their arguments on
 /// all of CUDA's hosts.
@@ -133,4 +135,6 @@ CULVERT_DETAIL_BODY RelaxedScope::~RelaxedScope() {
   this_thread().relaxed = false;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -11,13 +11,19 @@
 
 // CUDA 12 has these functions, but not their types.
 #if CUDA_VERSION < 13000
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 using PFN_cuModuleGetFunctionCount_v12040 = decltype(&cuModuleGetFunctionCount);
 using PFN_cuModuleEnumerateFunctions_v12040 = decltype(&cuModuleEnumerateFunctions);
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 #endif
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// `CUmemcpyAttributes`, which toolkits before 12.8 lack. The driver's version alone decides
 /// whether the function can be called.
@@ -31,12 +37,18 @@ using PFN_cuMemcpyBatchAsync_v13000 = CUresult(CUDAAPI*)(CUdeviceptr*, CUdevicep
                                                          std::size_t, BatchAttributes*,
                                                          std::size_t*, std::size_t, CUstream);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if CUDA_VERSION < 12090
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 using PFN_cuLogsDumpToMemory_v12090 = CUresult(CUDAAPI*)(unsigned*, char*, size_t*, unsigned);
-}
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 #endif
 
 // clang-format off

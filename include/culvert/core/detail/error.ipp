@@ -2,7 +2,8 @@
 
 #include <culvert/core/error.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -59,4 +60,5 @@ CULVERT_DETAIL_BODY bool operator==(const Error& a, cudaError_t b) noexcept {
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const Error& error) { return error.message(); }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/core/error_handler.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY void print_error(const Error& error) {
   static_cast<void>(std::fprintf(stderr, "culvert: %s\n", error.message().c_str()));
@@ -19,4 +20,5 @@ CULVERT_DETAIL_BODY void report_error(const Error& error) noexcept {
   (handler != nullptr ? handler : print_error)(error);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

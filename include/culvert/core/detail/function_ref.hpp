@@ -4,7 +4,9 @@
 
 #include <type_traits>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 template <class Signature>
 class FunctionRef;
@@ -27,4 +29,6 @@ class FunctionRef<Returned(Args...)> {
   Returned (*run_)(const void*, Args...);
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

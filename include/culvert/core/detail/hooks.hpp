@@ -8,11 +8,15 @@
 #include <cstddef>
 #include <string>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 class Timeout;
-}
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// What later layers add to this layer's calls. Each is null until it has something to do.
 struct Hooks {
@@ -35,4 +39,6 @@ struct Hooks {
 
 CULVERT_DETAIL_LOCAL inline Hooks& hooks() noexcept { return process_part<Hooks>(); }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -9,7 +9,9 @@
 #include <new>
 #include <span>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The part of `std::vector` that Culvert needs. Moving a `T` must not throw.
 template <class T>
@@ -145,4 +147,6 @@ class List {
   T* limit_ = nullptr;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,12 +8,16 @@
 #include <type_traits>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 template <class T, class E>
 class Result;
-}
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct MadeBy {};
 
@@ -96,4 +100,6 @@ struct Monadic {
   }
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Objects that are made on first use and never destroyed, one of each type. This is how a later
 /// layer keeps state with the process or with a context, which need not know its type.
@@ -69,4 +71,6 @@ class Parts {
   std::atomic<const Entry*> buckets_[bucket_count]{};
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

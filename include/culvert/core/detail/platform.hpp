@@ -13,7 +13,9 @@
 #include <chrono>
 #endif
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Keeps the shared library that holds `address` mapped until the process ends.
 void pin_library(const void* address) noexcept;
@@ -52,7 +54,9 @@ std::size_t usable_cores() noexcept;
 /// Whether the process's address space is limited, as by `ulimit -v`.
 bool has_address_limit() noexcept;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/core/detail/platform.ipp>

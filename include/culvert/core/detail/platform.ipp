@@ -17,7 +17,9 @@ extern "C" __declspec(dllimport) int __stdcall GetModuleHandleExA(unsigned long,
 #include <unistd.h>
 #endif
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY void pin_library(const void* address) noexcept {
 #if defined(_WIN32)
@@ -82,4 +84,6 @@ CULVERT_DETAIL_BODY bool Deadline::pause() const noexcept {
   return true;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -9,11 +9,15 @@
 #include <atomic>
 #include <cstddef>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 class Error;
-}
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class CaptureTicket;
 struct Context;
@@ -127,7 +131,9 @@ class Setting {
   T outer_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/core/detail/process.ipp>

@@ -3,7 +3,9 @@
 #include <culvert/core/detail/process.hpp>
 #include <culvert/core/detail/release_list.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The state holds strings and containers, so only libraries that lay those out alike may share it.
 constexpr int standard_library_dialect() noexcept {
@@ -50,4 +52,6 @@ CULVERT_DETAIL_BODY Process& process() noexcept {
 
 CULVERT_DETAIL_BODY Thread& this_thread() noexcept { return hot_thread_part<Thread>(); }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,9 @@
 
 #include <cstddef>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// First in, first out, linked through each element's `next`, so that it never allocates.
 template <class T>
@@ -33,4 +35,6 @@ class Queue {
   std::size_t size_ = 0;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -29,7 +29,9 @@ extern "C" __attribute__((visibility("default"))) int dl_iterate_phdr(int (*)(dl
 #endif
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The state of one release. Never removed from its list. Every release defines it alike.
 struct ReleaseEntry {
@@ -136,4 +138,6 @@ inline ReleaseList& release_list() noexcept { return exported_release_list; }
 
 #endif
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

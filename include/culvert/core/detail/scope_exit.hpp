@@ -2,7 +2,9 @@
 
 #include <culvert/core/detail/config.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Runs `action` at the end of its scope, however that is left.
 template <class Action>
@@ -17,4 +19,6 @@ class ScopeExit {
   Action action_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,9 @@
 
 #include <thread>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Has `thread` run `task`, unless the system has no thread to give.
 template <class Task, bool Catches = CULVERT_DETAIL_EXCEPTIONS>
@@ -21,4 +23,6 @@ bool try_start_thread(std::thread& thread, Task task) noexcept {
   return true;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -10,7 +10,9 @@
 #include <string>
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// One part of a message: a string, a number or an address. It borrows a string, so never store it.
 /// Having no destructor keeps the hundreds of messages quick to compile.
@@ -46,7 +48,9 @@ using Pieces = std::initializer_list<Piece>;
 /// Joins `pieces`: `text({"block of ", threads, " threads"})`.
 std::string text(Pieces pieces);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/core/detail/text.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/core/detail/text.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY void Piece::append_to(std::string& message) const {
   char digits[32] = "";
@@ -25,4 +27,6 @@ CULVERT_DETAIL_BODY std::string text(Pieces pieces) {
   return joined;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

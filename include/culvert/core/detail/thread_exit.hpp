@@ -2,7 +2,9 @@
 
 #include <culvert/core/detail/process.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Runs `Action` once, when the calling thread exits, unless the process is exiting too.
 template <void (*Action)() noexcept>
@@ -16,4 +18,6 @@ CULVERT_DETAIL_LOCAL void at_thread_exit() noexcept {
   static thread_local const Guard guard;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,9 @@
 
 #include <atomic>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Lets in any number of users, or one that closes it behind itself. Unlike with a shared mutex, a
 /// user may enter twice, and leave on another thread.
@@ -36,4 +38,6 @@ class Turnstile {
   std::atomic<int> users_{0};
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

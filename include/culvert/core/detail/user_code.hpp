@@ -7,7 +7,9 @@
 #include <type_traits>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Calls `body`, which returns a `Result<void>` or nothing.
 template <class Body, class... Args>
@@ -45,4 +47,6 @@ void run_and_report([[maybe_unused]] const Call& call, Run&& run) noexcept {
 #endif
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

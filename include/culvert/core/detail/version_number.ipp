@@ -2,7 +2,8 @@
 
 #include <culvert/core/version_number.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY std::string culvert_describe(VersionNumber version) {
   return detail::text({version.major, ".", version.minor});
@@ -22,4 +23,5 @@ CULVERT_DETAIL_BODY Result<VersionNumber> runtime_version(Location where) {
   return detail::decode_version(encoded);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

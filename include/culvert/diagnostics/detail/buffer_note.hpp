@@ -4,7 +4,10 @@
 
 #include <culvert/diagnostics/detail/watched_stream.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 /// The bytes in the buffers of one kind of memory.
 struct Usage {
@@ -91,4 +94,7 @@ struct BufferNote final : MemoryLog {
   std::uint32_t last_number = 0;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,8 @@
 
 #include <cstdlib>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY void set_checks(Checks wanted) {
   detail::monitoring::Monitor::get().set_checks(wanted.faults, wanted.races, wanted.bounds);
@@ -108,4 +109,5 @@ CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE inline bool read_environment() {
 CULVERT_DETAIL_LOCAL inline const bool has_read_environment = read_environment();
 
 }  // namespace detail
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,10 @@
 #include <culvert/diagnostics/detail/logged_work.hpp>
 #include <culvert/diagnostics/detail/race_model.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 struct DeferredSteps final : Attachment {
   /// A `GraphBuilder`'s nodes may be linked in any order later. So their waits go first, and what
@@ -51,4 +54,7 @@ struct CaptureRaces final : Attachment {
   };
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

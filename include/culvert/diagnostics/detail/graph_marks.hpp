@@ -6,7 +6,10 @@
 #include <culvert/diagnostics/detail/logged_work.hpp>
 #include <culvert/diagnostics/detail/watched_context.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 struct GraphMarks final : Attachment {
   explicit GraphMarks(WatchedContext& home) noexcept : watched_context(home) {}
@@ -108,4 +111,7 @@ class MarkedGraph {
   List<CUgraphNode> added_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

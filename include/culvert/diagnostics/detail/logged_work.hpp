@@ -7,7 +7,10 @@
 
 #include <cstring>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 /// The type of parameter `index` in a demangled signature. Empty if that does not tell.
 CULVERT_DETAIL_COLD inline std::string_view parameter_type(std::string_view signature,
@@ -126,4 +129,7 @@ struct LoggedWork {
   }
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

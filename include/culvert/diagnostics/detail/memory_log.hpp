@@ -6,7 +6,10 @@
 #include <culvert/diagnostics/detail/vector_clock.hpp>
 #include <culvert/work/region.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 /// The first place in a sorted list whose `begin()` is at least `address`.
 template <class T>
@@ -131,4 +134,7 @@ struct MemoryLog : Note {
   Ref<ClockSnapshot> first_contents;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,10 @@
 #include <culvert/diagnostics/detail/buffer_note.hpp>
 #include <culvert/stream/target.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 class Monitor final : public Watcher {
  public:
@@ -124,7 +127,10 @@ class Monitor final : public Watcher {
   List<Ref<MemoryLog>> unchecked_;  ///< The buffers whose guards are to be read.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #include <culvert/diagnostics/detail/monitor.ipp>
 #include <culvert/diagnostics/detail/monitor_control.ipp>

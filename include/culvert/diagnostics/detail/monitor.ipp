@@ -5,7 +5,10 @@
 #include <culvert/diagnostics/detail/monitor.hpp>
 #include <culvert/kernel/detail/name/demangle.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 class Monitor::Guard {
  public:
@@ -173,4 +176,7 @@ inline CaptureRaces& Monitor::races_of(CaptureState& capture) {
   return static_cast<CaptureRaces&>(*capture.watched);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

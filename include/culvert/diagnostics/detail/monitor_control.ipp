@@ -9,7 +9,10 @@
 #include <pthread.h>
 #endif
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 inline Monitor& Monitor::get() {
   WaitWatcher* known = lifetimes().made_watcher;
@@ -124,4 +127,7 @@ inline void Monitor::end_at_exit() {
   static_cast<void>(self.set_timing(false, call));
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,10 @@
 #include <culvert/diagnostics/detail/monitor.hpp>
 #include <culvert/stream/event.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 struct Monitor::Awaited final : Attachment {
   explicit Awaited(const Call& of) noexcept : call(of) {}
@@ -269,4 +272,7 @@ inline std::string Monitor::explain_fault() {
                suspects});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,10 @@
 #include <culvert/stream/detail/value_step.hpp>
 #include <culvert/stream/event.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 /// The step for a wait for `event`, whose `EventBlock::recorded_in` is `place`.
 inline Step wait_for(const void* event, std::uint64_t place) noexcept {
@@ -184,4 +187,7 @@ inline void Monitor::note_deferred(Operation& operation, const Activity& activit
   }
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

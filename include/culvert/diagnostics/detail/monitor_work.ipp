@@ -4,7 +4,10 @@
 
 #include <culvert/diagnostics/detail/monitor.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 /// Whether it keeps the GPU or a callback busy, unlike an event or a value operation.
 constexpr bool takes_time(Activity::Kind kind) noexcept {
@@ -221,4 +224,7 @@ inline void Monitor::finish(Operation& operation, bool succeeded) {
   operation.watched.reset();
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

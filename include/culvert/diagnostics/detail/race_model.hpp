@@ -9,7 +9,10 @@
 #include <culvert/diagnostics/detail/memory_log.hpp>
 #include <culvert/stream/comparison.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 struct Step {
   enum class Kind : unsigned char {
@@ -166,6 +169,9 @@ class RaceModel {
   std::size_t legacies_ = 0;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #include <culvert/diagnostics/detail/race_model.ipp>

@@ -2,7 +2,10 @@
 
 #include <culvert/diagnostics/detail/race_model.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 inline ModelStream::ModelStream(RaceModel& of, std::string name, Role its_role, int its_device)
     : model(of),
@@ -262,4 +265,7 @@ inline void RaceModel::learn(MemoryLog& memory_log, std::uint64_t address, std::
   resume();
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,10 @@
 #include <string>
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 inline std::uint64_t combine(std::uint64_t a, std::uint64_t b) noexcept {
   const std::uint64_t both[] = {a, b};
@@ -61,4 +64,7 @@ struct Findings {
   List<Error> waiting;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,10 @@
 #include <culvert/diagnostics/detail/trace_file.hpp>
 #include <culvert/diagnostics/detail/watched_context.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 /// A timing event that was recorded on a stream.
 struct TimingEvent final : Attachment {
@@ -299,4 +302,7 @@ class Timeline {
   std::atomic<bool> closes_{false};
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

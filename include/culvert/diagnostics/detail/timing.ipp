@@ -5,7 +5,8 @@
 
 #include <algorithm>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Result<void> start_timing(Location where) {
   return detail::monitoring::Monitor::get().set_timing(true, {"start_timing", where});
@@ -68,4 +69,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const WorkTime& time) {
                        shown(time.longest), " us each"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

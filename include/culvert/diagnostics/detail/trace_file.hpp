@@ -8,7 +8,10 @@
 
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 inline std::int64_t host_time() noexcept {
   return std::chrono::nanoseconds{std::chrono::steady_clock::now().time_since_epoch()}.count();
@@ -111,4 +114,7 @@ class TraceFile {
   Result<void> outcome_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

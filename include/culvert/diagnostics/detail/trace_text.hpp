@@ -8,7 +8,10 @@
 #include <string>
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 /// The length of the well-formed UTF-8 sequence of several bytes that `rest` starts with, or zero.
 inline std::size_t sequence_length(std::string_view rest) noexcept {
@@ -73,4 +76,7 @@ CULVERT_DETAIL_OUT_OF_LINE inline std::string json_title(const Row& row, const c
                     {",\"name\":\"", what, "_name\",\"args\":{\"name\":", json_string(name), "}"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,10 @@
 #include <atomic>
 #include <string>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 /// A stream, as far as others refer to it. It numbers its accesses from 1.
 struct Source final : Attachment {
@@ -92,4 +95,7 @@ struct ClockSnapshot final : Note {
   Ref<Attachment> arrow;    ///< Where the trace starts the arrow of a wait for it.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -9,7 +9,10 @@
 #include <mutex>
 #include <new>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 /// A word that the GPU writes and the host reads, even after a fault.
 struct ProgressWord {
@@ -123,4 +126,7 @@ class WatchedContext {
   List<CUevent> events_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

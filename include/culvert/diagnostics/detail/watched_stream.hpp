@@ -8,7 +8,10 @@
 #include <culvert/diagnostics/detail/graph_marks.hpp>
 #include <culvert/diagnostics/detail/timeline.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+namespace monitoring {
 
 /// Under the monitor's lock, unless it says otherwise.
 struct WatchedStream final : ModelStream {
@@ -129,4 +132,7 @@ struct WatchedStream final : ModelStream {
   }
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail::monitoring
+}  // namespace monitoring
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/graph/capture.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Result<Capture> Capture::begin(const Target& stream, CaptureMode mode) {
   CULVERT_DETAIL_ASSIGN(auto open,
@@ -41,4 +42,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(CaptureMode mode) {
   return names[static_cast<int>(mode)];
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

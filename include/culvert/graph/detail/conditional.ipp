@@ -14,7 +14,8 @@ CULVERT_DETAIL_BODY Result<Condition> Condition::create(const Target& target,
 
 }  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY std::string culvert_describe(Condition condition) {
   return detail::text({"Condition(", condition.native(), ")"});
@@ -73,4 +74,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(ConditionOptions options) {
   return options.initial ? "ConditionOptions(initially set)" : "ConditionOptions(initially clear)";
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/graph/graph.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Result<Graph> Graph::adopt(cudaGraph_t graph, Location where) {
   const detail::Call call{"Graph::adopt", where};
@@ -184,4 +185,5 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::update(const Graph& graph, Location 
   return {};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,9 @@
 
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct GraphBlock final : Block {
   GraphBlock(Context& home, CUgraph handle, Ref<GraphContents> used, bool is_tied = false) noexcept
@@ -98,7 +100,9 @@ struct ExecBlock final : Proxy {
   static void leases(Proxy& self, List<Ref<Block>>& tracked);
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/graph/detail/graph_block.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/graph/detail/graph_block.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Readiness GraphBlock::poll() noexcept {
   if (graph == nullptr) return Readiness::ready;
@@ -40,4 +42,6 @@ CULVERT_DETAIL_BODY Readiness ExecDisposer::poll() noexcept {
                        "destroying an executable graph");
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,8 @@
 #include <culvert/graph/graph_exec.hpp>
 #include <culvert/work/quick_path.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Result<GraphExec> GraphExec::adopt(cudaGraphExec_t exec, Location where) {
   const detail::Call call{"GraphExec::adopt", where};
@@ -101,4 +102,5 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::enqueue(const Target& target, Step s
   });
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

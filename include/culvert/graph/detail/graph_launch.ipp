@@ -4,7 +4,9 @@
 #include <culvert/graph/detail/graph_launch.hpp>
 #include <culvert/lifetime/detail/latest_fences.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The graphs in the green contexts of one primary context. Waiting for each green context would
 /// cover them too, but CUDA allows only one thread at a time to call one, and a user's may be gone.
@@ -29,4 +31,6 @@ CULVERT_DETAIL_BODY CUresult launch_graph(CUgraphExec exec, const Operation& ope
   return CUDA_SUCCESS;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 #include <culvert/core/detail/function_ref.hpp>
 #include <culvert/lifetime/detail/block.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Runs a driver call that copies from a graph. Several may run at once.
 CUresult derive_graph(FunctionRef<CUresult()> call);
@@ -23,7 +25,9 @@ CUresult with_node(const CUgraphNodeParams& node, const DriverCall& call) {
 /// reported as that of `what`.
 Readiness try_end_graph(FunctionRef<CUresult()> call, const char* what) noexcept;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/graph/detail/graph_links.ipp>

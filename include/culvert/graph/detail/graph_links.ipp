@@ -4,7 +4,9 @@
 #include <culvert/core/detail/turnstile.hpp>
 #include <culvert/graph/detail/graph_links.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct GraphLinks {
   static constexpr char part[] = "GraphLinks";
@@ -28,4 +30,6 @@ CULVERT_DETAIL_BODY Readiness try_end_graph(FunctionRef<CUresult()> call,
   return Readiness::ready;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

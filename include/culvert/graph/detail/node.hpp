@@ -4,7 +4,9 @@
 
 #include <culvert/work/work.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 inline CUgraphNodeParams describe_node(const KernelWork& work, CUcontext /*context*/) noexcept {
   const LaunchShape& shape = work.shape;
@@ -69,4 +71,6 @@ inline CUresult set_attributes(CUgraphNode node, LaunchShape shape) noexcept {
   return CUDA_SUCCESS;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

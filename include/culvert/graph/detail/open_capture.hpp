@@ -2,7 +2,9 @@
 
 #include <culvert/stream/stream.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A graph that exists already: a conditional node's body, or a `GraphBuilder`'s.
 struct CaptureInto {
@@ -68,7 +70,9 @@ class OpenCapture final : public Block {
 /// Of a body's error and its capture's, the one that came first.
 Error first_cause(const Error& returned, GraphContents& contents);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/graph/detail/open_capture.ipp>

@@ -3,7 +3,9 @@
 #include <culvert/core/detail/thread_exit.hpp>
 #include <culvert/graph/detail/open_capture.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY OpenCapture::~OpenCapture() {
   if (!open_) return;
@@ -177,4 +179,6 @@ CULVERT_DETAIL_BODY Error first_cause(const Error& returned, GraphContents& cont
   return noted || noted.error() == cudaErrorStreamCaptureInvalidated ? returned : noted.error();
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/graph/topology.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const GraphNode& node) {
   return "GraphNode(" + node.label + ")";
@@ -82,4 +83,5 @@ CULVERT_DETAIL_BODY std::string to_dot(const std::vector<GraphNode>& nodes,
 
 }  // namespace detail
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

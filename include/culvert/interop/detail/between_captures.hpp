@@ -2,7 +2,9 @@
 
 #include <culvert/resources/resources.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Runs `body`, a library's set-up that may synchronize the device and so would ruin any capture.
 /// Waits for other threads' captures to end, but not for long: they may be waiting for this thread.
@@ -33,4 +35,6 @@ inline Result<void> between_captures(const Resources& resources, const char* wha
   return between_captures(*Internals::block(resources)->context, capturing, what, call, body);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

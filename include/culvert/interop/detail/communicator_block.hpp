@@ -18,7 +18,9 @@
 #include <mutex>
 #include <thread>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Shared by a communicator's block and its thread, which aborts it at the first failure.
 class Supervisor {
@@ -220,4 +222,6 @@ struct CommunicatorBlock final : Tracked {
   int ranks = 0;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -9,7 +9,9 @@
 #include <new>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// What Thrust, `cuda::mr` and `std::pmr` expect when memory runs out, with Culvert's message.
 class CULVERT_DETAIL_SHARED BadAllocation final : public std::bad_alloc {
@@ -111,4 +113,6 @@ struct RawMemory {
   }
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

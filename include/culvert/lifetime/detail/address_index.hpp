@@ -9,7 +9,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct AddressIndex;
 struct AddressLayer;
@@ -91,7 +93,9 @@ class AddressReader {
   std::atomic<int>* count_ = nullptr;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/address_index.ipp>

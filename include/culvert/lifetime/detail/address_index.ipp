@@ -6,7 +6,9 @@
 #include <cstring>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A range goes into the first layer where it overlaps no other. Usually there is one layer.
 struct AddressLayer {
@@ -125,4 +127,6 @@ CULVERT_DETAIL_BODY void AddressReader::search(const PointerCandidates& candidat
   }
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 #include <atomic>
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Maps each 256 bytes of a 48-bit space to at most one pointer, which must be even: an odd cell is
 /// a child node. A range takes the widest cells that it covers. One thread changes it at a time.
@@ -103,4 +105,6 @@ class AddressNode {
   AddressNode* next_ = nullptr;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -12,7 +12,9 @@
 #include <cstdint>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 enum class Readiness : unsigned char {
   ready,     ///< The destructor may run now, and will not block.
@@ -83,7 +85,9 @@ void release(Block& block) noexcept;
 /// Leaves `block` to a later sweep. Lock-free, and calls no CUDA.
 void park(Block& block) noexcept;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/block.ipp>

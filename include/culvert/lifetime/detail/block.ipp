@@ -2,7 +2,9 @@
 
 #include <culvert/lifetime/detail/block.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Readiness try_release(Block& block, Readiness worst) noexcept {
   ContextScope scope;
@@ -34,4 +36,6 @@ CULVERT_DETAIL_BODY void Block::drop() noexcept {
   if (drop_was_last() && (recycle == nullptr || !recycle(*this))) release(*this);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,9 @@
 
 #include <culvert/lifetime/detail/block_list.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY void BlockList::add(Listed& block) noexcept {
   const std::scoped_lock lock{mutex_};
@@ -41,4 +43,6 @@ CULVERT_DETAIL_BODY Listed::~Listed() {
   --list_->size_;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,9 @@
 
 #include <cstddef>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// What a cache is asked to give up. A cache never waits to do so.
 enum class Eviction : unsigned char {
@@ -44,4 +46,6 @@ Ref<T> listed(Ref<T> cache) noexcept {
   return cache;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -9,7 +9,9 @@
 #include <atomic>
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A block that must outlast one stream's work up to a position.
 struct Wait {
@@ -46,4 +48,6 @@ struct Clock final : Counted {
   Clock* next = nullptr;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 #include <culvert/lifetime/detail/host_order.hpp>
 #include <culvert/lifetime/detail/reclaim.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Finishes the releases that are parked now, and those that they lead to.
 inline Result<void> finish_backlog(Sweep depth, const Deadline& deadline, const Call& call) {
@@ -65,4 +67,6 @@ CULVERT_DETAIL_BODY Lifetimes::Lifetimes() noexcept {
   hooks().around_device_wait = &watch_device_wait;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,9 @@
 
 #include <culvert/core/detail/context.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_LOCAL void drain_at_thread_exit() noexcept;
 
@@ -13,7 +15,9 @@ inline void guard_thread_exit(CUstream stream) noexcept {
   if (stream == CU_STREAM_PER_THREAD) drain_at_thread_exit();
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/exit_guard.ipp>

@@ -4,7 +4,9 @@
 #include <culvert/lifetime/detail/exit_guard.hpp>
 #include <culvert/lifetime/detail/wait_watcher.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The thread is exiting, and its `ExitGuard` is gone.
 CULVERT_DETAIL_LOCAL inline constinit thread_local bool has_drained = false;
@@ -44,4 +46,6 @@ CULVERT_DETAIL_BODY void drain_at_thread_exit() noexcept {
   guard.contexts.push_back(*current);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 #include <atomic>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class Fence;
 
@@ -58,7 +60,9 @@ class Fence final : public Counted {
   std::atomic<State> state_{State::unrecorded};
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/fence.ipp>

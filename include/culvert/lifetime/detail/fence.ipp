@@ -3,7 +3,9 @@
 #include <culvert/lifetime/detail/fence.hpp>
 #include <culvert/lifetime/detail/wait_watcher.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY CUresult Fence::acquire(Context& context, Ref<Fence>& fence) noexcept {
   if (context.parent != nullptr) return acquire(*context.parent, fence);  // It may outlast this.
@@ -82,4 +84,6 @@ CULVERT_DETAIL_BODY void Fence::drop() noexcept {
   next_spare_ = std::exchange(spares.first, this);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

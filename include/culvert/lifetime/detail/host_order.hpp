@@ -11,7 +11,9 @@
 
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// False if no stream has host work pending. The queries below can then be skipped.
 inline bool may_have_host_work() noexcept {
@@ -48,7 +50,9 @@ Positions host_work_ahead(const Follower& follower) noexcept;
 /// Forgets the host work that is done.
 void prune_host_work() noexcept;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/host_order.ipp>

@@ -4,7 +4,9 @@
 
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct HostOrder {
   static constexpr char part[] = "HostOrder";
@@ -103,4 +105,6 @@ CULVERT_DETAIL_BODY void prune_host_work() noexcept {
   order.prune();
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -16,7 +16,9 @@
 #include <mutex>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class OwnedLane;
 
@@ -158,7 +160,9 @@ Result<LaneUser> borrow_lane(CUstream stream, const Call& call);
 /// Forgets the borrowed lanes that no block, user or sweep refers to.
 void forget_unused_lanes() noexcept;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/lane.ipp>

@@ -3,7 +3,9 @@
 #include <cstdlib>
 #include <culvert/lifetime/detail/lane.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY LaneUser::LaneUser(Ref<Lane> lane) noexcept : lane_(lane.detach()) {
   if (lane_ != nullptr) ++lane_->users;
@@ -187,4 +189,6 @@ CULVERT_DETAIL_BODY Result<LaneUser> borrow_lane(CUstream stream, const Call& ca
   return LaneUser{Ref<Lane>{lane}};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

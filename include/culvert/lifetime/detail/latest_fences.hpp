@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// For one kind of work, the fence behind the latest on each stream, until that is done.
 class LatestFences {
@@ -29,7 +31,9 @@ class LatestFences {
   Positions latest_;  ///< By the driver's ids, since some of these streams have no lane.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/latest_fences.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/lifetime/detail/latest_fences.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY void LatestFences::note(CUstream stream, Ref<Fence> acquired) noexcept {
   const RelaxedScope relaxed;
@@ -39,4 +41,6 @@ CULVERT_DETAIL_BODY void LatestFences::await(Among among) noexcept {
   static_cast<void>(are_done());
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

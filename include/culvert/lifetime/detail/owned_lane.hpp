@@ -4,7 +4,9 @@
 
 #include <atomic>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A stream that Culvert destroys. It is exclusive until `expose` makes it foreign.
 class OwnedLane final : public Lane {
@@ -112,7 +114,9 @@ class OwnedLane final : public Lane {
   Ref<Fence> shared_fence_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/owned_lane.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/lifetime/detail/owned_lane.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY OwnedLane::Visit::Visit(Lane& lane) noexcept {
   OwnedLane* const owned = lane.owned();
@@ -182,4 +184,6 @@ CULVERT_DETAIL_INLINE void OwnedLane::end() noexcept {
   if (Cache* const freed = cache) freed->evict(Eviction::ended);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

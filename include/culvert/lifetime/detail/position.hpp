@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Counts the work that Culvert has enqueued on one stream.
 using Tick = std::uint64_t;
@@ -60,4 +62,6 @@ class Positions {
   List<Position> latest_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,9 @@
 #include <culvert/lifetime/detail/owned_lane.hpp>
 #include <culvert/lifetime/detail/sweep.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Calls `evict` on every cache, and sums the results.
 std::size_t evict_from_caches(Eviction eviction) noexcept;
@@ -44,7 +46,9 @@ auto with_reclaim(Attempt&& attempt) {
   }
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/collect.ipp>

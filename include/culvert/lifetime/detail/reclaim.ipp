@@ -2,7 +2,9 @@
 
 #include <culvert/lifetime/detail/reclaim.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY std::size_t evict_from_caches(Eviction eviction) noexcept {
   std::size_t held = 0;
@@ -59,4 +61,6 @@ CULVERT_DETAIL_BODY bool Reclaimer::try_again() noexcept {
   return true;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,9 @@
 
 #include <culvert/lifetime/use.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// What the driver knows about an address.
 struct PointerFacts {
@@ -26,7 +28,9 @@ enum class Accessor : bool { kernel, transfer };
 Result<void> check_reach(std::span<const Use> uses, Accessor accessor, const Context& context,
                          const Call& call);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/residence.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/lifetime/detail/residence.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Result<PointerFacts> inspect(const void* pointer, const Call& call) {
   unsigned type = 0;
@@ -71,4 +73,6 @@ CULVERT_DETAIL_BODY Result<void> check_reach(std::span<const Use> uses, Accessor
   return {};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

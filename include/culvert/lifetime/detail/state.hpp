@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class Block;
 class OwnedLane;
@@ -64,4 +66,6 @@ CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE inline std::uint64_t next_serial
   return reserved_serial++;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

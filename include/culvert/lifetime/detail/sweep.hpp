@@ -8,7 +8,9 @@
 #include <cstddef>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 enum class Sweep : unsigned char {
   quick,       ///< A call's share: looks at a few streams, and makes a few releases.
@@ -78,7 +80,9 @@ class Backlog {
   Backlog* next_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/sweep.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/lifetime/detail/sweep.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Every parked block is in the queues of some clocks, in one of the queues here, or with the
 /// thread that is releasing it.
@@ -308,4 +310,6 @@ CULVERT_DETAIL_BODY std::size_t Backlog::left(Sweep depth) const noexcept {
   return count;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -9,7 +9,9 @@
 #include <mutex>
 #include <span>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Where a block's memory lives. `unknown` is for blocks that are not buffers.
 enum class Residence : unsigned char { unknown, device, pinned, managed, pageable };
@@ -191,7 +193,9 @@ struct Holder final : Tracked {
 /// were given the stream, outside a capture. Says whether there was any.
 bool free_in_order(Lane& lane, CUstream stream, std::size_t most) noexcept;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/tracked.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/lifetime/detail/tracked.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Tracked::~Tracked() {
   set_home(nullptr);
@@ -202,4 +204,6 @@ CULVERT_DETAIL_BODY bool free_in_order(Lane& lane, CUstream stream, std::size_t 
   return count != 0;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 #include <atomic>
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 // Where an owner is expected, an odd address says why there is none. It is never dereferenced.
 
@@ -91,7 +93,9 @@ inline Tracked* owner_of(ViewKey key, std::uint64_t end = 0) noexcept {
   return is_live ? anchor.block : owner_error(OwnerError::stale);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/view_key.ipp>

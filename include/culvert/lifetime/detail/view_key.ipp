@@ -4,7 +4,9 @@
 
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct Anchors {
   static constexpr char part[] = "Anchors";
@@ -65,4 +67,6 @@ CULVERT_DETAIL_BODY void give_back_anchor(Tracked& block) noexcept {
       std::exchange(anchor->key >= Anchor::error_bit ? anchors.spent : anchors.spare, anchor);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

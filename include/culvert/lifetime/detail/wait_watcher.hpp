@@ -6,7 +6,9 @@
 
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class Lane;
 class Tracked;
@@ -63,4 +65,6 @@ class WatchedWait {
   Ref<Attachment> wait_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -15,7 +15,9 @@
 #define CULVERT_DETAIL_INDEX_TAG bool Checked = false, CULVERT_DETAIL_TAG
 #endif
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Prints what is wrong, then ends the kernel with a fault, or the process.
 template <class Index>
@@ -47,4 +49,6 @@ CULVERT_DETAIL_HOST_DEVICE constexpr void check_index(Index index, std::size_t s
     detail::refuse_index(index, size, what, limit);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/resources/fork.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Fork::~Fork() {
   if (detail::process().exiting) return;
@@ -35,4 +36,5 @@ CULVERT_DETAIL_BODY Result<void> Fork::add(const StreamRef& worker) {
   return {};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,9 @@
 #include <memory>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class LimitedResource final : public MemoryResource {
  public:
@@ -61,7 +63,9 @@ class Workspace {
 /// Fills in what `options` leaves open, and checks the rest.
 Result<WorkspaceOptions> resolve(WorkspaceOptions options, int device, const Call& call);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/resources/detail/limited_resource.ipp>

@@ -3,7 +3,9 @@
 #include <culvert/memory/detail/tracking/counted_resource.hpp>
 #include <culvert/resources/detail/limited_resource.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY bool LimitedResource::reserve(std::size_t bytes) noexcept {
   for (std::size_t used = used_; bytes <= limit_ - used;) {
@@ -71,4 +73,6 @@ CULVERT_DETAIL_BODY Result<WorkspaceOptions> resolve(WorkspaceOptions options, i
   return options;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

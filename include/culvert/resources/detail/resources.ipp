@@ -2,7 +2,8 @@
 
 #include <culvert/resources/resources.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Result<Resources> Resources::create(ResourcesOptions options, Location where) {
   return on_new_stream(std::move(options), {"Resources::create", where});
@@ -99,4 +100,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const ResourcesOptions& options
       {"ResourcesOptions(on ", to_string(options.device), ", ", to_string(options.workspace), ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

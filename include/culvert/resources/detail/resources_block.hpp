@@ -10,7 +10,9 @@
 #include <memory>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Its address names the type, without RTTI. Not const, so that no linker merges two.
 template <class Kind>
@@ -88,7 +90,9 @@ class ResourcesBlock final : public Tracked {
   Ref<Lane> bound_to_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/resources/detail/resources_block.ipp>

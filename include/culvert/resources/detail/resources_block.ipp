@@ -2,7 +2,9 @@
 
 #include <culvert/resources/detail/resources_block.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY ResourcesBlock::~ResourcesBlock() {
   if (bound_to_) {
@@ -49,4 +51,6 @@ CULVERT_DETAIL_BODY void* ResourcesBlock::find(const void* key, Lane* lane) {
   return nullptr;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

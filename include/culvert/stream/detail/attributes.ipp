@@ -2,7 +2,8 @@
 
 #include <culvert/stream/attributes.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -117,4 +118,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(SyncPolicy policy) {
   }
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,9 @@
 
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Keeps a context current while users' code runs. Unlike `ContextScope`s, holds may end in any
 /// order, and on another thread, which then keeps its own context.
@@ -41,7 +43,9 @@ class ContextHold {
   State state_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/context_hold.ipp>

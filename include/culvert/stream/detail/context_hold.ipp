@@ -2,7 +2,9 @@
 
 #include <culvert/stream/detail/context_hold.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY CUresult ContextHold::begin(const Context& context) noexcept {
   CUcontext outer = nullptr;
@@ -32,4 +34,6 @@ CULVERT_DETAIL_BODY void ContextHold::end() noexcept {
     driver().CtxSetCurrent(outer);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

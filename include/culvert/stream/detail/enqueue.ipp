@@ -3,7 +3,8 @@
 #include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/stream/enqueue.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -193,4 +194,5 @@ CULVERT_DETAIL_BODY void Enqueue::outlast_unfenced_work() {
   for (const detail::Holdings::Entry& entry : admitted_.entries()) entry.block->retain();
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

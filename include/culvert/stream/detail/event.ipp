@@ -3,7 +3,8 @@
 #include <culvert/stream/event.hpp>
 #include <culvert/work/quick_path.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -231,4 +232,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const EventOptions& options) {
                        to_string(options.device), ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -12,7 +12,9 @@
 #include <cstddef>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct FlagSlab final : Block {
   FlagSlab(Context& owner, void* start) noexcept : Block(&owner), memory(start) {}
@@ -58,7 +60,9 @@ struct FlagBlock final : Tracked {
   AddressEntry entry;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/flag_slabs.ipp>

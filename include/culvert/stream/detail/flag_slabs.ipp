@@ -2,7 +2,9 @@
 
 #include <culvert/stream/detail/flag_slabs.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY FlagSlab::~FlagSlab() {
   report_release(driver().MemFreeHost(memory), "freeing flags");
@@ -70,4 +72,6 @@ CULVERT_DETAIL_BODY FlagBlock::~FlagBlock() {
   if (slot != nullptr) context->parts.get<FlagSlabs>().give_back(slot);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,9 @@
 #include <culvert/core/timeout.hpp>
 #include <culvert/stream/target.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The answer of `cuStreamQuery` or `cuEventQuery`.
 Result<bool> to_completion(CUresult status, const Call& call);
@@ -41,7 +43,9 @@ Result<void> poll_for(Query&& query, Timeout timeout, const Call& call) {
                    {"the work is still not done after ", to_string(timeout), "; it stays queued"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/host_wait.ipp>

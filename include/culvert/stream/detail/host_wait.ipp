@@ -2,7 +2,9 @@
 
 #include <culvert/stream/detail/host_wait.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Result<bool> to_completion(CUresult status, const Call& call) {
   if (status == CUDA_ERROR_NOT_READY) return false;
@@ -35,4 +37,6 @@ CULVERT_DETAIL_BODY Result<void> synchronize(const Sink& sink, const Call& call)
   return synchronize(access);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,8 @@
 
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -153,4 +154,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(Partition partition) {
                        partition.context_->device, ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -10,7 +10,9 @@
 #include <memory>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct Point final : Counted {
   void drop() noexcept;
@@ -85,7 +87,9 @@ Result<void> await_point(Point* point, Timeout timeout, const Call& call);
 Result<void> watch_point(const Ref<Point>& point, std::shared_ptr<Job> job, const Call& call);
 std::string describe_point(const Point* point);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/point.ipp>

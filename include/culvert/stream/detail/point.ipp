@@ -5,7 +5,9 @@
 #include <culvert/stream/detail/poller.ipp>
 #include <culvert/stream/event.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY void Point::drop() noexcept {
   if (drop_was_last()) delete this;
@@ -92,4 +94,6 @@ CULVERT_DETAIL_BODY std::string describe_point(const Point* point) {
   return outcome == CUDA_SUCCESS ? "Completion(done)" : "Completion(failed)";
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

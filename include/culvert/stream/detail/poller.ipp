@@ -12,7 +12,9 @@
 #include <mutex>
 #include <thread>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// How long to sleep before the next look at work that has been waited for since `start`. Short
 /// work is seen at once, and long work at most a sixteenth or a millisecond late.
@@ -135,4 +137,6 @@ class Poller {
   std::map<std::uint64_t, std::multimap<Tick, Entry>> streams_;  ///< The thread's own.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/stream/stream.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Result<Stream> Stream::create(StreamOptions options, Location where) {
   const detail::Call call{"Stream::create", where};
@@ -79,4 +80,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const StreamOptions& options) {
                        ", priority ", options.priority, ", on ", to_string(options.device), ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

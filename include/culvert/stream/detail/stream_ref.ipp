@@ -3,7 +3,8 @@
 #include <culvert/stream/stream_ref.hpp>
 #include <culvert/work/quick_path.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -222,4 +223,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const StreamRef& stream) {
                        lane->priority, lane->flags == cudaStreamDefault ? ", blocking)" : ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

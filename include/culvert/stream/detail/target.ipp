@@ -2,7 +2,8 @@
 
 #include <culvert/stream/target.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -48,4 +49,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const Target& target) {
                        "stream ", detail::describe_stream(target.sink_.stream), ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

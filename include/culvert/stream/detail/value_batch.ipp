@@ -2,7 +2,8 @@
 
 #include <culvert/stream/value_batch.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY ValueBatch& ValueBatch::barrier(BarrierScope scope) {
   constexpr unsigned device = CU_STREAM_MEMORY_BARRIER_TYPE_GPU;
@@ -42,4 +43,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(BarrierScope scope) {
   return scope == BarrierScope::device ? "device" : "system";
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

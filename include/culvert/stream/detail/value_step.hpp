@@ -11,7 +11,9 @@
 #include <span>
 #include <string>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 template <class T>
 concept StreamWord = std::integral<T> && (sizeof(T) == 4 || sizeof(T) == 8);
@@ -67,7 +69,9 @@ CUresult issue(std::span<const ValueStep> steps, CUstream stream, bool keep_barr
 Result<void> enqueue_steps(const Target& target, const char* name,
                            std::span<const ValueStep> steps);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/stream/detail/value_step.ipp>

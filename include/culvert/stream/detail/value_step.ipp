@@ -2,7 +2,9 @@
 
 #include <culvert/stream/detail/value_step.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The checks that need only the step itself, and no driver call.
 inline Result<void> check_shape(const ValueStep& step, const Call& call) {
@@ -176,4 +178,6 @@ CULVERT_DETAIL_BODY Result<void> enqueue_steps(const Target& target, const char*
   });
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 #include <culvert/texture/detail/viewed.hpp>
 #include <culvert/texture/geometry.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Elements along x and y, and slices: those of a volume, or layers, or faces.
 struct Sides {
@@ -53,7 +55,9 @@ struct ArrayBlock final : Tracked {
   TrackedBytes tally_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/texture/detail/array_block.ipp>

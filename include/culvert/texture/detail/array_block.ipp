@@ -3,7 +3,9 @@
 #include <culvert/memory/detail/allocation/allocate.hpp>
 #include <culvert/texture/detail/array_block.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// What an array of one geometry has, and the attributes that limit its sides.
 struct ArrayRules {
@@ -246,4 +248,6 @@ CULVERT_DETAIL_BODY Result<Box> ArrayBlock::level(Count index, const Call& call)
   return call.invalid({"there is no level ", to_string(index), ": the array has ", levels.size()});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 
 #include <array>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct Descriptor final : Tracked {
   /// Holds the memory of `of`, which is checked to be within a kernel's reach.
@@ -94,7 +96,9 @@ struct DescriptorArgument {
   }
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/texture/detail/descriptor.ipp>

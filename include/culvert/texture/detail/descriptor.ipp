@@ -2,7 +2,9 @@
 
 #include <culvert/texture/detail/descriptor.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Descriptor::Descriptor(Context& owner, const Use& of)
     : Tracked(&owner), use(of) {
@@ -213,4 +215,6 @@ CULVERT_DETAIL_BODY Result<Ref<Descriptor>> make_surface(const ArrayBlock* array
   return block;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

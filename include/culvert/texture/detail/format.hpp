@@ -14,7 +14,9 @@ struct __half;
 struct __half2;
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct Format {
   enum class Number : unsigned char { natural, integer, real };
@@ -74,4 +76,6 @@ constexpr bool can_fetch() noexcept {
   return from.native() == to.native() || (to.is_float() && from.channel_bytes < 4);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

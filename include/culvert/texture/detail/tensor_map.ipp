@@ -2,7 +2,8 @@
 
 #include <culvert/texture/tensor_map.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -164,4 +165,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const TensorMapOptions& options
       {"TensorMapOptions(tile ", tile, ", swizzle ", to_string(options.swizzle), ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

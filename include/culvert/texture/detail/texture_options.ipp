@@ -3,7 +3,8 @@
 #include <culvert/core/detail/text.hpp>
 #include <culvert/texture/texture_options.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY std::string culvert_describe(Addressing addressing) {
   constexpr const char* names[] = {"clamp", "border", "wrap", "mirror"};
@@ -26,4 +27,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const TextureOptions& options) 
        options.normalized_values ? ", normalized values" : "", options.srgb ? ", sRGB" : "", ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,9 @@
 
 #include <culvert/lifetime/detail/view_key.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// An owner's reference to a block that has views. They go stale with the last owner, even if work
 /// or a graph still holds the block.
@@ -33,4 +35,6 @@ class Viewed {
   Ref<T> block_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -3,7 +3,8 @@
 #include <culvert/graph/detail/builder/new_node.hpp>
 #include <culvert/graph/graph_builder.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Result<GraphBuilder> GraphBuilder::create(DeviceChoice device, Location where) {
   const detail::Call call{"GraphBuilder::create", where};
@@ -262,4 +263,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const GraphBuilder& builder) {
                         : "GraphBuilder(empty)";
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,9 @@
 #include <culvert/graph/detail/builder/node_destination.hpp>
 #include <culvert/graph/detail/open_capture.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The node that a `GraphBuilder` is adding. Each piece of work that it takes becomes one of CUDA's
 /// nodes, behind the one before.
@@ -157,4 +159,6 @@ inline Result<void> capture_into(NewNode& node, std::size_t earlier, const Strea
   return {};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

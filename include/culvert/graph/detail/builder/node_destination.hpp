@@ -7,7 +7,9 @@
 
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The kernel of a node that stands for a launch over no elements, which CUDA refuses.
 class IdleKernel {
@@ -109,4 +111,6 @@ class NodeDestination : public Recording {
   const Call call_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

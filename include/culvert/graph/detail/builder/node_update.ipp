@@ -4,7 +4,8 @@
 #include <culvert/graph/detail/builder/node_destination.hpp>
 #include <culvert/graph/detail/topology.ipp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -353,4 +354,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const BuilderNode& node) {
                      : "BuilderNode(empty)";
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,9 @@
 
 #include <culvert/graph/detail/replay/overlaps.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class ArgumentTable {
  public:
@@ -82,4 +84,6 @@ class ArgumentTable {
   CUfunction writer_ = nullptr;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,9 @@
 #include <culvert/graph/capture.hpp>
 #include <culvert/graph/detail/replay/round.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct CapturedWork {
   struct Step {
@@ -119,4 +121,6 @@ struct CapturedWork {
   }
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

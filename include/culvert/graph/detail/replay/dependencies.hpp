@@ -11,7 +11,9 @@
 #include <span>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// An acyclic graph. Nodes below `operations` are the operations; the rest are joins, which stand
 /// for all of their own dependencies.
@@ -231,4 +233,6 @@ class Planner {
   std::map<Range, std::size_t> open_groups_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 #include <cstring>
 #include <type_traits>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A list of plain values that checks its capacity once for several appends, and does not zero the
 /// new elements first.
@@ -62,4 +64,6 @@ class FlatList {
   std::size_t room_ = 0;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

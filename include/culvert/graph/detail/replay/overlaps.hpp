@@ -4,7 +4,9 @@
 
 #include <culvert/graph/detail/replay/round.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class Overlaps {
  public:
@@ -71,4 +73,6 @@ class Overlaps {
   List<Node> nodes_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

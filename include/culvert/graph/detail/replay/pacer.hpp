@@ -6,7 +6,9 @@
 
 #include <cstddef>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 enum class Way : unsigned char {
   graph,
@@ -122,4 +124,6 @@ class Pacer {
   double times_[3]{};
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,9 @@
 
 #include <span>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The regions of a round, which are noted and compared every time. Most are ranges, so pitches are
 /// kept apart, and only where there are any.
@@ -56,4 +58,6 @@ class RegionList {
   FlatList<std::uint64_t> pitches_;  ///< An index into `extents_` and its two pitches, in turn.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

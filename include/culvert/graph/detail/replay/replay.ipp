@@ -3,7 +3,8 @@
 #include <culvert/graph/detail/replay/round_recorder.hpp>
 #include <culvert/graph/replay.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 struct Replay::State {
   explicit State(const ReplayOptions& options) : player(options), recorder(player, options) {}
@@ -73,4 +74,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const ReplayCounters& counters)
   return all;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,9 @@
 #include <culvert/core/detail/list.hpp>
 #include <culvert/graph/detail/replay/round.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 template <class Built>
 class RoundCache {
@@ -190,4 +192,6 @@ class RoundCache {
   List<std::uint32_t> candidate_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -11,7 +11,9 @@
 #include <culvert/graph/graph.hpp>
 #include <culvert/memory/detail/allocation/allocate.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 inline CUgraphNodeParams describe_node(const SectionWork& work, CUcontext /*context*/) noexcept {
   CUgraphNodeParams node{};
@@ -211,4 +213,6 @@ class RoundGraph {
   bool triggers_ = false;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

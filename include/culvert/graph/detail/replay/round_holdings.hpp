@@ -4,7 +4,9 @@
 
 #include <culvert/stream/target.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class RoundHoldings : public Holdings {
  public:
@@ -68,4 +70,6 @@ class RoundHoldings : public Holdings {
   List<Tracked*> new_buffers_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,9 @@
 #include <culvert/graph/detail/replay/round_timer.hpp>
 #include <culvert/graph/replay.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A round is enqueued in one part, unless work that was not noted splits it.
 class RoundPlayer {
@@ -206,4 +208,6 @@ class RoundPlayer {
   List<void*> arguments_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 #include <culvert/graph/detail/replay/round_player.hpp>
 #include <culvert/stream/detail/context_hold.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class RoundRecorder final : public Recording, public OpenRound {
  public:
@@ -335,4 +337,6 @@ class RoundRecorder final : public Recording, public OpenRound {
   bool is_split_ = false;      ///< Part of the round is enqueued already.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,9 @@
 #include <culvert/graph/detail/replay/pacer.hpp>
 #include <culvert/stream/event.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A round's time is the longer of the host's and the stream's. On an idle stream the latter runs
 /// from the call to the end of the work, and on a busy one the slower of the two sets the pace.
@@ -70,4 +72,6 @@ class RoundTimer {
   List<Sample> samples_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,9 @@
 #include <cstdlib>
 #include <span>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Gives ranges that conflict exactly as the regions of a round do.
 ///
@@ -110,4 +112,6 @@ class StandIns {
   List<Entry> entries_;   ///< One for each of those.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

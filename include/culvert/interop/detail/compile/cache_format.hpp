@@ -13,7 +13,9 @@
 #include <utility>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 inline constexpr std::string_view cache_format = "programs-v1";
 
@@ -124,4 +126,6 @@ inline std::optional<CacheEntry> decode_entry(std::string_view bytes, std::strin
   return entry;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -18,7 +18,9 @@
 #include <dlfcn.h>
 #endif
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The contents of a regular file that is no larger than an image may be.
 inline std::optional<std::string> read_whole_file(const std::filesystem::path& path) {
@@ -162,4 +164,6 @@ class CompileCache {
   std::uint64_t max_bytes_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,9 @@
 #include <string_view>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 inline std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
   std::vector<const char*> pointers;
@@ -63,4 +65,6 @@ inline Result<CompileTarget> choose_target(int wanted, const std::vector<int>& k
        " and later, but not for ", wanted / 10, ".", wanted % 10, ": use an older one"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -11,7 +11,9 @@
 #include <unordered_set>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class IncludeScan {
  public:
@@ -120,4 +122,6 @@ class IncludeScan {
   bool is_complete_ = true;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

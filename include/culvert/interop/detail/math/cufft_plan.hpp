@@ -16,7 +16,9 @@
 #include <type_traits>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 template <class T, class Real>
 concept ComplexOf = sizeof(T) == 2 * sizeof(Real) && requires(const T& value) {
@@ -194,4 +196,6 @@ class Cufft {
   std::unique_ptr<std::mutex> mutex_ = std::make_unique<std::mutex>();
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,9 @@
 #include <memory>
 #include <type_traits>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 template <auto Destroy>
 struct DestroyWith {
@@ -46,4 +48,6 @@ Result<Kind*> library_handle(const Resources& resources, Location where) {
   return detail::moved_to(found.error(), where);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -11,7 +11,9 @@
 #include <initializer_list>
 #include <memory>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Refuses memory that is gone, or that a kernel cannot use. `what` is "the input" or the like.
 inline Result<void> check_operand(const Use& use, const char* what, std::size_t alignment,
@@ -67,4 +69,6 @@ inline Result<void> run_plan(const Target& target, const char* name, const Conte
   });
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 
 #include <culvert/kernel/detail/image/image_limit.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Whether `size` bytes at `offset` lie inside `bytes`. Cannot overflow.
 constexpr bool holds(std::string_view bytes, std::uint64_t offset, std::uint64_t size) {
@@ -31,4 +33,6 @@ inline std::string overrun(std::string_view part, std::string_view bytes, std::u
          std::to_string(offset) + ", but only " + std::to_string(bytes.size()) + " bytes are there";
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 inline constexpr std::string_view elf_magic = "\177ELF";
 
@@ -176,4 +178,6 @@ class CubinCheck : CubinLayout {
   }
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

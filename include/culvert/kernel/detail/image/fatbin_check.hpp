@@ -7,7 +7,9 @@
 #include <string>
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 inline constexpr std::string_view fatbin_magic = "\x50\xed\x55\xba";
 inline constexpr std::uint64_t fatbin_ptx_kind = 1;
@@ -73,4 +75,6 @@ inline std::string fatbin_problem(std::string_view fatbin) {
   return {};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -10,7 +10,9 @@
 #include <string_view>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 enum class ImageKind : std::uint8_t { unknown, ptx, cubin, fatbin };
 
@@ -88,4 +90,6 @@ inline Image prepare_image(std::string_view bytes) {
   return {.kind = ImageKind::ptx, .bytes = std::move(text)};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -11,7 +11,9 @@
 #include <string>
 #include <system_error>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The contents of a regular file within the size limit. Anything else is refused unopened, since a
 /// pipe or a device may never end.
@@ -39,4 +41,6 @@ inline Result<std::string> read_image_file(const std::string& path, const Call& 
   return bytes;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

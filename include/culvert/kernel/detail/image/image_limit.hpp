@@ -4,9 +4,13 @@
 
 #include <cstddef>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The largest module image that is loaded, and the most that one of its parts may decompress to.
 inline constexpr std::size_t max_image_bytes = std::size_t{1} << 30U;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

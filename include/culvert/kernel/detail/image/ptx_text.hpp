@@ -8,7 +8,9 @@
 #include <string_view>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// UTF-16 as UTF-8.
 inline std::string narrow_utf16(std::string_view bytes, bool big_endian) {
@@ -155,4 +157,6 @@ class PtxCheck {
   bool has_target_ = false;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

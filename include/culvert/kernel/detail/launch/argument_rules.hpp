@@ -13,7 +13,9 @@ struct __half;
 struct __nv_bfloat16;
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 enum class Verdict : unsigned char {
   accepted,
@@ -123,4 +125,6 @@ template <class... Params, class... Args>
 inline constexpr bool accepts<Types<Params...>, Args...> =
     ((detail::judge<Params, Args&>() == Verdict::accepted) && ...);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/kernel/attributes.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY std::string culvert_describe(KernelAttribute which) {
   constexpr const char* names[] = {"max_threads_per_block",
@@ -111,4 +112,5 @@ CULVERT_DETAIL_BODY Result<void> set_cache_preference(const AnyKernel& kernel,
       });
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

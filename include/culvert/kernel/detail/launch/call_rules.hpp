@@ -15,7 +15,9 @@ struct cusparseContext;
 struct ncclComm;
 // NOLINTEND(readability-identifier-naming)
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 template <class Param, class Arg>
 constexpr Role role_of(bool is_first) {
@@ -97,4 +99,6 @@ struct EnqueueOutcome {
       std::type_identity<CallableRefusal<fault>>>::type;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,9 @@
 #include <culvert/kernel/detail/launch/functor_table.hpp>
 #include <culvert/kernel/detail/launch/launch_path.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A parameter's type without `const`, `&` or `__restrict__`.
 template <class P>
@@ -215,4 +217,6 @@ CULVERT_DETAIL_LOCAL Result<void> launch_functor(Types<Params...>, const Target&
 
 #endif
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -9,7 +9,9 @@
 
 #if defined(__CUDACC__)
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct TableChunk {
   std::uint64_t words[FunctorFacts::chunk_words];
@@ -84,6 +86,8 @@ union Unpacked {
 
 #endif
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #endif

@@ -12,7 +12,9 @@
 #include <mutex>
 #include <optional>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct Kernel {
   // The runtime keeps the attributes of a compiled-in kernel on its `handle`. An attribute set on
@@ -112,7 +114,9 @@ CULVERT_DETAIL_LOCAL inline Result<const Kernel*> find_kernel(const void* addres
   return detail::load_kernel(address, context, call, &Targets::list);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/launch/kernel.ipp>

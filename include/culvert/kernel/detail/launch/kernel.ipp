@@ -2,7 +2,9 @@
 
 #include <culvert/kernel/detail/launch/kernel.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY CUresult Kernel::get(CUfunction_attribute which, int& value) const noexcept {
   return handle != nullptr ? driver().KernelGetAttribute(&value, which, handle, device)
@@ -142,4 +144,6 @@ CULVERT_DETAIL_BODY Result<const Kernel*> load_functor(const FunctorKernels& ker
   return load_kernel(kernels.run, context, call, targets, &facts);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/kernel/launch_array.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -63,4 +64,5 @@ CULVERT_DETAIL_BODY Result<void> launch_array(const Target& target, const Launch
   return launch_array(target, config, kernel, arguments, std::span{uses.begin(), uses.size()});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/kernel/launch_config.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const Extent& size) {
   if (size.z != 1) return detail::text({size.x, "x", size.y, "x", size.z});
@@ -19,4 +20,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const LaunchConfig& config) {
                config.programmatic_ ? ", programmatic" : "", ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -10,7 +10,9 @@
 
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// How to get a kernel once the target's context is known.
 struct KernelSource {
@@ -71,7 +73,9 @@ LaunchResult<Params, Args...> launch_as(const Target& target, const LaunchConfig
   }
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/launch/launch_path.ipp>

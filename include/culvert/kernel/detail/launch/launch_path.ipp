@@ -4,7 +4,9 @@
 #include <culvert/lifetime/detail/residence.hpp>
 #include <culvert/work/quick_path.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Result<void> check_residency(const LaunchConfig& config, const Kernel& kernel,
                                                  const Call& call) {
@@ -110,4 +112,6 @@ CULVERT_DETAIL_BODY Result<void> launch_kernel(const Launch& launch) {
   return launch_fully(launch);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,9 @@
 #include <culvert/kernel/launch_config.hpp>
 #include <culvert/work/work.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct KernelLimits {
   DeviceLimits device;
@@ -83,7 +85,9 @@ CULVERT_DETAIL_HOT LaunchShape shape_of(const LaunchConfig& config,
               (config.has_cluster() ? LaunchShape::clustered : 0)};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/launch/limits.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/kernel/detail/launch/limits.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_COLD inline Error explain_axes(const char* what, const char* unit,
                                               const Extent& size, dim3 limit, const Call& call) {
@@ -110,4 +112,6 @@ CULVERT_DETAIL_BODY Result<void> explain_refusal(const Error& error, const Launc
                        to_string(config.block())});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

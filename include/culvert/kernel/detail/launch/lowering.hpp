@@ -11,7 +11,9 @@
 #include <limits>
 #include <new>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The most `Use`s that an argument can name.
 template <class Arg>
@@ -183,7 +185,9 @@ class Lowering {
   Result<void> outcome_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/launch/lowering.ipp>

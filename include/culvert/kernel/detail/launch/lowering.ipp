@@ -2,7 +2,9 @@
 
 #include <culvert/kernel/detail/launch/lowering.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY void Lowering::refuse_memory(std::size_t position, const Tracked* owner) {
   if (owner == moved_from_owner()) {
@@ -22,4 +24,6 @@ CULVERT_DETAIL_BODY void Lowering::fail(std::size_t position, cudaError_t code, 
   outcome_ = Call{"launch", where_}.fail(code, {"argument ", position, " ", text(why)});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

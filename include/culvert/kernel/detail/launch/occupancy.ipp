@@ -2,7 +2,8 @@
 
 #include <culvert/kernel/occupancy.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -137,4 +138,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const BlockChoice& choice) {
                        " threads and ", choice.shared_memory, " shared bytes"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

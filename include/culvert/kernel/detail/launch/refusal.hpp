@@ -8,7 +8,9 @@
 
 #include <culvert/kernel/detail/launch/argument_rules.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 // A static_assert takes only a literal, so each position has a `Refusal` of its own.
 // NOLINTBEGIN(readability-duplicate-include)
@@ -123,4 +125,6 @@ struct LaunchOutcome<Params, Args...> {
 template <class Params, class... Args>
 using LaunchResult = typename LaunchOutcome<Params, std::remove_reference_t<Args>...>::type;
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

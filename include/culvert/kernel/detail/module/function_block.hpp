@@ -6,7 +6,9 @@
 
 #include <span>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// What is under a `Function`. It never changes, so launching only reads it.
 struct FunctionBlock final : Tracked {
@@ -29,7 +31,9 @@ struct UntypedLaunch {
   static Result<const Kernel*> find(const void* key, Context& context, const Call& call);
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/module/function_block.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/kernel/detail/module/function_block.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY FunctionBlock::FunctionBlock(const Kernel& loaded, Context& loaded_in)
     : kernel(&loaded),
@@ -42,4 +44,6 @@ CULVERT_DETAIL_BODY Result<const Kernel*> UntypedLaunch::find(const void* key, C
   return kernel;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

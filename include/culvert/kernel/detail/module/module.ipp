@@ -3,7 +3,8 @@
 #include <culvert/kernel/detail/image/image_file.hpp>
 #include <culvert/kernel/module.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY std::string culvert_describe(ModuleImage image) {
   return detail::text({"ModuleImage(", image.bytes_.size(), " bytes)"});
@@ -120,4 +121,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const ModuleOptions& options) {
   return detail::text({"ModuleOptions(on ", to_string(options.device), ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

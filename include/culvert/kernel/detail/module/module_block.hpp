@@ -8,7 +8,9 @@
 #include <cstddef>
 #include <string>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// What is under a `Module`. Its tables do not change once it is shared.
 struct ModuleBlock final : Tracked {
@@ -36,7 +38,9 @@ struct ModuleBlock final : Tracked {
 /// Checks `bytes` before anything asks for a GPU, then loads them.
 Result<Ref<ModuleBlock>> load_module(std::string_view bytes, DeviceChoice device, const Call& call);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/module/module_block.ipp>

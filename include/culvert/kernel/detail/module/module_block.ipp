@@ -3,7 +3,9 @@
 #include <culvert/kernel/detail/image/image_contents.hpp>
 #include <culvert/kernel/detail/module/module_block.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY ModuleBlock::ModuleBlock(Context& loaded_in) : Tracked(&loaded_in) {
   open_views(*this);
@@ -124,4 +126,6 @@ CULVERT_DETAIL_BODY Result<Ref<ModuleBlock>> load_module(std::string_view bytes,
   return loaded;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/kernel/module_registry.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Result<void> ModuleRegistry::add(std::string_view name, Module loaded,
                                                      Location where) {
@@ -75,4 +76,5 @@ CULVERT_DETAIL_BODY std::size_t ModuleRegistry::index_of(std::string_view name) 
   return index;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -10,7 +10,9 @@
 #include <span>
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A parameter of a signature, or an argument of a launch.
 struct GivenType {
@@ -38,7 +40,9 @@ Result<void> check_count(std::size_t given, std::size_t wanted, Given role, cons
 Result<void> check_types(std::span<const GivenType> given, std::span<const Parameter> parameters,
                          const List<NamedType>& types, Given role, const Call& call);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/module/signature.ipp>

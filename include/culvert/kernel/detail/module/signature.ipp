@@ -4,7 +4,9 @@
 #include <culvert/kernel/detail/name/demangle.hpp>
 #include <culvert/kernel/detail/name/kernel_name.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY List<NamedType> parameter_types(std::string_view symbol, std::size_t count) {
   KernelName name = read_kernel_name(symbol);
@@ -51,4 +53,6 @@ CULVERT_DETAIL_BODY Result<void> check_types(std::span<const GivenType> given,
   return {};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,9 @@
 
 #include <culvert/kernel/variable.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Result<void*> variable_address(const void* symbol, DeviceChoice device,
                                                    const Call& call) {
@@ -22,4 +24,6 @@ CULVERT_DETAIL_BODY Result<void*> variable_address(const void* symbol, DeviceCho
   return address;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,9 @@
 #include <string>
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// `name` as users write it: `culvert::Stream` for `culvert::v0_2_0::Stream`.
 std::string without_release(std::string_view name);
@@ -31,7 +33,9 @@ inline constexpr std::string_view internal_scope = "_INTERNAL_";
 /// Anything that is not a mangled name comes back unchanged.
 std::string demangle(std::string_view symbol);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/name/demangle.ipp>

@@ -13,7 +13,9 @@
 #include <culvert/kernel/detail/name/kernel_name.hpp>
 #endif
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY std::string without_release(std::string_view name) {
   constexpr std::string_view scope = "culvert::";
@@ -49,4 +51,6 @@ CULVERT_DETAIL_BODY std::string demangle(std::string_view symbol) {
 #endif
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

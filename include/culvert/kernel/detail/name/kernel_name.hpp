@@ -10,7 +10,9 @@
 #include <string_view>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The types' texts, separated by commas.
 inline std::string join_types(const List<NamedType>& types) {
@@ -312,4 +314,6 @@ class NameReader {
 
 inline KernelName read_kernel_name(std::string_view symbol) { return NameReader(symbol).read(); }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,9 @@
 #include <string_view>
 #include <utility>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Drops what may differ between two spellings of one name: spaces, and the suffixes of integer
 /// literals.
@@ -65,7 +67,9 @@ std::string explain_lookup(const List<std::string>& symbols, const List<std::siz
 /// The symbol of the variable `ns::name`. A variable outside any namespace is not mangled.
 std::string variable_symbol(std::string_view name);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/kernel/detail/name/name_lookup.ipp>

@@ -3,7 +3,9 @@
 #include <culvert/kernel/detail/name/kernel_name.hpp>
 #include <culvert/kernel/detail/name/name_lookup.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY std::string comparable_name(std::string_view name) {
   if (name.starts_with("::")) name.remove_prefix(2);
@@ -123,4 +125,6 @@ CULVERT_DETAIL_BODY std::string variable_symbol(std::string_view name) {
   }
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -5,7 +5,9 @@
 #include <initializer_list>
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Whether `word` is the inline namespace of some release, which users neither write nor read.
 constexpr bool is_release_namespace(std::string_view word) {
@@ -16,4 +18,6 @@ constexpr bool is_release_namespace(std::string_view word) {
          word.find_first_not_of("0123456789_", 1) == std::string_view::npos;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

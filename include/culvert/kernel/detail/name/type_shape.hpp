@@ -13,7 +13,9 @@ template <class T>
 class Span;
 }  // namespace culvert
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// What both a mangled name and a C++ type can say about a kernel parameter, so that the two can be
 /// compared.
@@ -163,4 +165,6 @@ struct NamedType {
   bool is_const = false;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -8,7 +8,9 @@
 
 #include <memory>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 Result<std::size_t> byte_size(Count count, std::size_t element_size, const Call& call);
 
@@ -39,7 +41,9 @@ Result<Ref<Allocation>> allocate_for(const Target& target, MemoryKind kind, Coun
                                      std::shared_ptr<MemoryResource> resource, const Call& call,
                                      Initializer initialize);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/allocation/allocate.ipp>

@@ -3,7 +3,9 @@
 #include <culvert/memory/detail/allocation/allocate.hpp>
 #include <culvert/work/quick_path.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Result<std::size_t> byte_size(Count count, std::size_t element_size,
                                                   const Call& call) {
@@ -227,4 +229,6 @@ CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_for(const Target& target, M
   return block;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -10,7 +10,9 @@
 #include <cstdint>
 #include <memory>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 constexpr Residence residence_of(MemoryKind kind) noexcept {
   constexpr Residence of[] = {Residence::pageable, Residence::pinned, Residence::managed,
@@ -94,7 +96,9 @@ class AdoptedAllocation final : public Allocation {
 Result<Context*> check_adoption(const void* data, std::size_t bytes, MemoryKind kind,
                                 ReleaseMode mode, const Call& call);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/allocation/allocation.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/memory/detail/allocation/allocation.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Allocation::Allocation(Context* owner, MemoryKind kind, ReleaseMode release,
                                            std::shared_ptr<MemoryResource> from)
@@ -86,4 +88,6 @@ CULVERT_DETAIL_BODY Result<Context*> check_adoption(const void* data, std::size_
   return kind == MemoryKind::device ? context_on(facts.device, call) : current_context(call);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

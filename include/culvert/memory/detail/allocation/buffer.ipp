@@ -2,7 +2,9 @@
 
 #include <culvert/memory/buffer.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Whether the host may write `block` while kernels run.
 inline Result<bool> host_may_touch(const Allocation& block, const Call& call) {
@@ -99,4 +101,6 @@ CULVERT_DETAIL_BODY Result<void> check_resizable(const Target& target, const All
   });
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/memory/managed.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Result<CUmemLocation> culvert_resolve(MemoryLocation place, int own_device,
                                                           const detail::Call& call) {
@@ -93,4 +94,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(Advice advice) {
   }
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

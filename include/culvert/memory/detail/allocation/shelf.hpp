@@ -9,7 +9,9 @@
 #include <cstddef>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Memory from a resource. If that is a pool, the whole block may go on a shelf when it is freed.
 class ResourceAllocation final : public Allocation {
@@ -64,7 +66,9 @@ class Shelf final : public Cache {
   Block* bins_[bin_count]{};  ///< Stacks.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/allocation/shelf.ipp>

@@ -4,7 +4,9 @@
 
 #include <bit>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY void ResourceAllocation::allow_shelving(Pool& pool) {
   era_ = pool.era;
@@ -131,4 +133,6 @@ CULVERT_DETAIL_BODY std::size_t Shelf::clear(Cache& self, Eviction eviction) noe
   return 0;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

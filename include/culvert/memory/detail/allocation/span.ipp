@@ -2,7 +2,8 @@
 
 #include <culvert/memory/span.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY std::string culvert_describe(Count count) {
   return count.is_negative() ? detail::text({static_cast<std::ptrdiff_t>(count.value())})
@@ -17,4 +18,5 @@ CULVERT_DETAIL_BODY Error detail::refuse_subspan(const Tracked* owner, Count off
                        " do not fit in ", size, " elements"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,8 @@
 
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -274,4 +275,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const CopyBatch& batch) {
   return detail::text({"CopyBatch(", batch.size(), " copies, ", bytes, " bytes)"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

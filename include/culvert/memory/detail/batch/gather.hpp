@@ -10,7 +10,9 @@
 #include <atomic>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The kernel in one context and its partitions, where it stays loaded. Contexts have no other part
 /// of this name.
@@ -41,7 +43,9 @@ class Gather {
   Parameter parameters_[std::size(table_rows)]{};  ///< A round points to these.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/batch/gather.ipp>

@@ -4,7 +4,9 @@
 
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY CUresult Gather::load(const Context& context) noexcept {
   const std::scoped_lock lock{mutex_};
@@ -96,4 +98,6 @@ CULVERT_DETAIL_BODY Result<void> Gather::submit(Operation& operation,
   return operation.submit(work, {uses});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,9 @@
 
 #include <cstdint>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A row of the kernel's only parameter, which is a table. Each word is an address below 2^48, with
 /// half of the length above it. The length is less than 2 GiB.
@@ -111,4 +113,6 @@ VECTOR:
 }
 )";
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,9 @@
 #include <cstdint>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct BatchCopy {
   std::uint64_t from;
@@ -26,7 +28,9 @@ concept Lasting = std::is_lvalue_reference_v<Range> || ViewResult<Range> ||
 /// Takes linear time.
 Result<void> check_overlaps(const std::vector<BatchCopy>& copies, const Call& call);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/batch/overlap.ipp>

@@ -7,7 +7,9 @@
 #include <bit>
 #include <vector>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// One side of a copy.
 struct BatchSide {
@@ -110,4 +112,6 @@ CULVERT_DETAIL_BODY Result<void> check_overlaps(const std::vector<BatchCopy>& co
   return {};
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

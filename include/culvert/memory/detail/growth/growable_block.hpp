@@ -12,7 +12,9 @@
 #include <culvert/memory/detail/growth/reservation.hpp>
 #include <culvert/memory/fill.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class GrowableBlock final : public Proxy {
  public:
@@ -63,7 +65,9 @@ class GrowableBlock final : public Proxy {
   Positions last_uses_;  ///< Growing reuses those bytes, and so waits for these.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/growth/growable_block.ipp>

@@ -2,7 +2,9 @@
 
 #include <culvert/memory/detail/growth/growable_block.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY GrowableBlock::Extent::Extent(Ref<Reservation> reservation, Lane* lane)
     : Tracked(reservation->context), memory(std::move(reservation)) {
@@ -169,4 +171,6 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::resize(const Target& target, Cou
   return outcome ? outcome : refuse(target, outcome.error());
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

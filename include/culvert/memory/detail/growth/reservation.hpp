@@ -9,7 +9,9 @@
 #include <memory>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The calls need its context current, and relaxed capture mode.
 class Reservation final : public Block {
@@ -61,7 +63,9 @@ class Reservation final : public Block {
   List<Mapping> pieces_;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/growth/reservation.ipp>

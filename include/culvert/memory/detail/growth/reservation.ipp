@@ -2,7 +2,9 @@
 
 #include <culvert/memory/detail/growth/reservation.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Reservation::~Reservation() {
   need(0);
@@ -133,4 +135,6 @@ CULVERT_DETAIL_BODY bool Reservation::has_spare_beyond(std::size_t bytes) noexce
   return false;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

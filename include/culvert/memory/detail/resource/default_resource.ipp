@@ -2,7 +2,8 @@
 
 #include <culvert/memory/default_resource.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -118,4 +119,5 @@ CULVERT_DETAIL_BODY Result<std::shared_ptr<PoolResource>> builtin_pool(MemoryKin
   return detail::builtin_pool(kind, ordinal, where);
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

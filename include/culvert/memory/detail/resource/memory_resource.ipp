@@ -2,7 +2,8 @@
 
 #include <culvert/memory/memory_resource.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -51,4 +52,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const MemoryResource& resource)
                        to_string(resource.release_mode()), ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,8 @@
 
 #include <culvert/memory/plain_resource.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 CULVERT_DETAIL_BODY Result<std::shared_ptr<PlainResource>> PlainResource::create(
     MemoryKind kind, DeviceChoice device, Location where) {
@@ -75,4 +76,5 @@ CULVERT_DETAIL_BODY CUresult PlainResource::free_in(detail::Context& home,
   return status;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -11,7 +11,9 @@
 #include <cstddef>
 #include <memory>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct Pool final : Cache {
   explicit Pool(CUmemoryPool pool) noexcept : Cache(&shrink), handle(pool) {}
@@ -51,7 +53,9 @@ struct Pool final : Cache {
 /// Whether a value of `CULVERT_STREAM_CACHE`, null if it is not set, leaves the shelves on.
 Result<bool> wants_shelves(const char* setting, const Call& call);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/resource/pool.ipp>

@@ -4,7 +4,9 @@
 
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Pool::~Pool() {
   Ref<Cache>::adopt(idle_shelf);
@@ -74,4 +76,6 @@ CULVERT_DETAIL_BODY Result<bool> wants_shelves(const char* setting, const Call& 
   return call.invalid({"CULVERT_STREAM_CACHE is \"", value, "\", but must be on or off"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -3,7 +3,8 @@
 #include <cstdlib>
 #include <culvert/memory/pool_resource.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -220,4 +221,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(PoolUsage usage) {
                        usage.cached != 0 ? detail::text({", ", usage.cached, " cached"}) : ""});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Keeps a sum under a limit, for threads that should not share a counter. Each share may move
 /// freely below what it has been granted, and the grants add up to no more than the limit.
@@ -35,7 +37,9 @@ class Quota {
   std::mutex mutex_;  ///< Held to change grants.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/resource/quota.ipp>

@@ -4,7 +4,9 @@
 
 #include <initializer_list>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY bool Quota::add(std::size_t share, std::size_t bytes,
                                     std::size_t limit) noexcept {
@@ -43,4 +45,6 @@ CULVERT_DETAIL_BODY void Quota::revoke_grants() noexcept {
   for (Share& share : shares_) share.granted = 0;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

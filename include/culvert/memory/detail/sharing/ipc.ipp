@@ -2,7 +2,8 @@
 
 #include <culvert/memory/ipc.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -174,4 +175,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const IpcEventHandle& handle) {
                                                              : "IpcEventHandle(invalid)";
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,9 @@
 
 #include <culvert/memory/buffer.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class Loan {
  public:
@@ -30,7 +32,9 @@ class Loan {
 /// A fence behind the work on `target`, to be the ready fence of memory that another library made.
 Result<Ref<Fence>> await_producer(const Target& target, const Call& call);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/sharing/loan.ipp>

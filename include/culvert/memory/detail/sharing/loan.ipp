@@ -2,7 +2,9 @@
 
 #include <culvert/memory/detail/sharing/loan.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Holds memory whose users could not be tracked, until a caller blocks for the whole device.
 struct UntrackedLoan final : Block {
@@ -85,4 +87,6 @@ CULVERT_DETAIL_BODY Result<Ref<Fence>> await_producer(const Target& target, cons
   return fence;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

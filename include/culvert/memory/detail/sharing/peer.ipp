@@ -2,7 +2,8 @@
 
 #include <culvert/memory/peer.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -87,4 +88,5 @@ CULVERT_DETAIL_BODY Result<void> disable_peer_access(Device device, Device peer,
   return detail::set_peer_access(device, peer, false, {"disable_peer_access", where});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -2,7 +2,9 @@
 
 #include <culvert/memory/pin.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Result<Ref<Registration>> Registration::create(const void* memory,
                                                                    std::size_t size,
@@ -105,4 +107,6 @@ CULVERT_DETAIL_BODY Unpinner::~Unpinner() {
   if (const Result<void> outcome = finish(); !outcome) report_error(outcome.error());
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

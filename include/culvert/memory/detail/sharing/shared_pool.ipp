@@ -4,7 +4,8 @@
 
 #include <cstring>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -121,4 +122,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const ImportedPool& pool) {
   return detail::text({"ImportedPool(on device ", pool.block_->context->device, ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -14,7 +14,9 @@
 #include <memory>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 using AllCounts = List<std::shared_ptr<TrackerCounts>>;
 
@@ -173,4 +175,6 @@ class Trackers {
 
 inline Trackers& trackers() { return process_part<Trackers>(); }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -10,7 +10,9 @@
 #include <pthread.h>
 #endif
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// `fork` waits for this mutex. Culvert's own threads take other locks only under it, so that no
 /// child inherits one that is held.
@@ -23,4 +25,6 @@ CULVERT_DETAIL_LOCAL inline std::mutex& fork_guard() noexcept {
   return mutex;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -16,7 +16,9 @@
 #include <csignal>
 #endif
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// A file that holds only whole lines: each goes to the system in one call, and one that did not
 /// fit is taken back.
@@ -72,4 +74,6 @@ class LineFile {
   long long size_ = 0;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,8 @@
 #include <culvert/memory/detail/tracking/tracking_writer.hpp>
 #include <culvert/memory/memory_tracker.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -95,4 +96,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const TrackingOptions& options)
                        options.host_only ? "host only" : "on " + to_string(options.device), ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

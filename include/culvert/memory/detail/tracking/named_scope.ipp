@@ -2,7 +2,8 @@
 
 #include <culvert/memory/named_scope.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -33,4 +34,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const NamedScope& scope) {
   return detail::text({"NamedScope(", scope.name(), ")"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,9 @@
 
 #include <memory>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// Shows trackers some device memory that comes from no resource, for as long as it lives.
 class TrackedBytes {
@@ -29,4 +31,6 @@ class TrackedBytes {
   std::size_t bytes_ = 0;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,9 @@
 
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The counters of one kind. One lock covers all, so that every reading adds up.
 class alignas(64) Account {
@@ -51,4 +53,6 @@ struct TrackerCounts {
   int device = no_device;
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

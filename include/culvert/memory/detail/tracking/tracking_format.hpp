@@ -8,7 +8,9 @@
 #include <string>
 #include <string_view>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct TrackingRow {
   std::int64_t timestamp_us = 0;
@@ -66,4 +68,6 @@ inline std::string tracking_line(const TrackingRow& row) {
   return line + text({",", row.scope.depth, ",", quote_name(row.scope.name), "\n"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -13,7 +13,9 @@
 #include <memory>
 #include <mutex>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 class TrackingWriter {
  public:
@@ -112,4 +114,6 @@ class TrackingWriter {
   std::thread thread_;  ///< Holds a reference to this object.
 };
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

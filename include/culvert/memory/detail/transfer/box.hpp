@@ -6,7 +6,9 @@
 #include <culvert/memory/buffer.hpp>
 #include <culvert/memory/span_2d.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 struct Box {
   /// In an array this is a made-up address, as if each of its levels were dense, so that uses and
@@ -99,7 +101,9 @@ Result<void> copy_box(const Target& target, const char* name, const Box& source,
 Result<void> fill_box(const Target& target, const char* name, const Box& destination,
                       std::span<const std::byte> value);
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/transfer/box.ipp>

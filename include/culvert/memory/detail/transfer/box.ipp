@@ -5,7 +5,9 @@
 
 #include <cstring>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Box Box::part(std::size_t x, std::size_t y, std::size_t z,
                                   std::size_t part_width, std::size_t part_height,
@@ -363,4 +365,6 @@ CULVERT_DETAIL_BODY Result<void> fill_box(const Target& target, const char* name
   });
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -7,7 +7,8 @@
 
 #include <cstring>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -212,4 +213,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(Pageable pageable) {
   return pageable == Pageable::refuse ? "refuse" : "outlives graph";
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -4,7 +4,9 @@
 
 #include <cstring>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 /// The shortest power of two that `value` repeats after, or else its length.
 inline std::size_t period_of(std::span<const std::byte> value) noexcept {
@@ -86,4 +88,6 @@ CULVERT_DETAIL_BODY Result<void> fill_bytes(const Target& target, const char* na
   });
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

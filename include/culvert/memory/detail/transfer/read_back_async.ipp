@@ -3,7 +3,9 @@
 #include <culvert/memory/buffer.hpp>
 #include <culvert/memory/read_back_async.hpp>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE::detail {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
 
 CULVERT_DETAIL_BODY Result<Ref<Point>> read_back_later(const Target& target, const char* name,
                                                        const Use& source) {
@@ -20,4 +22,6 @@ CULVERT_DETAIL_BODY Result<Ref<Point>> read_back_later(const Target& target, con
   return point;
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE::detail
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -13,7 +13,8 @@
 #include <atomic>
 #include <cstring>
 
-namespace culvert::inline CULVERT_DETAIL_RELEASE {
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
 
@@ -168,4 +169,5 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const StagingOptions& options) 
                        options.chunk_bytes, " bytes, from ", options.min_bytes, " bytes on)"});
 }
 
-}  // namespace culvert::inline CULVERT_DETAIL_RELEASE
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
