@@ -33,7 +33,7 @@ Result<void> copy(const Target& target, Source&& source, Destination&& destinati
 /// column, whichever are fewer. An array is filled from a buffer of at most 16 MiB.
 template <detail::Shaped Destination>
 Result<void> fill(const Target& target, Destination&& destination,
-                  const std::remove_const_t<detail::BoxElement<Destination>>& value) {
+                  const typename detail::ValueOf<Destination>::type& value) {
   using T = detail::BoxElement<Destination>;
   static_assert(!std::is_const_v<T>, "culvert: the destination of fill is const");
   static_assert(detail::Element<T>, "culvert: these elements cannot be set byte by byte");
