@@ -40,7 +40,7 @@ CULVERT_DETAIL_LOCAL Process& process() noexcept;
 CULVERT_DETAIL_LOCAL inline constinit std::atomic<Process*> known_process{nullptr};
 template <class T>
 struct CULVERT_DETAIL_LOCAL KnownPart {
-  static inline constinit std::atomic<T*> of_process{nullptr};
+  static inline constinit std::atomic<void*> of_process{nullptr};
   static inline constinit thread_local T* of_thread = nullptr;
 };
 
@@ -55,7 +55,7 @@ CULVERT_DETAIL_LOCAL CULVERT_DETAIL_HOT Process& hot_process() noexcept {
 /// The process's one `T`: see `Parts`.
 template <class T>
 CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE T& process_part() noexcept {
-  T* known = KnownPart<T>::of_process.load(std::memory_order_acquire);
+  T* known = static_cast<T*>(KnownPart<T>::of_process.load(std::memory_order_acquire));
   if (known == nullptr)
     KnownPart<T>::of_process.store(known = &process().parts.get<T>(), std::memory_order_release);
   return *known;
@@ -63,7 +63,7 @@ CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE T& process_part() noexcept {
 
 template <class T>
 CULVERT_DETAIL_LOCAL CULVERT_DETAIL_HOT T& hot_process_part() noexcept {
-  T* const known = KnownPart<T>::of_process.load(std::memory_order_acquire);
+  T* const known = static_cast<T*>(KnownPart<T>::of_process.load(std::memory_order_acquire));
   return known != nullptr ? *known : detail::process_part<T>();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/memory/detail/allocation/allocation.hpp>
+#include <culvert/work/watcher.hpp>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/memory/detail/transfer/box.hpp>
+#include <culvert/memory/detail/transfer/fill.ipp>
 #include <culvert/work/region.hpp>
 
 #include <cstring>

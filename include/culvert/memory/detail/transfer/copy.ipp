@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/memory/copy.hpp>
+#include <culvert/memory/detail/transfer/staging.ipp>
 #include <culvert/stream/launch_host.hpp>
 #include <culvert/work/quick_path.hpp>
 #include <culvert/work/region.hpp>
