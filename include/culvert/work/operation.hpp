@@ -106,7 +106,7 @@ class Operation : public StreamAccess {
   /// The same for raw work, which this also shows to the watcher.
   Result<void> admit(std::span<const Use> uses);
   /// The same for one entry of what deferred work holds. Not for a recording.
-  Result<void> admit(const Holdings::Entry& entry);
+  Result<void> admit_held(const Holdings::Entry& entry);
   /// Whether `admit` would have nothing to do. A cheap test for long lists.
   [[nodiscard]] bool has_admitted(const Tracked* owner) const noexcept;
   /// Keeps alive the blocks that the work reaches by address alone. Orders nothing.

@@ -232,7 +232,7 @@ CULVERT_DETAIL_BODY Result<void> Operation::admit(std::span<const Use> uses) {
   return {};
 }
 
-CULVERT_DETAIL_BODY Result<void> Operation::admit(const Holdings::Entry& entry) {
+CULVERT_DETAIL_BODY Result<void> Operation::admit_held(const Holdings::Entry& entry) {
   Tracked& block = entry.tracked();
   if (entry.claim != Claim::found) return admit(&block);
   if (capture) {

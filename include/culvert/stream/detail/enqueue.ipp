@@ -118,7 +118,7 @@ CULVERT_DETAIL_BODY Result<void> Enqueue::admit_in(detail::Operation& operation,
   const std::size_t first = admitted_.entries().size();
   admitted_.hold_found({uses});
   for (std::size_t i = first; i < admitted_.entries().size(); ++i)
-    CULVERT_DETAIL_TRY(operation.admit(admitted_.entries()[i]));
+    CULVERT_DETAIL_TRY(operation.admit_held(admitted_.entries()[i]));
 
   bool waited = false;
   const auto wait_for = [&](const detail::Positions& ends) -> Result<void> {
@@ -162,7 +162,7 @@ CULVERT_DETAIL_BODY Result<void> Enqueue::mark(detail::Operation& operation) {
   }
   using detail::Claim;
   for (const detail::Holdings::Entry& entry : admitted_.entries())
-    CULVERT_DETAIL_TRY(operation.admit(entry));
+    CULVERT_DETAIL_TRY(operation.admit_held(entry));
   for (const detail::Holdings::Entry& entry : admitted_.entries()) {
     const Access access = entry.claim == Claim::write  ? Access::write
                           : entry.claim == Claim::read ? Access::read

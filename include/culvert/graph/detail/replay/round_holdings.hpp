@@ -35,7 +35,7 @@ class RoundHoldings : public Holdings {
   /// such operation on, use tracking keeps the blocks alive, as for any other work.
   Result<void> admit(Operation& operation, bool again) {
     if (again) admitted_ = 0;
-    while (has_unadmitted()) CULVERT_DETAIL_TRY(operation.admit(entries()[admitted_++]));
+    while (has_unadmitted()) CULVERT_DETAIL_TRY(operation.admit_held(entries()[admitted_++]));
     return {};
   }
 
