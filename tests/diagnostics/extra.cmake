@@ -3,6 +3,12 @@ if(UNIX)
   target_sources(diagnostics_test PRIVATE "${CMAKE_CURRENT_LIST_DIR}/programs/watched_test.cpp")
   culvert_define_path(diagnostics_test WATCHED watched)
 
+  culvert_add_program(basics_only MODE header_only SOURCES programs/basics_only.cpp)
+  culvert_add_program(basics_compiled MODE compiled SOURCES programs/basics_only.cpp)
+  set_target_properties(basics_compiled PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  culvert_define_path(diagnostics_test BASICS_ONLY basics_only)
+  culvert_define_path(diagnostics_test BASICS_COMPILED basics_compiled)
+
   culvert_add_program(planted_race SOURCES programs/planted_race.cpp)
   find_program(CULVERT_BASH bash REQUIRED)
   mark_as_advanced(CULVERT_BASH)

@@ -1,8 +1,10 @@
 // The nodes that a GraphBuilder makes without a capture, and their updates.
 
+#include "support/gate.hpp"
 #include "support/lifetimes.hpp"
 
 #include <culvert/graph/graph_builder.hpp>
+#include <culvert/graph/replay.hpp>
 #include <culvert/stream/partition.hpp>
 
 #include <catch2/generators/catch_generators.hpp>
@@ -227,6 +229,86 @@ TEST_CASE_METHOD(Chain, "GraphExec::update replaces a launch over no elements, a
   CHECK(added_by(exec) == patched);
   must(exec.update(build(last).graph));
   CHECK(added_by(exec) == last);
+}
+
+TEST_CASE_METHOD(Chain, "a launch over no elements waits for no running kernel", "[builder][gpu]") {
+  load_kernels();
+  const auto busy = must(cu::Stream::create());
+  Gate gate{busy};
+  const Built built = build(nothing);
+  auto exec = must(built.graph.instantiate());
+  update(exec, built.node, 3);
+  update(exec, built.node, nothing);
+  CHECK(busy.is_complete() == false);
+  gate.open();
+  CHECK(added_by(exec) == 0);
+}
+
+TEST_CASE_METHOD(Chain, "a node waits for the first contents of a buffer that a round made",
+                 "[builder][gpu]") {
+  load_kernels();
+  const bool updates = GENERATE(false, true);
+  const auto other = must(cu::Stream::create());
+  const Built built = build(1);
+  auto exec = must(built.graph.instantiate());
+  must(stream.synchronize());
+  Gate gate{other};
+  cu::Replay replay{other};
+  must(replay.run([&](cu::Recorder& r) {
+    const auto made = must(Ints::filled(r, length, 7));
+    if (updates) {
+      must(cu::update_node(exec, built.node, [&](cu::Recorder& node) {
+        return cu::launch(node, one_block, scale, length, 1, 0, made, x);
+      }));
+    } else {
+      auto builder = must(GraphBuilder::create());
+      must(builder.add_kernel({}, one_block, scale, length, 10, 0, made, x));
+      exec = finished(builder);
+    }
+  }));
+  must(exec.launch(stream));
+  CHECK(stream.synchronize(std::chrono::milliseconds{50}) == cu::Unexpected{cudaErrorTimeout});
+  gate.open();
+  CHECK(must(cu::to_vector(stream, x)) == all(70));
+}
+
+TEST_CASE("dependencies in any order are taken until one closes a cycle", "[builder][gpu]") {
+  require_gpu();
+  std::mt19937 random{GENERATE(1U, 2U, 3U)};
+  auto builder = must(GraphBuilder::create());
+  std::vector<BuilderNode> chain(300);
+  for (BuilderNode& node : chain) node = must(builder.add_join({}));
+  std::ranges::shuffle(chain, random);
+  std::vector<int> links = counting_from(1, chain.size() - 1);
+  std::ranges::shuffle(links, random);
+  for (const int link : links) {
+    const auto later = static_cast<std::size_t>(link);
+    must(builder.add_dependency(chain[random() % later], chain[later]));
+    must(builder.add_dependency(chain[later - 1], chain[later]));
+  }
+  const auto closed = builder.add_dependency(chain[200], chain[100]);
+  REQUIRE(closed == cu::Unexpected{cudaErrorInvalidValue});
+  CHECK(closed.error().message().find("cycle") != std::string::npos);
+}
+
+TEST_CASE("a handled error in someone else's capture fails no later conditional",
+          "[conditional][gpu]") {
+  require_gpu();
+  const RawStream raw;
+  auto x = must(Ints::zeros(raw.get(), length));
+  const std::vector<int> pageable = all(4);
+  REQUIRE(cudaStreamSynchronize(raw.get()) == cudaSuccess);
+  REQUIRE(cudaStreamBeginCapture(raw.get(), cudaStreamCaptureModeRelaxed) == cudaSuccess);
+  CHECK_FALSE(cu::copy(raw.get(), pageable, x).has_value());
+  const auto yes = must(cu::Condition::create(raw.get(), {.initial = true}));
+  const auto added =
+      cu::capture_if(raw.get(), yes, [&](const cu::StreamRef& on) { return cu::fill(on, x, 5); });
+  cudaGraph_t handle = nullptr;
+  REQUIRE(cudaStreamEndCapture(raw.get(), &handle) == cudaSuccess);
+  const auto graph = must(cu::Graph::adopt(handle));
+  REQUIRE(added.has_value());
+  must(must(graph.instantiate()).launch(raw.get()));
+  CHECK(must(cu::to_vector(raw.get(), x)) == all(5));
 }
 
 TEST_CASE("a chain of 10,000 nodes runs in order", "[builder][gpu]") {

@@ -50,7 +50,7 @@ Result<Graph> capture(const Target& stream, Body&& body, CaptureMode mode = Capt
   CULVERT_DETAIL_ASSIGN(Capture scope, Capture::begin(stream, mode));
   const Result<void> outcome = detail::run_body(body);
   if (!outcome)
-    return detail::first_cause(outcome.error(), *detail::Internals::block(scope)->state->contents);
+    return detail::first_cause(outcome.error(), *detail::Internals::block(scope)->state);
   return scope.end(stream.location());
 }
 

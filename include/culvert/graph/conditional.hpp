@@ -78,7 +78,7 @@ Result<void> capture_body(Operation& outer, CUgraph graph, Body& body) {
                                            {graph, outer.capture->contents, outer.capture}));
   open->outer_stream = outer.stream;
   const Result<void> outcome = detail::run_body(body, static_cast<const StreamRef&>(stream));
-  if (!outcome) return first_cause(outcome.error(), *open->state->contents);
+  if (!outcome) return first_cause(outcome.error(), *open->state);
   CUgraph unused = nullptr;
   CULVERT_DETAIL_TRY(open->finish(unused, outer.call));
   return {};

@@ -141,6 +141,7 @@ class GraphBuilder {
 
   struct Links {
     detail::List<std::size_t> dependencies;
+    std::int64_t rank = 0;  ///< Greater than that of each dependency.
     bool has_dependents = false;
     std::size_t visit = 0;  ///< The latest of `visits_` that met it.
   };
@@ -161,14 +162,15 @@ class GraphBuilder {
                                    detail::FunctionRef<Result<void>(const StreamRef&)> body);
 
   Result<CUgraphConditionalHandle> make_handle(unsigned initial, const detail::Call& call);
-  [[nodiscard]] bool waits_for(std::size_t later, std::size_t earlier);
+  /// Ranks `earlier` below `later`. False if it is, or waits for, `later`.
+  [[nodiscard]] bool rank_before(std::size_t earlier, std::size_t later);
 
   detail::Ref<detail::GraphBlock> graph_;
   Stream stream_;              ///< Empty until a body needs it.
   detail::List<Links> links_;  ///< Of each node, by index.
   std::size_t visits_ = 0;
-  std::size_t parts_ = 0;    ///< CUDA's nodes so far.
-  bool is_in_order_ = true;  ///< No node waits for one that was added after it.
+  std::size_t parts_ = 0;  ///< CUDA's nodes so far.
+
   bool is_adding_ = false;
 };
 

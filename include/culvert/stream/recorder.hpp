@@ -58,7 +58,7 @@ class Recorder {
   friend struct detail::Internals;
   friend std::string culvert_describe(const Recorder& recorder) {
     return detail::text(
-        {"Recorder(stream ", detail::describe_stream(recorder.recording_.on.stream), ")"});
+        {"Recorder(stream ", detail::describe_stream(recorder.recording_.below.stream), ")"});
   }
 
   explicit Recorder(detail::Recording& recording) noexcept : recording_(recording) {}

@@ -48,7 +48,7 @@ class CaptureState final : public Block, public Destination {
   CULVERT_DETAIL_INLINE Result<void> take(Operation& operation, const Work& work,
                                           const Footprint* footprint) override;
   CULVERT_DETAIL_INLINE Result<void> skip(Operation& operation, const KernelWork& work) override;
-  CULVERT_DETAIL_INLINE void finish(Operation& operation, const Result<void>& outcome) override;
+  CULVERT_DETAIL_INLINE void finish(Operation& operation, const Result<void>& result) override;
 
   /// Keeps the library handles that are bound to `lane`.
   void keep_bound_handles(Lane& lane);
@@ -56,6 +56,11 @@ class CaptureState final : public Block, public Destination {
   /// Holds `fence`, which was recorded in this capture. CUDA refers to its event until the capture
   /// ends, so the event must not be reused before.
   void reserve(Ref<Fence> fence);
+
+  /// Notes that work failed, and so is missing from the graph.
+  void note_failure(const Error& error);
+  /// The first such failure: of this body alone, if it is one.
+  Result<void> outcome();
 
   void note_fork(CUstream stream);
   std::string forks();
@@ -80,6 +85,7 @@ class CaptureState final : public Block, public Destination {
   List<Ref<Block>> members_;
   bool closed_ = false;
   List<Ref<Fence>> reserved_;
+  Result<void> body_outcome_;
   std::string forks_;
   std::atomic<int> pins_{0};
 };

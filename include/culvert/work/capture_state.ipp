@@ -105,8 +105,8 @@ CULVERT_DETAIL_INLINE Result<void> CaptureState::skip(Operation& /*operation*/,
 }
 
 CULVERT_DETAIL_INLINE void CaptureState::finish(Operation& /*operation*/,
-                                                const Result<void>& outcome) {
-  outcome ? sweep_sometimes() : contents->note_failure(outcome.error());
+                                                const Result<void>& result) {
+  result ? sweep_sometimes() : note_failure(result.error());
 }
 
 CULVERT_DETAIL_BODY void CaptureState::keep_bound_handles(Lane& lane) {
@@ -123,6 +123,19 @@ CULVERT_DETAIL_BODY void CaptureState::keep_bound_handles(Lane& lane) {
 CULVERT_DETAIL_BODY void CaptureState::reserve(Ref<Fence> fence) {
   const std::scoped_lock lock{mutex_};
   reserved_.push_back(std::move(fence));
+}
+
+CULVERT_DETAIL_BODY void CaptureState::note_failure(const Error& error) {
+  if (!parent) return contents->note_failure(error);
+  parent->note_failure(error);
+  const std::scoped_lock lock{mutex_};
+  if (body_outcome_) body_outcome_ = error;
+}
+
+CULVERT_DETAIL_BODY Result<void> CaptureState::outcome() {
+  if (!parent) return contents->outcome();
+  const std::scoped_lock lock{mutex_};
+  return body_outcome_;
 }
 
 CULVERT_DETAIL_BODY void CaptureState::note_fork(CUstream stream) {

@@ -48,7 +48,7 @@ class Destination {
   /// Shows the work to the watcher, and enqueues or notes it. A null `footprint` is for a step of a
   /// round, which was shown when it was noted.
   virtual Result<void> take(Operation& operation, const Work& work, const Footprint* footprint) = 0;
-  /// Is given a launch over no elements instead.
+  /// Is given a launch over no elements instead, in the smallest shape that its kernel can have.
   virtual Result<void> skip(Operation& /*operation*/, const KernelWork& /*work*/) { return {}; }
   /// Runs `body`, which calls the driver itself, with an operation on a stream or a capture.
   virtual Result<void> run_on_stream(Operation& operation, OperationBody body) {
@@ -75,9 +75,9 @@ class Recording : public Destination {
   /// Is told of a buffer that was just made on it.
   virtual void note_allocation(Tracked& /*block*/) {}
 
-  [[nodiscard]] Sink sink() noexcept { return {on.stream, on.lane, this}; }
+  [[nodiscard]] Sink sink() noexcept { return {below.stream, below.lane, this}; }
 
-  Sink on;                     ///< Where the work will go, if that is known.
+  Sink below;                  ///< Where the work will go, if that is known.
   Context* context = nullptr;  ///< Null once it takes no more work.
   bool is_quick = false;
 

@@ -32,11 +32,15 @@ CULVERT_DETAIL_LOCAL inline OpenRound*& innermost_round() noexcept {
   return thread_part<OpenRounds>().innermost;
 }
 
-/// Splits `round` and those around it, the outermost first. A null `stream` stands for all.
-inline void split_rounds(OpenRound* round, CUstream stream) {
+enum class Splitting : bool { needed, all };
+
+/// Splits `round` and those around it, the outermost first. Those that are `needed` have new
+/// buffers, or are on `stream`, which may be null.
+inline void split_rounds(OpenRound* round, CUstream stream, Splitting which = Splitting::needed) {
   if (round == nullptr) return;
-  split_rounds(round->outer, stream);
-  if (stream == nullptr || stream == round->stream || round->has_new_buffers) round->split(*round);
+  split_rounds(round->outer, stream, which);
+  if (which == Splitting::all || stream == round->stream || round->has_new_buffers)
+    round->split(*round);
 }
 
 /// Call it before work goes to `stream`, and before the host asks about its work.

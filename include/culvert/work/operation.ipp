@@ -78,10 +78,28 @@ CULVERT_DETAIL_INLINE void StreamDestination::hold_found(Operation& operation,
     static_cast<Tracked&>(*held[i]).keep_for(*operation.lane);
 }
 
+/// Like an `Enqueue`, raw work may use whatever its proxies stand for at any time while it runs.
+inline Result<void> take_raw(Operation& operation, const Work& work, const Footprint& footprint) {
+  operation.ending = Ending::fence;  // A library's handle is used without being named.
+  List<Ref<Block>> proxies;
+  for (const Use& use : footprint.uses) {
+    if (use.owner == nullptr || !use.owner->is_proxy) continue;
+    proxies.push_back(Ref<Block>{use.owner});
+    ++static_cast<Proxy*>(use.owner)->scopes;
+  }
+  const ScopeExit leave{[&] {
+    if (proxies.empty()) return;
+    for (const Ref<Block>& proxy : proxies)
+      static_cast<void>(operation.admit(static_cast<Proxy*>(proxy.get())));
+    operation.lane->note_work(operation.stream, true);
+    for (const Ref<Block>& proxy : proxies) static_cast<Proxy&>(*proxy).leave_scope();
+  }};
+  return operation.send(work, &footprint);
+}
+
 CULVERT_DETAIL_INLINE Result<void> StreamDestination::take(Operation& operation, const Work& work,
                                                            const Footprint* footprint) {
-  // A library's handle is used without being named.
-  if (work.kind == Work::Kind::raw) operation.ending = Ending::fence;
+  if (work.kind == Work::Kind::raw) return take_raw(operation, work, *footprint);
   // CUDA reads a pageable source in the call, so first wait for host work that may write it.
   if (work.kind == Work::Kind::copy && work.copy.direction == CopyDirection::unknown &&
       may_have_host_work()) {
@@ -114,7 +132,7 @@ CULVERT_DETAIL_INLINE void StreamDestination::finish(Operation& operation,
       (owned == nullptr || !owned->is_capturing()))
     return;
   if (const auto capture = CaptureState::find(newest->capture_id))
-    capture->contents->note_failure(outcome.error());
+    capture->note_failure(outcome.error());
 }
 
 CULVERT_DETAIL_BODY Operation::Operation(const Sink& the_sink, const Call& the_call) noexcept
@@ -126,6 +144,7 @@ CULVERT_DETAIL_INLINE Operation::~Operation() = default;
 
 CULVERT_DETAIL_BODY Result<void> Operation::begin() {
   if (sink.recording != nullptr) {
+    if (destination->kind == Destination::Kind::node) split_rounds(innermost_round(), nullptr);
     context = sink.recording->context;
     if (context != nullptr) return {};
     return call.fail(cudaErrorIllegalState, {"the Recorder's round is over"});
@@ -161,6 +180,7 @@ CULVERT_DETAIL_BODY void Operation::enter_capture(Ref<CaptureState> state) noexc
 
 CULVERT_DETAIL_BODY Result<void> Operation::leave_abandoned_capture() {
   sweep(Sweep::unqueued);
+  capture_status = CU_STREAM_CAPTURE_STATUS_NONE;
   CULVERT_DETAIL_TRY(open());
   if (!is_capturing()) return {};
   return call.fail(cudaErrorIllegalState,

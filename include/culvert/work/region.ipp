@@ -40,8 +40,8 @@ struct Runs {
 };
 
 /// A region that is not empty, as its slices and the rows of the first.
-struct Grid {
-  explicit Grid(const Region& region) noexcept
+struct Lattice {
+  explicit Lattice(const Region& region) noexcept
       : slices(Runs::over(region.begin, region.end - region.begin, region.slice_pitch)),
         rows(Runs::over(region.begin, slices.width, region.pitch)) {
     if (rows.width == rows.pitch) rows = Runs::over(region.begin, slices.width, 0);
@@ -108,8 +108,8 @@ inline bool runs_meet(const Runs& a, const Runs& b) noexcept {
 }
 
 CULVERT_DETAIL_BODY bool rows_meet(const Region& a, const Region& b) noexcept {
-  const Grid early{a.begin <= b.begin ? a : b};
-  const Grid late{a.begin <= b.begin ? b : a};
+  const Lattice early{a.begin <= b.begin ? a : b};
+  const Lattice late{a.begin <= b.begin ? b : a};
   Runs::Indices slices = late.slices.within(early.slices);
   // With one slice pitch, every slice of `late` lies among those of `early` as its first does.
   const bool repeats = early.slices.pitch == late.slices.pitch;
@@ -137,11 +137,11 @@ CULVERT_DETAIL_BODY bool rows_meet(const Region& a, const Region& b) noexcept {
 CULVERT_DETAIL_BODY SharedBytes shared_bytes(const Region& a, const Region& b) noexcept {
   SharedBytes shared;
   if (a.empty() || b.empty()) return shared;
-  const Grid both[] = {Grid{a}, Grid{b}};
+  const Lattice both[] = {Lattice{a}, Lattice{b}};
   const bool walks_b =
       both[1].slices.count * both[1].rows.count < both[0].slices.count * both[0].rows.count;
-  const Grid& walked = both[walks_b ? 1 : 0];
-  const Grid& other = both[walks_b ? 0 : 1];
+  const Lattice& walked = both[walks_b ? 1 : 0];
+  const Lattice& other = both[walks_b ? 0 : 1];
   for (std::uint64_t z = 0; z != walked.slices.count; ++z) {
     const Runs rows = walked.slice(z);
     const Runs::Indices inside = rows.within(other.slices);

@@ -31,6 +31,7 @@ struct Activity {
   };
 
   static Activity of(const Work& work, const Footprint* footprint) noexcept {
+    static_assert(static_cast<int>(Kind::raw) == static_cast<int>(Work::Kind::raw));
     return {static_cast<Kind>(work.kind), footprint, &work};
   }
 

@@ -9,9 +9,10 @@ namespace testing {
 namespace {
 
 /// All that the program prints. Skips the test if that needs a GPU and has none.
-std::string run(const std::string& environment, const std::string& what) {
+std::string run(const std::string& environment, const std::string& what,
+                const std::string& program = WATCHED) {
   const std::string command =
-      "CULVERT_CHECK= CULVERT_TRACE= " + environment + " '" WATCHED "' " + what + " 2>&1";
+      "CULVERT_CHECK= CULVERT_TRACE= " + environment + " '" + program + "' " + what + " 2>&1";
   std::FILE* const pipe = popen(command.c_str(), "r");  // NOLINT(bugprone-command-processor)
   REQUIRE(pipe != nullptr);
   std::string output;
@@ -26,6 +27,17 @@ TEST_CASE("a value in the environment that cannot be used is reported", "[diagno
   check_words(run("CULVERT_CHECK=rases", "nothing"), {"\"rases\"", "faults, races and bounds"});
   check_words(run("CULVERT_TRACE=/no/such/folder/t.json", "nothing"),
               {"CULVERT_TRACE", "/no/such/folder/t.json"});
+}
+
+TEST_CASE("a program without the checks says so once, if it is asked for them",
+          "[diagnostics][gpu]") {
+  CHECK(run("", "", BASICS_ONLY).empty());
+  for (const std::string name : {"CULVERT_CHECK", "CULVERT_TRACE"}) {
+    const std::string output = run(name + "=all", "", BASICS_ONLY);
+    check_words(output, {name.c_str(), "diagnostics/checks.hpp", "culvert::compiled"});
+    CHECK(output.find("built without") == output.rfind("built without"));
+  }
+  CHECK(run("CULVERT_CHECK=all", "", BASICS_COMPILED).empty());
 }
 
 TEST_CASE("CULVERT_TRACE gives a whole file, even without a GPU", "[diagnostics]") {

@@ -193,6 +193,7 @@ using PFN_cuLogsDumpToMemory_v12090 = CUresult(CUDAAPI*)(unsigned*, char*, size_
   X(GraphGetEdges, 12030) \
   X(GraphNodeGetType, 10000) \
   X(GraphNodeGetDependencies, 12030) \
+  X(GraphNodeSetParams, 12020) \
   X(GraphNodeGetEnabled, 11060) \
   X(GraphNodeSetEnabled, 11060) \
   X(GraphAddNode, 12030) \

@@ -88,7 +88,6 @@ CULVERT_DETAIL_BODY Result<void> parse_checks(std::string_view list, Checks& wan
 
 /// Once for the process, however many libraries ask.
 CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE inline bool read_environment() {
-  lifetimes().has_read_settings = true;
   const char* const list = std::getenv("CULVERT_CHECK");
   const char* const path = std::getenv("CULVERT_TRACE");
   const bool traces = path != nullptr && *path != '\0';
@@ -105,6 +104,15 @@ CULVERT_DETAIL_LOCAL CULVERT_DETAIL_OUT_OF_LINE inline bool read_environment() {
     report_error(started.error());
   return true;
 }
+
+/// Says that the program has the checks, before a user's static initializer can make a stream.
+struct CULVERT_DETAIL_LOCAL ChecksPresent {
+  ChecksPresent() noexcept { lifetimes().has_checks = true; }
+};
+#if defined(__GNUC__)
+__attribute__((init_priority(101)))
+#endif
+CULVERT_DETAIL_LOCAL inline ChecksPresent checks_present;
 
 CULVERT_DETAIL_LOCAL inline const bool has_read_environment = read_environment();
 

@@ -35,10 +35,10 @@ class Monitor::Guard {
 
 struct Monitor::Watched final : Attachment {
   ~Watched() override {
-    if (holds_order) on->order.unlock();
+    if (holds_order) stream->order.unlock();
   }
 
-  WatchedStream* on = nullptr;  ///< The operation's lane holds it.
+  WatchedStream* stream = nullptr;  ///< The operation's lane holds it.
   bool has_findings = false;
   List<UnownedMemory> unowned_uses;  ///< One for each use or value step, if any has no owner.
   Ref<DeferredSteps> round;

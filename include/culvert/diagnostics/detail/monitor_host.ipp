@@ -88,9 +88,9 @@ inline void Monitor::note_flag(const void* word, std::uint64_t value, bool store
 
 inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call& call) {
   Tracked& block = *whole.owner;
-  const bool is_recorded = sink != nullptr && sink->recording != nullptr;
+  const bool is_noted = sink != nullptr && sink->recording != nullptr;
   Ref<WatchedStream> watched_stream;
-  if (sink != nullptr && !is_recorded && races_ &&
+  if (sink != nullptr && !is_noted && races_ &&
       (block.ready_fence || block.residence == Residence::device)) {
     StreamAccess access{*sink, call};
     if (access.open() && !access.is_capturing())
@@ -103,8 +103,8 @@ inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call&
   note.usage =
       &usage_[block.residence == Residence::unknown ? 0 : static_cast<int>(block.residence) - 1];
   note.usage->change(whole.bytes - counted);
-  if (whole.bytes <
-      counted) {  // A buffer that grows again sees to the order of those bytes itself.
+  // A buffer that grows again sees to the order of those bytes itself.
+  if (whole.bytes < counted) {
     const std::uint64_t end = note.begin + whole.bytes;
     for (const Ref<SiteAccesses>& accesses : note.by_site)
       accesses->visits.erase_if(
@@ -115,7 +115,7 @@ inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call&
     note.bytes = whole.bytes;
   }
   const Step first_contents{Step::Kind::first_contents, Ref<MemoryLog>{&note}};
-  if (is_recorded) deferred_steps_of(*sink->recording->holdings).steps.push_back(first_contents);
+  if (is_noted) deferred_steps_of(*sink->recording->holdings).steps.push_back(first_contents);
   if (!watched_stream) return;
   model_.begin(*watched_stream);
   model_.add(*watched_stream, first_contents);

@@ -43,8 +43,8 @@ inline void Monitor::list_accesses(const Operation& operation, const Activity& a
                                    const Watched& watched) {
   const std::span<const Use> uses = activity.footprint->uses;
   const bool is_scope_end = activity.kind == Activity::Kind::scope_end;
-  bool has_flag =
-      false;  // The work may wait for that or set it, at any point between its accesses.
+  // The work may wait for a flag or set it, at any point between its accesses.
+  bool has_flag = false;
   // All that the work waits for comes before any of its accesses.
   for (const Use& use : uses) {
     const bool keeps = use.access == Access::keep;
@@ -146,7 +146,7 @@ inline void Monitor::play(WatchedStream& watched_stream, const List<Step>& steps
 
 inline void Monitor::note_deferred(Operation& operation, const Activity& activity,
                                    const Watched& watched) {
-  const bool is_recorded = !operation.capture;
+  const bool is_noted = !operation.capture;
   DeferredSteps& deferred = deferred_steps_of(*operation.destination->holdings);
   unsigned depth = 0;
   for (const CaptureState* at = operation.capture.get(); at != nullptr && at->parent;
@@ -170,13 +170,13 @@ inline void Monitor::note_deferred(Operation& operation, const Activity& activit
     if (activity.kind == Activity::Kind::kernel)
       logged.note_launch(activity.work->kernel, activity.footprint->uses);
   }
-  if (is_recorded || !is_event || activity.is_external) {
+  if (is_noted || !is_event || activity.is_external) {
     const bool is_built = operation.capture
                               ? operation.capture->contents->is_built
                               : operation.destination->kind == Destination::Kind::node;
     for (const Step& step : steps_) deferred.add(step, is_built);
   }
-  if (is_recorded || !races_ || activity.is_external) return;
+  if (is_noted || !races_ || activity.is_external) return;
 
   CaptureRaces& own = races_of(*operation.capture);
   ModelStream& branch = own.branch_of(operation.stream, activity.kind == Activity::Kind::wait);

@@ -28,11 +28,11 @@ inline void Monitor::see(Operation& operation, const Activity& activity) {
   watched.site = &site_of(operation.call, is_kernel ? &activity.work->kernel : nullptr);
   ask_driver(activity, watched);
   const bool is_deferred = operation.is_deferred();
-  if (!is_deferred && watched.on == nullptr)
-    watched.on = watched_stream_of(*operation.lane, operation.stream);
-  if (!is_deferred && watched.on == nullptr) return;
+  if (!is_deferred && watched.stream == nullptr)
+    watched.stream = watched_stream_of(*operation.lane, operation.stream);
+  if (!is_deferred && watched.stream == nullptr) return;
   if (!is_deferred && is_kernel && (faults_ || bounds_)) {
-    watched.on->order.lock();
+    watched.stream->order.lock();
     watched.holds_order = true;
   }
   // A round is a piece of work only as a graph. Otherwise its steps follow one by one.
@@ -54,7 +54,7 @@ inline void Monitor::see(Operation& operation, const Activity& activity) {
     if (is_deferred) {
       note_deferred(operation, activity, watched);
     } else {
-      watched.on->has_raw_work = operation.lane->is_foreign();
+      watched.stream->has_raw_work = operation.lane->is_foreign();
       if (!continues) watched.kind = activity.kind;
       note_enqueued(watched, activity);
       if (is_timed) begin_slice(watched);
@@ -80,11 +80,11 @@ inline void Monitor::see(Operation& operation, const Activity& activity) {
   watched.is_open = opens;
   if (is_timed && !watched.slice.start)
     watched.slice.start =
-        TimingEvent::record(watched.on->watched_context, operation.stream, watched.on->row);
+        TimingEvent::record(watched.stream->watched_context, operation.stream, watched.stream->row);
 }
 
 inline void Monitor::note_enqueued(Watched& watched, const Activity& activity) {
-  WatchedStream& watched_stream = *watched.on;
+  WatchedStream& watched_stream = *watched.stream;
   if (races_) model_.begin(watched_stream);
   const auto* const deferred = activity.kind == Activity::Kind::round ? watched.round.get()
                                : activity.kind == Activity::Kind::graph
@@ -136,7 +136,7 @@ inline void Monitor::note_enqueued(Watched& watched, const Activity& activity) {
 
 inline void Monitor::begin_slice(Watched& watched) const {
   constexpr std::int64_t soon = 50'000;
-  WatchedStream& watched_stream = *watched.on;
+  WatchedStream& watched_stream = *watched.stream;
   Slice& slice = watched.slice;
   const unsigned waits = hidden_waits_;
   // Where nothing can have come between two operations, one event serves both.
@@ -152,7 +152,7 @@ inline void Monitor::begin_slice(Watched& watched) const {
 
 inline void Monitor::close(Operation& operation, Watched& watched, bool succeeded) {
   if (!std::exchange(watched.is_open, false)) return;
-  WatchedStream& watched_stream = *watched.on;
+  WatchedStream& watched_stream = *watched.stream;
   Slice& slice = watched.slice;
   const bool begins_scope = watched.kind == Activity::Kind::scope_begin;
   Ref<TimingEvent> end;

@@ -3,6 +3,7 @@
 // Every header-only file compiles the checks, so they keep to this, `List` and `Queue`.
 
 #include <culvert/core/detail/list.hpp>
+#include <culvert/lifetime/detail/wait_watcher.hpp>
 
 #include <cstdint>
 

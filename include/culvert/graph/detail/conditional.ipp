@@ -64,7 +64,7 @@ CULVERT_DETAIL_BODY Result<const CUgraph*> add_conditional_node(Operation& opera
 
 CULVERT_DETAIL_BODY BodyGuard::~BodyGuard() {
   if (operation_ == nullptr) return;
-  operation_->capture->contents->note_failure(
+  operation_->capture->note_failure(
       operation_->call.fail(cudaErrorUnknown, {"its body threw an exception"}));
 }
 

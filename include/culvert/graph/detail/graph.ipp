@@ -18,6 +18,7 @@ CULVERT_DETAIL_BODY cudaGraph_t Graph::native() const noexcept {
   if (!detail::in_callback()) {
     const std::scoped_lock lock{block_->mutex};
     detail::report_release(block_->tie(), "Graph::native");
+    detail::report_release(block_->make_self_contained(), "Graph::native");
   }
   return block_->graph;
 }
@@ -26,6 +27,7 @@ CULVERT_DETAIL_BODY Result<cudaGraph_t> Graph::release(Location where) {
   const detail::Call call{"Graph::release", where};
   CULVERT_DETAIL_TRY(detail::check_sole_owner(block_.get(), "graph", call));
   CULVERT_DETAIL_TRY(call(block_->tie()));
+  CULVERT_DETAIL_TRY(call(block_->make_self_contained()));
   const auto block = std::move(block_);
   return std::exchange(block->graph, nullptr);
 }
@@ -34,6 +36,7 @@ CULVERT_DETAIL_BODY Result<Graph> Graph::clone(Location where) const {
   const detail::Call call{"Graph::clone", where};
   detail::Ref<detail::GraphBlock> copy;
   const Result<void> cloned = locked(call, [&] {
+    if (const CUresult status = block_->make_self_contained()) return status;
     CUgraph handle = nullptr;
     const CUresult status =
         detail::derive_graph([&] { return detail::driver().GraphClone(&handle, block_->graph); });
@@ -74,12 +77,17 @@ CULVERT_DETAIL_BODY Result<GraphExec> Graph::instantiate(InstantiateOptions opti
                                 ? watching->with_marks(block_->graph, block_->contents.get(),
                                                        *block_->context, marks, make)
                                 : make();
-    if (status == CUDA_SUCCESS) {
-      exec = detail::make_block<detail::ExecBlock>(*block_->context, handle, *block_);
-      exec->tied = exec->tied || options.raw_launches;
-      if (marks) exec->history().watched = std::move(marks);
+    if (status != CUDA_SUCCESS) return status;
+    exec = detail::make_block<detail::ExecBlock>(*block_->context, handle, *block_);
+    exec->tied = exec->tied || options.raw_launches;
+    if (marks) exec->history().watched = std::move(marks);
+    for (const detail::EmptyLaunch& empty : block_->empty_launches) {
+      if (const CUresult disabled = detail::driver().GraphNodeSetEnabled(handle, empty.node, 0))
+        return disabled;
+      while (exec->emptied.size() <= empty.index) exec->emptied.push_back({});
+      exec->emptied[empty.index] = {block_, empty.node};
     }
-    return status;
+    return CUDA_SUCCESS;
   };
   CULVERT_DETAIL_TRY(detail::with_reclaim([&] { return locked(call, attempt); }));
   return detail::Internals::make<GraphExec>(std::move(exec));
@@ -156,6 +164,7 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::update(const Graph& graph, Location 
   detail::List<detail::EmptiedNode> emptied;  // Both are dropped after the lock.
   const std::scoped_lock lock{block_->mutex, source->mutex};
   if (block_->tied) CULVERT_DETAIL_TRY(call(source->tie()));
+  CULVERT_DETAIL_TRY(call(source->make_self_contained()));
   CUgraphExecUpdateResultInfo info{};
   const auto make = [&] {
     return detail::derive_graph(

@@ -9,6 +9,14 @@ namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
+/// A `GraphBuilder`'s launch over no elements, which CUDA refuses. Its node launches the kernel
+/// over a few threads instead, and is disabled in each executable.
+struct EmptyLaunch {
+  CUgraphNode node;
+  std::size_t index;  ///< See `NodeBlock`.
+  LaunchShape shape;
+};
+
 struct GraphBlock final : Block {
   GraphBlock(Context& home, CUgraph handle, Ref<GraphContents> used, bool is_tied = false) noexcept
       : Block(&home), graph(handle), contents(std::move(used)), tied(is_tied) {}
@@ -22,6 +30,14 @@ struct GraphBlock final : Block {
   /// Makes the graph keep `contents` alive, for launches that Culvert will not see. Needs `mutex`.
   CUresult tie() noexcept;
 
+  /// Call it before the nodes go where Culvert cannot disable them. Gives `empty_launches` a kernel
+  /// that does nothing, whose loading may wait for running kernels. Needs `mutex`.
+  CUresult make_self_contained() noexcept {
+    return empty_launches.empty() ? CUDA_SUCCESS : make_idle(*this);
+  }
+
+  List<EmptyLaunch> empty_launches;
+  CUresult (*make_idle)(GraphBlock&) noexcept = nullptr;  ///< Set with the first of those.
   CUgraph graph;
   const Ref<GraphContents> contents;  ///< Null for an adopted graph.
   bool tied;
@@ -31,6 +47,7 @@ struct GraphBlock final : Block {
 /// What one node of an executable has used since `update_node`.
 struct Patch final : Tracked {
   Holdings holdings;
+  std::uint64_t earlier_uses = 0;  ///< `ExecBlock::uses` when it was made.
 };
 
 /// The patches of an executable, by `NodeBlock::index`. They change under its lock.
@@ -61,11 +78,11 @@ struct Lease final : Tracked {
   const Ref<GraphContents> contents;
   /// For work that was copied out of a graph, which may have user objects that the work needs.
   Ref<GraphBlock> source;
-  Ref<Patches> patches;             ///< Null unless nodes were changed one by one.
-  List<Ref<Fence>> patched_fences;  ///< With `patches`, these replace those of `contents`.
+  Ref<Patches> patches;               ///< Null unless nodes were changed one by one.
+  List<Ref<Fence>> own_ready_fences;  ///< With `patches`, these replace those of `contents`.
 };
 
-/// A kernel node that is disabled because it was updated to a launch over no elements.
+/// A kernel node that is disabled because it is a launch over no elements.
 struct EmptiedNode {
   Ref<GraphBlock> graph;  ///< Null for any other node.
   CUgraphNode node = nullptr;
@@ -94,6 +111,7 @@ struct ExecBlock final : Proxy {
   const Ref<ExecDisposer> disposer;  ///< After `lease`, so that it ends before the modules do.
 
   bool tied;
+  std::uint64_t uses = 0;     ///< Counts the work that may have launched it. Under `mutex`.
   List<EmptiedNode> emptied;  ///< By `NodeBlock::index`. Under `mutex`.
 
  private:

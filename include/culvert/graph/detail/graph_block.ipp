@@ -29,6 +29,7 @@ CULVERT_DETAIL_BODY ExecBlock::ExecBlock(Context& home, CUgraphExec handle,
 CULVERT_DETAIL_BODY void ExecBlock::leases(Proxy& self, List<Ref<Block>>& tracked) {
   auto& block = static_cast<ExecBlock&>(self);
   const std::scoped_lock lock{block.mutex};
+  ++block.uses;
   tracked.push_back(block.disposer);
   if (!block.lease->holds_nothing()) tracked.push_back(block.lease);
   for (const Ref<Block>& earlier : block.replaced) tracked.push_back(earlier);

@@ -56,6 +56,7 @@ CULVERT_DETAIL_BODY bool GraphExec::try_launch(const detail::Sink& sink) const {
   const std::unique_lock lock{block_->mutex, std::try_to_lock};
   if (!lock.owns_lock() || block_->lease->has_host_work()) return false;
   if (detail::may_have_host_work() && block_->lease->has_pageable_source()) return false;
+  ++block_->uses;
   quick.admit(block_->disposer.get());
   if (!block_->lease->holds_nothing()) quick.admit(block_->lease.get());
   if (const detail::Context* const context = quick.context();
@@ -83,6 +84,7 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::enqueue(const Target& target, Step s
       const std::scoped_lock lock{block_->mutex};
       const detail::PostponedReleases postponed;
       if (!block_->lease->holds_nothing()) lease = block_->lease;
+      ++block_->uses;
       CULVERT_DETAIL_TRY(operation.admit(block_->disposer.get()));
       CULVERT_DETAIL_TRY(operation.admit(lease.get()));
       if (launches) {

@@ -68,7 +68,7 @@ class OpenCapture final : public Block {
 };
 
 /// Of a body's error and its capture's, the one that came first.
-Error first_cause(const Error& returned, GraphContents& contents);
+Error first_cause(const Error& returned, CaptureState& state);
 
 }  // namespace detail
 }  // namespace CULVERT_DETAIL_RELEASE

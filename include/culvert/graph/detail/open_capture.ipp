@@ -76,7 +76,7 @@ CULVERT_DETAIL_BODY Result<Ref<GraphContents>> OpenCapture::finish(CUgraph& grap
   }
   Ref<GraphContents> contents = state->contents;
   const CUresult status = end(graph);
-  Result<void> outcome = contents->outcome();
+  Result<void> outcome = state->outcome();
   if (outcome && status == CUDA_ERROR_STREAM_CAPTURE_UNJOINED) {
     const std::string forks = state->forks();
     outcome =
@@ -174,8 +174,8 @@ CULVERT_DETAIL_BODY void OpenCapture::discard(CUgraph graph) noexcept {
   if (graph != nullptr) report_release(driver().GraphDestroy(graph), "discarding a capture");
 }
 
-CULVERT_DETAIL_BODY Error first_cause(const Error& returned, GraphContents& contents) {
-  const Result<void> noted = contents.outcome();
+CULVERT_DETAIL_BODY Error first_cause(const Error& returned, CaptureState& state) {
+  const Result<void> noted = state.outcome();
   return noted || noted.error() == cudaErrorStreamCaptureInvalidated ? returned : noted.error();
 }
 

@@ -56,13 +56,13 @@ class Lane : public Listed {
   /// Counts such work too, and gives the position behind it.
   CUresult mark_end(CUstream handle, Position& end) noexcept;
   /// Gives a fence behind the allocation just made and its first contents, or null if all is done.
-  virtual CUresult mark_ready(Ref<Fence>& ready_fence) noexcept = 0;
+  virtual CUresult get_ready_fence(Ref<Fence>& ready_fence) noexcept = 0;
 
   // For any call.
 
   /// Called when the last `LaneUser` goes.
   virtual void end() noexcept = 0;
-  /// Records the fence that `mark_ready` handed out unrecorded, if there is one.
+  /// Records the fence that `get_ready_fence` handed out unrecorded, if there is one.
   [[nodiscard]] virtual CUresult record_ready_fences() noexcept = 0;
   /// The fence behind the last tracked work on a foreign stream. Null if none can be had now.
   [[nodiscard]] Ref<Fence> last_fence() noexcept;
@@ -106,7 +106,7 @@ class Lane : public Listed {
   CULVERT_DETAIL_INLINE virtual CUresult mark(CUstream handle) noexcept;
   /// The same for a call that was not given the stream, unless `latest_` follows all tracked work
   /// already. `CUDA_ERROR_NOT_READY` if it may not touch the stream now.
-  virtual CUresult catch_latest_up() noexcept = 0;
+  virtual CUresult mark_if_behind() noexcept = 0;
   [[nodiscard]] virtual bool is_fenced() const noexcept = 0;
 
   Position latest_;
@@ -125,7 +125,7 @@ class BorrowedLane final : public Lane {
   [[nodiscard]] OwnedLane* owned() noexcept override { return nullptr; }
   [[nodiscard]] bool is_foreign() const noexcept override { return true; }
   CULVERT_DETAIL_INLINE void note_work(CUstream handle, bool tracked) noexcept override;
-  CULVERT_DETAIL_INLINE CUresult mark_ready(Ref<Fence>& ready_fence) noexcept override;
+  CULVERT_DETAIL_INLINE CUresult get_ready_fence(Ref<Fence>& ready_fence) noexcept override;
   void end() noexcept override {}
   [[nodiscard]] CUresult record_ready_fences() noexcept override { return CUDA_SUCCESS; }
   [[nodiscard]] CULVERT_DETAIL_INLINE bool observe_if_idle() noexcept override;
@@ -134,7 +134,7 @@ class BorrowedLane final : public Lane {
   BorrowedLane* next_in_bucket = nullptr;
 
  private:
-  CUresult catch_latest_up() noexcept override { return CUDA_SUCCESS; }
+  CUresult mark_if_behind() noexcept override { return CUDA_SUCCESS; }
   [[nodiscard]] bool is_fenced() const noexcept override { return true; }
 };
 

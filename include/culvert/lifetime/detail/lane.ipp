@@ -86,7 +86,7 @@ CULVERT_DETAIL_BODY bool Lane::cover(Position& last, Block* user) noexcept {
 }
 
 CULVERT_DETAIL_BODY bool Lane::cover_locked(Position& last, Block* user) noexcept {
-  const CUresult status = catch_latest_up();
+  const CUresult status = mark_if_behind();
   if (is_lost(status) && user != nullptr) user->faulted = true;
   if (status != CUDA_SUCCESS) return is_lost(status);
   if (latest_.tick > clock->done) last = latest_;
@@ -119,7 +119,7 @@ CULVERT_DETAIL_INLINE void BorrowedLane::note_work(CUstream handle, bool tracked
   fence_work(handle);
 }
 
-CULVERT_DETAIL_INLINE CUresult BorrowedLane::mark_ready(Ref<Fence>& ready_fence) noexcept {
+CULVERT_DETAIL_INLINE CUresult BorrowedLane::get_ready_fence(Ref<Fence>& ready_fence) noexcept {
   if (clock->is_idle()) return CUDA_SUCCESS;
   const std::scoped_lock lock{mutex};
   ready_fence = latest_.fence;
@@ -132,7 +132,7 @@ CULVERT_DETAIL_INLINE bool BorrowedLane::observe_if_idle() noexcept {
 }
 
 CULVERT_DETAIL_BODY Lanes::Lanes() noexcept {
-  if (lifetimes().has_read_settings.exchange(true)) return;
+  if (lifetimes().has_checks.exchange(true)) return;
   const auto is_set = [](const char* name) {
     const char* const value = std::getenv(name);
     return value != nullptr && *value != '\0';

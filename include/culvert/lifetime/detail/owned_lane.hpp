@@ -71,13 +71,13 @@ class OwnedLane final : public Lane {
   void note_unfenced_work() noexcept;
   /// While it is exclusive, the fence is recorded only when more work follows or another stream
   /// asks.
-  CULVERT_DETAIL_INLINE CUresult mark_ready(Ref<Fence>& ready_fence) noexcept override;
+  CULVERT_DETAIL_INLINE CUresult get_ready_fence(Ref<Fence>& ready_fence) noexcept override;
 
   // For any call.
 
   CULVERT_DETAIL_INLINE void end() noexcept override;
   [[nodiscard]] CUresult record_ready_fences() noexcept override {
-    return has_unrecorded_fence_.load(std::memory_order_acquire) ? record_shared_fence_now()
+    return has_unrecorded_fence_.load(std::memory_order_acquire) ? lock_and_record_shared_fence()
                                                                  : CUDA_SUCCESS;
   }
   [[nodiscard]] CULVERT_DETAIL_INLINE bool observe_if_idle() noexcept override;
@@ -96,12 +96,12 @@ class OwnedLane final : public Lane {
   };
 
   [[nodiscard]] bool ask_if_capturing() const noexcept;
-  CUresult record_shared_fence_now() noexcept;
+  CUresult lock_and_record_shared_fence() noexcept;
   void await_visitors() const noexcept;
 
   // These need `mutex`.
   CULVERT_DETAIL_INLINE CUresult mark(CUstream handle) noexcept override;
-  CULVERT_DETAIL_INLINE CUresult catch_latest_up() noexcept override;
+  CULVERT_DETAIL_INLINE CUresult mark_if_behind() noexcept override;
   [[nodiscard]] bool is_fenced() const noexcept override { return exposure_ == Exposure::fenced; }
   [[nodiscard]] bool is_marked() const noexcept { return latest_.tick >= clock->issued; }
   CUresult record_shared_fence() noexcept;

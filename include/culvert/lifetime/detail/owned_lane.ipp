@@ -102,7 +102,7 @@ CULVERT_DETAIL_INLINE CUresult OwnedLane::mark(CUstream handle) noexcept {
   return status;
 }
 
-CULVERT_DETAIL_INLINE CUresult OwnedLane::catch_latest_up() noexcept {
+CULVERT_DETAIL_INLINE CUresult OwnedLane::mark_if_behind() noexcept {
   const Exposure exposure = exposure_;
   if (exposure == Exposure::fenced || is_marked() || clock->is_idle()) return CUDA_SUCCESS;
   // A foreign stream is unfenced only after a failure or a host callback. If it is never used
@@ -114,7 +114,7 @@ CULVERT_DETAIL_INLINE CUresult OwnedLane::catch_latest_up() noexcept {
   return run_in(stream_context.base(), [this] { return mark(stream); });
 }
 
-CULVERT_DETAIL_INLINE CUresult OwnedLane::mark_ready(Ref<Fence>& ready_fence) noexcept {
+CULVERT_DETAIL_INLINE CUresult OwnedLane::get_ready_fence(Ref<Fence>& ready_fence) noexcept {
   if (clock->is_idle()) return CUDA_SUCCESS;
   const std::scoped_lock lock{mutex};
   if (may_be_capturing()) {
@@ -131,7 +131,7 @@ CULVERT_DETAIL_INLINE CUresult OwnedLane::mark_ready(Ref<Fence>& ready_fence) no
   return CUDA_SUCCESS;
 }
 
-CULVERT_DETAIL_BODY CUresult OwnedLane::record_shared_fence_now() noexcept {
+CULVERT_DETAIL_BODY CUresult OwnedLane::lock_and_record_shared_fence() noexcept {
   const std::scoped_lock lock{mutex};
   return record_shared_fence();
 }

@@ -23,7 +23,7 @@ struct Lifetimes {
 
   std::atomic<WaitWatcher*> watcher{nullptr};       ///< Null while it is off.
   std::atomic<WaitWatcher*> made_watcher{nullptr};  ///< The same one, for good.
-  std::atomic<bool> has_read_settings{false};       ///< Those that ask for a watcher.
+  std::atomic<bool> has_checks{false};              ///< Or else their lack has been noticed.
   std::atomic<bool> has_host_work{false};           ///< Some stream may be behind a callback.
   std::atomic<std::size_t> parked{0};               ///< Blocks whose release has not finished.
   std::atomic<Block*> newly_parked{nullptr};  ///< A lock-free stack, for callbacks to push on.

@@ -93,10 +93,10 @@ class Tracked : public Block {
   void each_lane(FunctionRef<void(Lane&)> visit);
 
   // Set before the block is shared.
-  Ref<Fence>
-      ready_fence;  ///< Behind its allocation and its first contents. Null if those are done.
-  const List<Ref<Fence>>* held_ready_fences =
-      nullptr;               ///< The ready fences of the blocks that it holds.
+  /// Behind its allocation and its first contents. Null if those are done.
+  Ref<Fence> ready_fence;
+  /// The ready fences of the blocks that it holds.
+  const List<Ref<Fence>>* held_ready_fences = nullptr;
   Anchor* anchor = nullptr;  ///< For its views.
   Residence residence = Residence::unknown;
   bool has_device_alias = false;  ///< Host memory that a GPU may know by another address.

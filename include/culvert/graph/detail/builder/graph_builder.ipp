@@ -45,6 +45,7 @@ CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_made(
   const detail::Call call{name, after.where_};
   CULVERT_DETAIL_TRY(check_usable(call));
   Links links;
+  links.rank = static_cast<std::int64_t>(links_.size()) << 20;  // With room for ranks to move.
   detail::List<CUgraphNode> handles;
   ++visits_;
   for (const BuilderNode& earlier : after.nodes_) {
@@ -53,6 +54,7 @@ CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_made(
     if (std::exchange(links_[block->index].visit, visits_) == visits_) continue;
     links_[block->index].has_dependents = true;
     links.dependencies.push_back(block->index);
+    if (links.rank <= links_[block->index].rank) links.rank = links_[block->index].rank + 1;
     handles.push_back(block->last);
   }
 
@@ -140,6 +142,7 @@ inline Result<void> add_child_node(NewNode& node, GraphBlock* child) {
     description.type = CU_GRAPH_NODE_TYPE_GRAPH;
     description.graph.graph = child->graph;
     const std::scoped_lock lock{child->mutex};
+    CULVERT_DETAIL_TRY(call(child->make_self_contained()));
     Result<void> added = node.append(description, call);
     if (added != Unexpected{cudaErrorNotSupported}) return added;
     return call.fail(cudaErrorNotSupported,
@@ -175,18 +178,26 @@ CULVERT_DETAIL_BODY Result<BuilderNode> GraphBuilder::add_graph(const After& aft
   });
 }
 
-CULVERT_DETAIL_BODY bool GraphBuilder::waits_for(std::size_t later, std::size_t earlier) {
-  if (later == earlier) return true;
-  if (!links_[earlier].has_dependents || (is_in_order_ && later < earlier)) return false;
-  ++visits_;
-  for (auto open = detail::List<std::size_t>::only(later); !open.empty();) {
-    const std::size_t index = open.back();
-    open.pop_back();
-    if (index == earlier) return true;
-    if (std::exchange(links_[index].visit, visits_) == visits_) continue;
-    for (const std::size_t dependency : links_[index].dependencies) open.push_back(dependency);
+CULVERT_DETAIL_BODY bool GraphBuilder::rank_before(std::size_t earlier, std::size_t later) {
+  if (earlier == later) return false;
+  if (links_[earlier].rank < links_[later].rank) return true;
+  if (!links_[later].has_dependents) {
+    links_[later].rank = links_[earlier].rank + 1;
+    return true;
   }
-  return false;
+  // Any path from `later` to `earlier` has only ranks that must now fall.
+  links_[earlier].rank = links_[later].rank - 1;
+  for (auto lowered = detail::List<std::size_t>::only(earlier); !lowered.empty();) {
+    const Links& node = links_[lowered.back()];
+    lowered.pop_back();
+    for (const std::size_t dependency : node.dependencies) {
+      if (dependency == later) return false;
+      if (links_[dependency].rank < node.rank) continue;
+      links_[dependency].rank = node.rank - 1;
+      lowered.push_back(dependency);
+    }
+  }
+  return true;
 }
 
 CULVERT_DETAIL_BODY Result<void> GraphBuilder::add_dependency(const BuilderNode& earlier,
@@ -196,7 +207,7 @@ CULVERT_DETAIL_BODY Result<void> GraphBuilder::add_dependency(const BuilderNode&
   CULVERT_DETAIL_TRY(check_usable(call));
   CULVERT_DETAIL_ASSIGN(const detail::NodeBlock* const from, own(earlier, call));
   CULVERT_DETAIL_ASSIGN(const detail::NodeBlock* const to, own(later, call));
-  if (waits_for(from->index, to->index)) {
+  if (!rank_before(from->index, to->index)) {
     return spoil(call.invalid(
         {"that makes a cycle: ", to_string(earlier), " is, or waits for, ", to_string(later)}));
   }
@@ -216,7 +227,7 @@ CULVERT_DETAIL_BODY Result<void> GraphBuilder::add_dependency(const BuilderNode&
   }
   links_[to->index].dependencies.push_back(from->index);
   links_[from->index].has_dependents = true;
-  is_in_order_ = is_in_order_ && from->index < to->index;
+
   return {};
 }
 

@@ -84,9 +84,17 @@ class NewNode final : public NodeDestination {
   }
 
   Result<void> skip(Operation& operation, const KernelWork& work) override {
-    CULVERT_DETAIL_ASSIGN(const KernelWork idle, idle_work(work.shape, *context, operation.call));
-    const Footprint nothing{};
-    return take(operation, idle, &nothing);
+    CUgraphNodeParams description = describe_node(work, context->handle);
+    // A disabled node would let later ones overtake a kernel that it starts beside.
+    if ((work.shape.options & LaunchShape::programmatic) != 0) {
+      CULVERT_DETAIL_TRY(operation.call(describe_idle(work.shape, *context, description)));
+      return append(description, operation.call, &work.shape);
+    }
+    CULVERT_DETAIL_TRY(operation.admit(work.owner));
+    CULVERT_DETAIL_TRY(append(description, operation.call, &work.shape));
+    graph.make_idle = &make_idle;
+    graph.empty_launches.push_back({tail[0], block.index, work.shape});
+    return {};
   }
 
   void finish(Operation& /*operation*/, const Result<void>& outcome) override {
@@ -153,7 +161,7 @@ inline Result<void> capture_into(NewNode& node, std::size_t earlier, const Strea
   Result<void> outcome = enqueue_on(target, call.operation, place);
   if (outcome) outcome = body(stream);
   if (outcome) outcome = enqueue_on(target, call.operation, collect);
-  if (!outcome) return first_cause(outcome.error(), *graph.contents);
+  if (!outcome) return first_cause(outcome.error(), *open->state);
   CUgraph unused = nullptr;
   CULVERT_DETAIL_TRY(open->finish(unused, call));
   return {};

@@ -2,6 +2,7 @@
 
 // What adding a node and updating one share.
 
+#include <culvert/graph/detail/graph_block.hpp>
 #include <culvert/graph/detail/node.hpp>
 #include <culvert/stream/target.hpp>
 
@@ -11,7 +12,7 @@ namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
-/// The kernel of a node that stands for a launch over no elements, which CUDA refuses.
+/// Stands for a launch over no elements, where disabling its node will not do.
 class IdleKernel {
  public:
   static constexpr char part[] = "IdleKernel";
@@ -56,18 +57,28 @@ class IdleKernel {
   CUfunction function_ = nullptr;
 };
 
-/// Work that does nothing, with the options of `shape`.
-inline Result<KernelWork> idle_work(const LaunchShape& shape, Context& context, const Call& call) {
+/// Has `description` launch the idle kernel, in the grid of `shape`.
+inline CUresult describe_idle(const LaunchShape& shape, Context& context,
+                              CUgraphNodeParams& description) {
   KernelWork work{nullptr, shape, {}, nullptr, nullptr};
-  const bool is_clustered = (shape.options & LaunchShape::clustered) != 0;
-  for (int i = 0; i != 3; ++i) {
-    work.shape.grid[i] = is_clustered ? shape.cluster[i] : 1;
-    work.shape.block[i] = 1;
-  }
-  work.shape.shared_bytes = 0;
-  CULVERT_DETAIL_TRY(call(with_reclaim(
-      [&] { return context.base().parts.get<IdleKernel>().get(context.base(), work.function); })));
-  return work;
+  for (unsigned& threads : work.shape.block) threads = 1;
+  const CUresult status = context.base().parts.get<IdleKernel>().get(context.base(), work.function);
+  description = describe_node(work, nullptr);
+  return status;
+}
+
+/// See `GraphBlock::make_self_contained`.
+inline CUresult make_idle(GraphBlock& graph) noexcept {
+  return run_in(*graph.context, [&graph] {
+    for (; !graph.empty_launches.empty(); graph.empty_launches.pop_back()) {
+      const EmptyLaunch& empty = graph.empty_launches.back();
+      CUgraphNodeParams description{};
+      CUresult status = describe_idle(empty.shape, *graph.context, description);
+      if (status == CUDA_SUCCESS) status = driver().GraphNodeSetParams(empty.node, &description);
+      if (status != CUDA_SUCCESS) return status;
+    }
+    return CUDA_SUCCESS;
+  });
 }
 
 inline bool is_on_host(Residence residence) noexcept {

@@ -90,14 +90,14 @@ inline Patches& prepare_patches(ExecBlock& exec, const List<Ref<Fence>>& ready_f
   if (!old.patches || (!ready_fences.empty() && (old.is_shared() || !old.used_only_at_home()))) {
     auto next = make_block<Lease>(old.contents);
     next->patches = old.patches ? old.patches : make_block<Patches>();
-    next->held_ready_fences = &next->patched_fences;
+    next->held_ready_fences = &next->own_ready_fences;
     for (const Ref<Fence>& ready_fence : old.ready_fences()) {
-      if (!ready_fence->is_done()) next->patched_fences.push_back(ready_fence);
+      if (!ready_fence->is_done()) next->own_ready_fences.push_back(ready_fence);
     }
     (exec.scopes != 0 ? exec.replaced : unneeded)
         .push_back(std::exchange(exec.lease, std::move(next)));
   }
-  List<Ref<Fence>>& awaited = exec.lease->patched_fences;
+  List<Ref<Fence>>& awaited = exec.lease->own_ready_fences;
   for (const Ref<Fence>& ready_fence : ready_fences) {
     if (awaited.empty() || awaited.back().get() != ready_fence.get())
       awaited.push_back(ready_fence);
@@ -116,10 +116,15 @@ inline void replace_patch(ExecBlock& exec, Patches& patches, std::size_t index, 
   patches.with_host_work += count(patch, Effect::host_work) - count(slot, Effect::host_work);
   patches.with_pageable_source +=
       count(patch, Effect::pageable_source) - count(slot, Effect::pageable_source);
+  patch->earlier_uses = exec.uses;
   Ref<Patch> old = std::exchange(slot, std::move(patch));
   if (!old) return;
-  // Every launch admits the disposer.
-  exec.disposer->each_lane([&old](Lane& lane) { old->keep_for(lane); });
+  if (old->earlier_uses != exec.uses && !old->holdings.entries().empty()) {
+    // Every launch admits the disposer.
+    exec.disposer->each_lane([&old](Lane& lane) {
+      if (!lane.clock->is_idle()) old->keep_for(lane);
+    });
+  }
   (exec.scopes != 0 ? exec.replaced : unneeded).push_back(std::move(old));
 }
 
@@ -235,10 +240,8 @@ inline Result<void> change_node(ExecBlock& exec, const NodeBlock& node, NodeUpda
     // Disabling it loads no kernel, but would let later nodes overtake a kernel that it starts
     // beside.
     if (update.is_empty && !early) return empty_node(exec, node, call);
-    if (update.is_empty) {
-      CULVERT_DETAIL_ASSIGN(const KernelWork idle, idle_work(update.shape, *exec.context, call));
-      description = describe_node(idle, nullptr);
-    }
+    if (update.is_empty)
+      CULVERT_DETAIL_TRY(call(describe_idle(update.shape, *exec.context, description)));
   }
   if (type == CU_GRAPH_NODE_TYPE_MEMCPY)
     CULVERT_DETAIL_TRY(match_memory_types(node.last, description.memcpy.copyParams, call));
@@ -342,8 +345,8 @@ CULVERT_DETAIL_BODY Result<void> set_node_enabled(GraphExec& exec, const Builder
       if (status == CUDA_ERROR_INVALID_VALUE) return detail::refuse_other_graph(call);
       CULVERT_DETAIL_TRY(call(status));
     }
-    detail::prepare_patches(*target, {},
-                            unneeded);  // The executable no longer does what its graph does.
+    // The executable no longer does what its graph does.
+    detail::prepare_patches(*target, {}, unneeded);
     return {};
   };
   return detail::change_locked(*target, block, change, call);

@@ -19,7 +19,7 @@ class RoundRecorder final : public Recording, public OpenRound {
         player_(player),
         round_(options.dependencies == Dependencies::from_data) {
     pin_this_library();
-    hooks().before_device_wait = [] { split_rounds(innermost_round(), nullptr); };
+    hooks().before_device_wait = [] { split_rounds(innermost_round(), nullptr, Splitting::all); };
   }
 
   Result<void> start(const Target& target) {
@@ -30,13 +30,13 @@ class RoundRecorder final : public Recording, public OpenRound {
     catch_up(access.stream);
     CULVERT_DETAIL_TRY(access.open());
     if (access.context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
-    on = access.sink;
+    below = access.sink;
     context = access.context;
     where_ = call.where;
     in_capture_ = access.is_capturing();
     if (in_capture_) {
       ++lifetimes().capturing_calls;
-      Operation captured{on, call};
+      Operation captured{below, call};
       if (captured.begin() && captured.is_behind(Effect::host_work))
         holdings_.note(Effect::host_work);
       scopes = captured.capture ? captured.capture->pins() : 0;
@@ -55,7 +55,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     close();
     if (!returned) holdings_.note_failure(returned.error());
     if (outcome() && round_.size() == 0 && !is_split_) return {};
-    return operate_in(*context, on, {"Replay::run", where_},
+    return operate_in(*context, below, {"Replay::run", where_},
                       [&](Operation& operation) -> Result<void> {
                         if (is_split_) operation.ending = Ending::fence;
                         if (is_split_ || outcome())
@@ -75,7 +75,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     }
     close();
     if (std::exchange(in_capture_, false)) --lifetimes().capturing_calls;
-    on = {};
+    below = {};
     context = nullptr;
     scopes = 0;
     has_new_buffers = is_split_ = false;
@@ -124,7 +124,7 @@ class RoundRecorder final : public Recording, public OpenRound {
   Result<void> run_on_stream(Operation& operation, OperationBody body) override {
     catch_up(stream);
     CULVERT_DETAIL_TRY(outcome());
-    return operate_in(*context, on, operation.call, body);
+    return operate_in(*context, below, operation.call, body);
   }
 
   void note_allocation(Tracked& block) override {
@@ -241,7 +241,7 @@ class RoundRecorder final : public Recording, public OpenRound {
   /// Runs the callable with the stream's context current. What it gives to the stream is its own.
   Result<void> run(const RawWork& work, const Call& call) {
     const Setting aside{innermost_round(), outer};
-    if (work.caller != RawCaller::culvert && on.lane != nullptr) on.lane->expose();
+    if (work.caller != RawCaller::culvert && below.lane != nullptr) below.lane->expose();
     ContextHold current;
     CULVERT_DETAIL_TRY(call(current.begin(*context)));
     return work.body(stream);
@@ -254,7 +254,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     player_.note_direct_work();
     if (watcher() == nullptr || work.caller == RawCaller::section) return run(work, call);
     const Setting aside{innermost_round(), outer};
-    return operate_in(*context, on, call,
+    return operate_in(*context, below, call,
                       [&](Operation& operation) { return operation.submit(work, footprint); });
   }
 
@@ -268,7 +268,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     const CaptureMode mode =
         work.caller == RawCaller::section ? CaptureMode::this_thread : CaptureMode::relaxed;
     CULVERT_DETAIL_ASSIGN(Graph graph, culvert::capture(
-                                           Internals::make<Target>(on, call.where),
+                                           Internals::make<Target>(below, call.where),
                                            [&] { return run(work, call); }, mode));
     CULVERT_DETAIL_ASSIGN(CapturedWork captured, CapturedWork::of(std::move(graph), call));
     player_.note_capture();
@@ -287,8 +287,8 @@ class RoundRecorder final : public Recording, public OpenRound {
     if (!self.outcome() || in_callback() || releasing().sweeping) return;
     if (self.round_.size() == 0 && !self.holdings_.has_unadmitted()) return;
     const Setting aside{innermost_round(), self.outer};
-    const Result<void> result =
-        operate_in(*self.context, self.on, {"Replay::run", self.where_}, [&](Operation& operation) {
+    const Result<void> result = operate_in(
+        *self.context, self.below, {"Replay::run", self.where_}, [&](Operation& operation) {
           // The notes are no part of a capture that began in the body.
           if (operation.is_capturing() != self.in_capture_) return Result<void>{};
           self.is_split_ = true;

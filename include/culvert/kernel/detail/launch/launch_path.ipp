@@ -47,12 +47,26 @@ CULVERT_DETAIL_HOT KernelWork work_of(const Launch& launch, const Kernel& kernel
           kernel.functor ? &*kernel.functor : nullptr};
 }
 
+inline KernelWork smallest_work_of(const Launch& launch, const Kernel& kernel) noexcept {
+  KernelWork work = work_of(launch, kernel);
+  const auto set = [](unsigned (&sizes)[3], const Extent& size) {
+    sizes[0] = static_cast<unsigned>(size.x);
+    sizes[1] = static_cast<unsigned>(size.y);
+    sizes[2] = static_cast<unsigned>(size.z);
+  };
+  set(work.shape.grid, effective_cluster(launch.config, kernel.limits));
+  set(work.shape.block,
+      kernel.limits.required_block.x != 0 ? kernel.limits.required_block : Extent{1});
+  work.shape.shared_bytes = 0;
+  return work;
+}
+
 inline Result<void> submit_kernel(Operation& operation, const Launch& launch,
                                   const Kernel& kernel) {
   const Call& call = operation.call;
   const LaunchConfig& config = launch.config;
   CULVERT_DETAIL_TRY(launch.converted);
-  if (config.empty()) return operation.skip(work_of(launch, kernel));
+  if (config.empty()) return operation.skip(smallest_work_of(launch, kernel));
   CULVERT_DETAIL_TRY(check_limits(config, kernel.limits, call));
   CULVERT_DETAIL_TRY(
       check_reach(launch.footprint.uses, Accessor::kernel, *operation.context, call));

@@ -168,7 +168,7 @@ inline Result<Ref<Allocation>> deliver(Ref<Allocation> block, CUstream stream, b
   // Raw work on an owned stream may have used this memory before it was shelved.
   if (is_new || lane.has_unseen_work) lane.note_work(stream, true);
   CULVERT_DETAIL_TRY(initialize(*block));
-  CULVERT_DETAIL_TRY(call(lane.mark_ready(block->ready_fence)));
+  CULVERT_DETAIL_TRY(call(lane.get_ready_fence(block->ready_fence)));
   return block;
 }
 

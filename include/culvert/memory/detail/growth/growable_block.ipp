@@ -96,7 +96,7 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const Target& target,
   CULVERT_DETAIL_TRY(fill_bytes(target, call.operation, added, zero));
   Ref<Growth> growth = make_block<Growth>();
   growth->set_home(stream.lane);
-  CULVERT_DETAIL_TRY(call(stream.lane->mark_ready(growth->ready_fence)));
+  CULVERT_DETAIL_TRY(call(stream.lane->get_ready_fence(growth->ready_fence)));
   if (!growth->ready_fence) growth.reset();
   last_uses_.clear();
   if (home() != stream.lane) set_home(nullptr);
