@@ -272,6 +272,26 @@ TEST_CASE_METHOD(Chain, "a node waits for the first contents of a buffer that a 
   CHECK(must(cu::to_vector(stream, x)) == all(70));
 }
 
+TEST_CASE_METHOD(Chain, "a cooperative node may lose its elements, but is never disabled",
+                 "[builder][gpu]") {
+  const auto shape = [](int amount) { return config(amount).cooperative().with_priority(-100); };
+  auto builder = must(GraphBuilder::create());
+  const BuilderNode before = must(builder.add_fill({}, x, 1));
+  const BuilderNode node =
+      must(builder.add_kernel({before}, shape(nothing), add_to, length, 100, x));
+  must(builder.add_kernel({node}, one_block, scale, length, 10, 0, x, x));
+  auto exec = finished(builder);
+  CHECK(added_by(exec) == 0);
+  for (const int amount : {3, nothing, 4}) {
+    must(cu::update_node(exec, node, [&](cu::Recorder& r) {
+      return cu::launch(r, shape(amount), add_to, length, argument(amount), x);
+    }));
+    CHECK(added_by(exec) == amount);
+  }
+  CHECK(cu::set_node_enabled(exec, node, false) == cu::Unexpected{cudaErrorNotSupported});
+  CHECK(added_by(exec) == 4);
+}
+
 TEST_CASE("dependencies in any order are taken until one closes a cycle", "[builder][gpu]") {
   require_gpu();
   std::mt19937 random{GENERATE(1U, 2U, 3U)};

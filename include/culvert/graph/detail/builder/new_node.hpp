@@ -69,13 +69,14 @@ class NewNode final : public NodeDestination {
   Result<void> take(Operation& operation, const Work& work, const Footprint* footprint) override {
     if (work.kind == Work::Kind::raw) return refuse_other();
     CUgraphNodeParams description = describe_node(work, context->handle);
-    if (work.kind == Work::Kind::copy) {
-      CULVERT_DETAIL_ASSIGN(const PointerFacts from, inspect(work.copy.source, operation.call));
-      CULVERT_DETAIL_ASSIGN(const PointerFacts to, inspect(work.copy.destination, operation.call));
-      const auto type_of = [](const PointerFacts& facts) {
-        return is_on_host(facts.residence) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    // As a capture would name it, so that either kind of graph can update the other.
+    if (work.kind == Work::Kind::copy && work.copy.rows == 1 &&
+        work.copy.direction != CopyDirection::unknown) {
+      const auto host_if = [&work](CopyDirection direction) {
+        return work.copy.direction == direction ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
       };
-      name_memory(description.memcpy.copyParams, type_of(from), type_of(to));
+      name_memory(description.memcpy.copyParams, host_if(CopyDirection::to_device),
+                  host_if(CopyDirection::to_host));
     }
     note_effects(work, *holdings);
     operation.watch(Activity::of(work, footprint));
@@ -85,8 +86,7 @@ class NewNode final : public NodeDestination {
 
   Result<void> skip(Operation& operation, const KernelWork& work) override {
     CUgraphNodeParams description = describe_node(work, context->handle);
-    // A disabled node would let later ones overtake a kernel that it starts beside.
-    if ((work.shape.options & LaunchShape::programmatic) != 0) {
+    if (!may_disable(work.shape)) {
       CULVERT_DETAIL_TRY(operation.call(describe_idle(work.shape, *context, description)));
       return append(description, operation.call, &work.shape);
     }

@@ -57,6 +57,12 @@ class IdleKernel {
   CUfunction function_ = nullptr;
 };
 
+/// Whether a disabled node can stand for a launch over no elements. It would let later nodes
+/// overtake a kernel that it starts beside, and a cooperative one faults the GPU.
+inline bool may_disable(const LaunchShape& shape) noexcept {
+  return (shape.options & (LaunchShape::programmatic | LaunchShape::cooperative)) == 0;
+}
+
 /// Has `description` launch the idle kernel, in the grid of `shape`.
 inline CUresult describe_idle(const LaunchShape& shape, Context& context,
                               CUgraphNodeParams& description) {

@@ -167,7 +167,7 @@ inline Result<bool> starts_early(CUgraphNode node, const Call& call) {
 
 /// CUDA would keep the node's own attributes without a word.
 inline Result<void> check_attributes(CUgraphNode node, CUfunction function,
-                                     const LaunchShape& shape, bool early, const Call& call) {
+                                     const LaunchShape& shape, const Call& call) {
   CUkernelNodeAttrValue cooperative{};
   CUkernelNodeAttrValue cluster{};
   CUkernelNodeAttrValue priority{};
@@ -189,8 +189,15 @@ inline Result<void> check_attributes(CUgraphNode node, CUfunction function,
   const char* changed = same_cluster ? nullptr : "cluster";
   if ((cooperative.cooperative != 0) != ((shape.options & LaunchShape::cooperative) != 0))
     changed = "cooperativeness";
-  if (priority.priority != shape.priority) changed = "priority";
+  if (int lowest = 0, highest = 0; priority.priority != shape.priority) {
+    CULVERT_DETAIL_TRY(call(api.CtxGetStreamPriorityRange(&lowest, &highest)));
+    const int nearest = shape.priority > lowest    ? lowest
+                        : shape.priority < highest ? highest
+                                                   : shape.priority;
+    if (priority.priority != nearest) changed = "priority";
+  }
 
+  CULVERT_DETAIL_ASSIGN(const bool early, starts_early(node, call));
   if (early && (shape.options & LaunchShape::programmatic) == 0) changed = "programmatic start";
   if (changed == nullptr) return {};
   return call.invalid(
@@ -234,12 +241,8 @@ inline Result<void> change_node(ExecBlock& exec, const NodeBlock& node, NodeUpda
         {"the node is `", label_of(node.last, type), "`, and cannot become work of another kind"});
   }
   if (type == CU_GRAPH_NODE_TYPE_KERNEL) {
-    CULVERT_DETAIL_ASSIGN(const bool early, starts_early(node.last, call));
-    CULVERT_DETAIL_TRY(
-        check_attributes(node.last, description.kernel.func, update.shape, early, call));
-    // Disabling it loads no kernel, but would let later nodes overtake a kernel that it starts
-    // beside.
-    if (update.is_empty && !early) return empty_node(exec, node, call);
+    CULVERT_DETAIL_TRY(check_attributes(node.last, description.kernel.func, update.shape, call));
+    if (update.is_empty && may_disable(update.shape)) return empty_node(exec, node, call);
     if (update.is_empty)
       CULVERT_DETAIL_TRY(call(describe_idle(update.shape, *exec.context, description)));
   }
@@ -336,6 +339,16 @@ CULVERT_DETAIL_BODY Result<void> set_node_enabled(GraphExec& exec, const Builder
         return call.fail(cudaErrorNotSupported,
                          {"CUDA can disable only kernels, copies and fills, not `",
                           detail::label_of(part, type), "`"});
+      }
+      CUkernelNodeAttrValue option{};
+      if (!enabled && type == CU_GRAPH_NODE_TYPE_KERNEL) {
+        CULVERT_DETAIL_TRY(call(detail::driver().GraphKernelNodeGetAttribute(
+            part, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &option)));
+      }
+      if (option.cooperative != 0) {
+        return call.fail(
+            cudaErrorNotSupported,
+            {"a disabled cooperative launch faults the GPU: update it to no elements instead"});
       }
       work.push_back(part);
     }

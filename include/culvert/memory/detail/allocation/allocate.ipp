@@ -105,8 +105,11 @@ CULVERT_DETAIL_BODY Result<Ref<ResourceAllocation>> allocate(
   block->data = static_cast<std::byte*>(*memory) + guard;
   block->bytes = bytes;
   block->guard = guard;
-  if (guard != 0)
-    CULVERT_DETAIL_TRY(call(former_watcher().fill_guards(block->whole(), handle, call)));
+  if (const CUresult status =
+          guard != 0 ? former_watcher().fill_guards(block->whole(), handle, call) : CUDA_SUCCESS) {
+    driver().StreamSynchronize(handle);  // Nothing tracks the part of the work that was enqueued.
+    return call(status).error();
+  }
   if (stream == nullptr && context != nullptr &&
       (mode == ReleaseMode::stream_ordered || guard != 0)) {
     CULVERT_DETAIL_TRY(call(driver().StreamSynchronize(handle)));
