@@ -81,7 +81,7 @@ TEST_CASE_METHOD(Cached, "cached memory shows in the usage, and goes back when a
   cycle(stream, mib);
   must(stream.synchronize());
   CHECK(usage().cached == mib);
-  const auto [used, reserved] = usage();
+  const auto [used, reserved, cached, held_back] = usage();
   CHECK(used == 0);
   CHECK(reserved >= mib);
   SECTION("trim") {

@@ -76,7 +76,7 @@ Result<void> capture_body(Operation& outer, CUgraph graph, Body& body) {
   CULVERT_DETAIL_ASSIGN(const auto open,
                         OpenCapture::begin(stream, CU_STREAM_CAPTURE_MODE_RELAXED, outer.call,
                                            {graph, outer.capture->contents, outer.capture}));
-  open->outer_stream = outer.stream;
+  open->state->outer_stream = outer.stream;
   const Result<void> outcome = detail::run_body(body, static_cast<const StreamRef&>(stream));
   if (!outcome) return first_cause(outcome.error(), *open->state);
   CUgraph unused = nullptr;

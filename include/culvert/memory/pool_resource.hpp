@@ -28,16 +28,8 @@ struct PoolUsage {
   std::size_t reserved = 0;  ///< Taken from the system, `used` and `cached` included.
   std::size_t cached = 0;    ///< Freed, and kept in front of the pool for quick reuse.
 
-  /// A structured binding names the first two: `auto [used, reserved] = usage`.
-  template <std::size_t Index>
-  [[nodiscard]] std::size_t& get() noexcept {
-    return Index == 0 ? used : reserved;
-  }
-  /// The same.
-  template <std::size_t Index>
-  [[nodiscard]] const std::size_t& get() const noexcept {
-    return Index == 0 ? used : reserved;
-  }
+  /// The part of `used` whose buffers are gone, but which work may still use.
+  std::size_t held_back = 0;
 };
 
 /// Stream-ordered memory from a CUDA pool of its own, which keeps what is freed for reuse.
@@ -105,15 +97,6 @@ std::string culvert_describe(PoolUsage usage);
 
 }  // namespace CULVERT_DETAIL_RELEASE
 }  // namespace culvert
-
-/// @cond
-template <>
-struct std::tuple_size<culvert::PoolUsage> : std::integral_constant<std::size_t, 2> {};
-template <std::size_t Index>
-struct std::tuple_element<Index, culvert::PoolUsage> {
-  using type = std::size_t;
-};
-/// @endcond
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/memory/detail/resource/pool_resource.ipp>

@@ -19,7 +19,7 @@ Result<Stream> create_stream(Context& context, const StreamOptions& options, con
 }
 
 /// Owns a stream. Move-only; it converts to `StreamRef`, and has all of its calls.
-/// Destroying it never waits: its work still runs, and its buffers keep the handle alive.
+/// Destroying it never waits: its work still runs, and its buffers stay valid.
 class Stream : public StreamRef {
  public:
   /// Empty, like a moved-from stream: every call on it gives an error.

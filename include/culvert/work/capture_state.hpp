@@ -50,6 +50,11 @@ class CaptureState final : public Block, public Destination {
   CULVERT_DETAIL_INLINE Result<void> skip(Operation& operation, const KernelWork& work) override;
   CULVERT_DETAIL_INLINE void finish(Operation& operation, const Result<void>& result) override;
 
+  /// Keeps `block`, which the work reaches by address alone.
+  void keep_found(Operation& operation, Tracked& block);
+  /// Call it before adding a node with bodies, which may use any temporary but cannot wait for one.
+  Result<void> await_temporaries(Operation& operation);
+
   /// Keeps the library handles that are bound to `lane`.
   void keep_bound_handles(Lane& lane);
 
@@ -75,12 +80,17 @@ class CaptureState final : public Block, public Destination {
   const Origin origin;
   const cuuint64_t id;
   const Ref<CaptureState> parent;
-  const Ref<GraphContents> contents;     ///< Shared with its conditional bodies.
+  const Ref<GraphContents> contents;  ///< Shared with its conditional bodies.
+  CUstream outer_stream = nullptr;    ///< For a conditional body: where its node is.
+  CapturedTemporaries temporaries;
   std::atomic<bool> abandoned{false};    ///< Its `Capture` is gone.
   std::atomic<bool> has_skipped{false};  ///< It was given a launch over no elements.
   Ref<Attachment> watched;               ///< Under the watcher's lock.
 
  private:
+  /// Orders a use of `block` behind those of the buffers that had its memory before.
+  Result<void> order_use(Operation& operation, Tracked& block);
+
   std::mutex mutex_;
   List<Ref<Block>> members_;
   bool closed_ = false;

@@ -63,7 +63,49 @@ CULVERT_DETAIL_BODY bool CaptureState::add_member(OwnedLane& lane) {
   return !closed_;
 }
 
+/// Has the next node on the stream wait for `nodes` too.
+inline Result<void> await_nodes(Operation& operation, const List<CUgraphNode>& nodes) {
+  if (nodes.empty()) return {};
+  CULVERT_DETAIL_ASSIGN(const CaptureEdge edge, operation.capture_edge());
+  List<CUgraphNode> all{edge.nodes, edge.nodes + edge.count};
+  List<CUgraphEdgeData> edges;
+  if (edge.data != nullptr) edges = {edge.data, edge.data + edge.count};
+  for (CUgraphNode node : nodes) {
+    bool is_known = false;
+    for (CUgraphNode known : all) is_known = is_known || known == node;
+    if (!is_known) all.push_back(node);
+  }
+  edges.resize(all.size());
+  return operation.call(driver().StreamUpdateCaptureDependencies(
+      operation.stream, all.data(), edges.data(), all.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES));
+}
+
+CULVERT_DETAIL_BODY Result<void> CaptureState::order_use(Operation& operation, Tracked& block) {
+  const cuuint64_t made_in = CapturedTemporaries::capture_of(block);
+  CUstream stream = operation.stream;
+  CaptureState* level = made_in != 0 ? this : nullptr;
+  for (; level != nullptr && level->id != made_in; level = level->parent.get())
+    stream = level->outer_stream;
+  if (level == nullptr) return {};
+  List<CUgraphNode> awaited;
+  level->temporaries.note_use(block, stream, awaited);
+  return level == this ? await_nodes(operation, awaited) : Result<void>{};
+}
+
+CULVERT_DETAIL_BODY Result<void> CaptureState::await_temporaries(Operation& operation) {
+  List<CUgraphNode> awaited;
+  temporaries.list_awaited(operation.stream, awaited);
+  return await_nodes(operation, awaited);
+}
+
+CULVERT_DETAIL_BODY void CaptureState::keep_found(Operation& operation, Tracked& block) {
+  contents->keep(block, Claim::found);
+  if (const Result<void> ordered = order_use(operation, block); !ordered)
+    note_failure(ordered.error());
+}
+
 CULVERT_DETAIL_INLINE Result<void> CaptureState::hold(Operation& operation, Tracked& owner) {
+  CULVERT_DETAIL_TRY(order_use(operation, owner));
   const Call& call = operation.call;
   if (root().origin == Origin::culvert) return contents->use(owner, call);
 
@@ -82,9 +124,11 @@ CULVERT_DETAIL_INLINE Result<void> CaptureState::hold(Operation& operation, Trac
   return {};
 }
 
-CULVERT_DETAIL_INLINE void CaptureState::hold_found(Operation& /*operation*/,
+CULVERT_DETAIL_INLINE void CaptureState::hold_found(Operation& operation,
                                                     const Footprint& footprint) {
-  contents->keep_found(footprint);
+  List<Ref<Block>> found;
+  retain_blocks(footprint, found);
+  for (const Ref<Block>& block : found) keep_found(operation, static_cast<Tracked&>(*block));
 }
 
 CULVERT_DETAIL_INLINE Result<void> CaptureState::take(Operation& operation, const Work& work,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/work/holdings.hpp>
+#include <culvert/work/temporaries.hpp>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
@@ -80,6 +81,7 @@ class Recording : public Destination {
   Sink below;                  ///< Where the work will go, if that is known.
   Context* context = nullptr;  ///< Null once it takes no more work.
   bool is_quick = false;
+  Temporaries temporaries;
 
  protected:
   using Destination::Destination;

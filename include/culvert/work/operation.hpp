@@ -65,7 +65,7 @@ struct CaptureEdge {
 enum class Ending : unsigned char {
   count,  ///< It used no block, or the caller holds those and admits them again later.
   fence,  ///< On a foreign stream, so that releases can go by it.
-  none,   ///< The caller has marked its end.
+  none,   ///< The caller has marked its end, or enqueued no work.
 };
 
 /// A stream that is not capturing, for one operation.

@@ -256,7 +256,7 @@ CULVERT_DETAIL_BODY Result<void> Operation::admit_held(const Holdings::Entry& en
   Tracked& block = entry.tracked();
   if (entry.claim != Claim::found) return admit(&block);
   if (capture) {
-    capture->contents->keep(block, Claim::found);
+    capture->keep_found(*this, block);
   } else {
     ending = Ending::fence;
     if (!block.is_kept_by(*lane)) block.keep_for(*lane);

@@ -16,6 +16,9 @@ class Turnstile {
 
   /// Waits while it is closed.
   void enter() noexcept {
+    if (holding_back_ != 0)
+      for (const Deadline limit{patience}; holding_back_ != 0 && limit.pause();) {
+      }
     for (const Deadline unending; true; unending.pause()) {
       for (int others = users_; others != closed;) {
         if (users_.compare_exchange_weak(others, others + 1)) return;
@@ -33,9 +36,25 @@ class Turnstile {
   }
   void open() noexcept { users_ = 0; }
 
+  /// Until `stop_holding_back`, has new users wait for a while, so that it can be closed although
+  /// they overlap each other.
+  void hold_back() noexcept { ++holding_back_; }
+  void stop_holding_back() noexcept {
+    for (int count = holding_back_;
+         count != 0 && !holding_back_.compare_exchange_weak(count, count - 1);) {
+    }
+  }
+  /// Waits as long for the present users to leave.
+  void await_users() const noexcept {
+    for (const Deadline limit{patience}; has_users() && limit.pause();) {
+    }
+  }
+
  private:
+  static constexpr std::chrono::milliseconds patience{100};
   static constexpr int closed = -1;
   std::atomic<int> users_{0};
+  std::atomic<int> holding_back_{0};
 };
 
 }  // namespace detail

@@ -24,6 +24,7 @@ CULVERT_DETAIL_BODY std::string culvert_describe(Condition condition) {
 namespace detail {
 
 CULVERT_DETAIL_BODY Result<void> add_node(Operation& operation, CUgraphNodeParams& description) {
+  if (operation.capture) CULVERT_DETAIL_TRY(operation.capture->await_temporaries(operation));
   CULVERT_DETAIL_ASSIGN(const CaptureEdge edge, operation.capture_edge());
   operation.note(Effect::conditionals);
   CUgraphNode node = nullptr;

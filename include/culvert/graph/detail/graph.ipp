@@ -57,6 +57,7 @@ CULVERT_DETAIL_BODY Result<Graph> Graph::clone(Location where) const {
 CULVERT_DETAIL_BODY Result<GraphExec> Graph::instantiate(InstantiateOptions options,
                                                          Location where) const {
   const detail::Call call{"Graph::instantiate", where};
+  detail::make_way_for_graph_ends();
   detail::Ref<detail::ExecBlock> exec;
   const auto attempt = [&] {
     if (options.raw_launches) {

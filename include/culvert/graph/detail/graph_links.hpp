@@ -20,6 +20,10 @@ CUresult with_node(const CUgraphNodeParams& node, const DriverCall& call) {
   return node.type == CU_GRAPH_NODE_TYPE_GRAPH ? detail::derive_graph(call) : call();
 }
 
+/// Call it with no lock, before copying a graph. Lets graphs end that other copies have held up for
+/// long.
+void make_way_for_graph_ends() noexcept;
+
 /// For `poll`. Runs a driver call that destroys a graph or an executable, and says `ready`. Says
 /// `waiting` instead of waiting for another thread, whose call may be a long one. A failure is
 /// reported as that of `what`.

@@ -37,7 +37,6 @@ class OpenCapture final : public Block {
   }
 
   const StreamRef stream;
-  CUstream outer_stream = nullptr;  ///< For a conditional body: the parent capture's stream.
   Ref<CaptureState> state;
 
  private:

@@ -123,8 +123,8 @@ CULVERT_DETAIL_BODY CUresult OpenCapture::end(CUgraph& graph) noexcept {
   // Ending an invalidated capture destroys its graph, and with it the bodies' graphs. Where one
   // of those would be destroyed twice, which crashes the driver, a stream is left capturing for
   // good.
-  const bool stuck = is_invalidated(sink.stream) &&
-                     (is_body_ ? is_invalidated(outer_stream) : ended->contents->damaged.load());
+  const bool stuck = is_invalidated(sink.stream) && (is_body_ ? is_invalidated(ended->outer_stream)
+                                                              : ended->contents->damaged.load());
   if (!stuck) {
     status = driver().StreamEndCapture(sink.stream, &graph);
     if (status != CUDA_SUCCESS && is_body_) ended->contents->damaged = true;

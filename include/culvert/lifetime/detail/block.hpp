@@ -51,7 +51,8 @@ class Block : public Counted {
   // For its release:
   Block* next = nullptr;
   std::uint64_t ticket = 0;          ///< Rises in the order of parking. Zero unless parked.
-  std::size_t held_bytes = 0;        ///< What a blocking release would give back. Set by `poll`.
+  bool is_visited = false;           ///< For a walk over all waits, under `Parked::mutex`.
+  std::size_t held_bytes = 0;        ///< What its release would give back. Set by `poll`.
   std::atomic<int> waits{0};         ///< How many clocks have queued it, plus one during a poll.
   std::atomic<bool> faulted{false};  ///< A use ended only because its context was lost.
 

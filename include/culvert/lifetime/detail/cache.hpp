@@ -10,6 +10,7 @@ namespace detail {
 
 /// What a cache is asked to give up. A cache never waits to do so.
 enum class Eviction : unsigned char {
+  cold,    ///< Large freed blocks, unless it has used such blocks since it was last asked.
   room,    ///< Freed blocks, to make room for others.
   spares,  ///< Freed blocks, at the user's wish or for want of memory.
   ended,   ///< Freed blocks, for good: its stream has ended.
@@ -37,6 +38,7 @@ class Cache : public Listed {
 struct Caches : BlockList {
   static constexpr char part[] = "Caches";
   std::atomic<std::size_t> made{0};
+  std::atomic<std::size_t> with_large_blocks{0};
 };
 
 /// Adds `cache`, which must be fully constructed, to the process's `Caches`.

@@ -16,20 +16,25 @@ namespace detail {
 /// A block that must outlast one stream's work up to a position.
 struct Wait {
   Block* block;
+  /// Without a fence the wait is *unfenced*: raw work may use the block, and nothing has been
+  /// recorded behind that yet. A later call on the stream, or a barrier, ends that.
   Position until;
-  /// Raw work that no fence follows may use the block too. Quick sweeps therefore skip it, so that
-  /// a later call on the stream can free it in stream order.
-  bool awaits_raw_work = false;
+  std::size_t bytes = 0;  ///< What it counts for while it is unfenced.
   Wait* next = nullptr;
 };
 
 /// Separate from its lane, so that a waiting release does not keep the stream alive.
 struct Clock final : Counted {
+  explicit Clock(Context& home) noexcept : context(home.base()) {}
+
   void drop() noexcept {
     if (drop_was_last()) delete this;
   }
 
   [[nodiscard]] bool is_idle() const noexcept { return done >= issued; }
+
+  /// A tick that only what begins after this call can reach, so it is behind all raw work so far.
+  [[nodiscard]] Tick next_tick() const noexcept { return issued + 1; }
 
   /// Notes that the host has synchronized with the work up to `tick`.
   void reach(Tick tick) noexcept {
@@ -37,14 +42,20 @@ struct Clock final : Counted {
     }
   }
 
+  Context& context;
   std::atomic<Tick> issued{0};  ///< Raised after the work is enqueued.
   std::atomic<Tick> done{0};
   std::atomic<bool> listed{false};  ///< In `Parked::clocks`. True whenever a queue is not empty.
+
+  std::atomic<bool> has_unfenced{false};
+  std::atomic<bool> is_ended{false};  ///< Its stream takes no more work.
 
   // Under `Parked::mutex`:
   Queue<Wait> waits;
   /// Memory that only this stream used, which a call on the stream can free in its order.
   Queue<Wait> returns;
+  Queue<Wait> unfenced_waits;
+  Queue<Wait> unfenced_returns;
   Clock* next = nullptr;
 };
 

@@ -15,6 +15,7 @@ namespace detail {
 inline Result<void> finish_backlog(Sweep depth, const Deadline& deadline, const Call& call) {
   const Backlog backlog;
   do {
+    if (depth != Sweep::full) CULVERT_DETAIL_TRY(call(await_raw_work()));
     sweep(Sweep::full);
     if (backlog.left(Sweep::full) == 0 && depth != Sweep::full) sweep(depth);
     if (backlog.left(depth) == 0 || process().exiting) return {};

@@ -18,7 +18,3 @@ inline void guard_thread_exit(CUstream stream) noexcept {
 }  // namespace detail
 }  // namespace CULVERT_DETAIL_RELEASE
 }  // namespace culvert
-
-#if defined(CULVERT_DETAIL_BODIES)
-#include <culvert/lifetime/detail/exit_guard.ipp>
-#endif

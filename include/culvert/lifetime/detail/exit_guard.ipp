@@ -2,6 +2,7 @@
 
 #include <culvert/core/detail/list.hpp>
 #include <culvert/lifetime/detail/exit_guard.hpp>
+#include <culvert/lifetime/detail/lane.hpp>
 #include <culvert/lifetime/detail/wait_watcher.hpp>
 
 namespace culvert {
@@ -22,13 +23,21 @@ struct CULVERT_DETAIL_LOCAL ExitGuard {
     for (const Context* context : contexts) {
       if (!context->primary || !context->is_alive()) continue;
       run_in(*context, [] {
-        WatchedWait watched{{.stream = CU_STREAM_PER_THREAD},
-                            {"the end of a thread", Location::current()}};
-        CUstreamCaptureStatus status{};
-        const CUresult asked = driver().StreamIsCapturing(CU_STREAM_PER_THREAD, &status);
-        return asked == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_NONE
-                   ? watched(driver().StreamSynchronize(CU_STREAM_PER_THREAD))
-                   : asked;
+        const Call call{"the end of a thread", Location::current()};
+        CUstreamCaptureStatus capture{};
+        CUresult status = driver().StreamIsCapturing(CU_STREAM_PER_THREAD, &capture);
+        if (status != CUDA_SUCCESS || capture != CU_STREAM_CAPTURE_STATUS_NONE) return status;
+        const Result<LaneUser> user = borrow_lane(CU_STREAM_PER_THREAD, call);
+        Lane* const lane = user ? user->get() : nullptr;
+        const Tick end = lane != nullptr ? ++lane->clock->issued : 0;
+        WatchedWait watched{{.stream = CU_STREAM_PER_THREAD}, call};
+        status = watched(driver().StreamSynchronize(CU_STREAM_PER_THREAD));
+        if (status != CUDA_SUCCESS || lane == nullptr) return status;
+        // The stream ends with its thread, and so does what it has cached.
+        lane->clock->reach(end);
+        if (Cache* const freed = lane->cache) freed->evict(Eviction::ended);
+        drain(*lane->clock, unbounded);
+        return status;
       });
     }
   }

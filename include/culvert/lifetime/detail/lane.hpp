@@ -5,10 +5,12 @@
 // The driver crashes if one thread records on a stream while another begins or ends its capture. So
 // only an *exclusive* stream, which Culvert owns and whose handle it never gave out, is touched by
 // calls that were not given it, and only outside Culvert's captures. Any other is *foreign*: each
-// call that uses a buffer there leaves a fence, and releases go by that.
+// call that uses a buffer there leaves a fence, and releases go by that. Raw work on a foreign
+// stream may use its buffers until they are destroyed, so their memory waits for a tick after that.
 
 #include <culvert/core/detail/list.hpp>
 #include <culvert/lifetime/detail/cache.hpp>
+#include <culvert/lifetime/detail/raw_streams.hpp>
 #include <culvert/lifetime/detail/sweep.hpp>
 #include <culvert/lifetime/detail/wait_watcher.hpp>
 
@@ -64,14 +66,20 @@ class Lane : public Listed {
   virtual void end() noexcept = 0;
   /// Records the fence that `get_ready_fence` handed out unrecorded, if there is one.
   [[nodiscard]] virtual CUresult record_ready_fences() noexcept = 0;
-  /// The fence behind the last tracked work on a foreign stream. Null if none can be had now.
-  [[nodiscard]] Ref<Fence> last_fence() noexcept;
+  /// Notes that `later` now waits for this stream's work up to `tick`.
+  void note_join(const Lane& later, Tick tick) noexcept;
+  /// Whether all its work so far is done, or ahead of what `other`, which may be null, is given
+  /// next.
+  [[nodiscard]] bool is_ahead_of(const Lane* other) noexcept;
+  /// Whether a fence has been recorded, or the host has waited, at or after `tick`.
+  [[nodiscard]] bool has_marked(Tick tick) noexcept;
   /// Gives the position behind all uses so far. False if none can be had now. If the context turns
   /// out to be lost, `user` is marked as faulted.
   [[nodiscard]] bool cover(Position& last, Block* user = nullptr) noexcept;
   /// Queues `block`, which is being polled, on the clock, unless all uses so far are done. False if
-  /// no fence can be had now. `returnable` chooses `Clock::returns`.
-  [[nodiscard]] bool hold(Block& block, bool returnable) noexcept;
+  /// no fence can be had now. `returnable` chooses `Clock::returns`. Raw work may use the block
+  /// before `raw_until`.
+  [[nodiscard]] bool hold(Block& block, bool returnable, Tick raw_until = 0) noexcept;
   /// Whether the stream has no work, as far as can be told. If so, synchronizes with it, which is
   /// how a pool learns that the frees on it are done. Needs relaxed capture mode.
   [[nodiscard]] virtual bool observe_if_idle() noexcept = 0;
@@ -81,10 +89,7 @@ class Lane : public Listed {
   const Ref<Clock> clock;
   std::atomic<int> users{0};
   std::atomic<int> open_enqueues{0};
-  std::atomic<int> keepers{0};  ///< References from blocks found only by address.
-  /// An owned stream may have work that no fence follows. Once its handle is given out, that stays
-  /// so.
-  std::atomic<bool> has_unseen_work{false};
+  std::atomic<int> keepers{0};         ///< References from blocks found only by address.
   std::atomic<Cache*> cache{nullptr};  ///< Its shelf. Holds a reference.
   std::mutex mutex;                    ///< Held to record its fences.
   /// Library handles bound to this stream, which its captures keep. Not owning; under `mutex`.
@@ -110,6 +115,7 @@ class Lane : public Listed {
   [[nodiscard]] virtual bool is_fenced() const noexcept = 0;
 
   Position latest_;
+  Position joined_;  ///< The tick is this lane's, and the stream the one that waits for it.
 
  private:
   /// Takes `mutex`, unless its holder seems to be waiting for room in the stream's queue.

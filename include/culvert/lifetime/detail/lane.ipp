@@ -27,7 +27,7 @@ CULVERT_DETAIL_BODY void LaneUser::leave() noexcept {
 CULVERT_DETAIL_BODY Lane::Lane(Context& home, Context* released_in)
     : Listed(released_in),
       stream_context(home),
-      clock(Ref<Clock>::adopt(new Clock)),
+      clock(Ref<Clock>::adopt(new Clock{home})),
       latest_{serial} {}
 
 CULVERT_DETAIL_BODY Lane::~Lane() {
@@ -38,8 +38,10 @@ CULVERT_DETAIL_BODY Lane::~Lane() {
 CULVERT_DETAIL_INLINE CUresult Lane::mark(CUstream handle) noexcept {
   const Tick now = clock->issued;
   const CUresult status = Fence::record(stream_context, handle, latest_.fence);
-  if (status == CUDA_SUCCESS) latest_.tick = now;
-  return status;
+  if (status != CUDA_SUCCESS) return status;
+  latest_.tick = now;
+  if (clock->has_unfenced) fence_raw_work(*clock, latest_);
+  return CUDA_SUCCESS;
 }
 
 CULVERT_DETAIL_BODY CUresult Lane::mark_end(CUstream handle, Position& end) noexcept {
@@ -75,9 +77,20 @@ CULVERT_DETAIL_BODY std::unique_lock<std::mutex> Lane::lock_briefly() noexcept {
   return lock;
 }
 
-CULVERT_DETAIL_BODY Ref<Fence> Lane::last_fence() noexcept {
-  const auto lock = lock_briefly();
-  return lock && is_fenced() ? latest_.fence : Ref<Fence>{};
+CULVERT_DETAIL_BODY void Lane::note_join(const Lane& later, Tick tick) noexcept {
+  if (const auto lock = lock_briefly()) joined_ = {later.serial, tick};
+}
+
+CULVERT_DETAIL_BODY bool Lane::is_ahead_of(const Lane* other) noexcept {
+  if (clock->is_idle()) return true;
+  const std::unique_lock lock{mutex, std::try_to_lock};
+  return lock && other != nullptr && joined_.covers({other->serial, clock->issued});
+}
+
+CULVERT_DETAIL_BODY bool Lane::has_marked(Tick tick) noexcept {
+  if (tick <= clock->done) return true;
+  const std::scoped_lock lock{mutex};
+  return tick <= latest_.tick;
 }
 
 CULVERT_DETAIL_BODY bool Lane::cover(Position& last, Block* user) noexcept {
@@ -93,14 +106,18 @@ CULVERT_DETAIL_BODY bool Lane::cover_locked(Position& last, Block* user) noexcep
   return true;
 }
 
-CULVERT_DETAIL_BODY bool Lane::hold(Block& block, bool returnable) noexcept {
-  Wait wait{&block, {}, returnable && has_unseen_work};
+CULVERT_DETAIL_BODY bool Lane::hold(Block& block, bool returnable, Tick raw_until) noexcept {
+  if (clock->is_idle() && raw_until <= clock->done) return true;
+  Wait wait{&block, {}};
   Position& last = wait.until;
-  if (clock->is_idle() && !wait.awaits_raw_work) return true;
   // Release a few waits for each one added, so the queue stays short whatever other streams do.
   drain(*clock, 2);
   const auto lock = lock_briefly();
   if (!lock || !cover_locked(last, &block)) return false;
+  if (raw_until > latest_.tick && raw_until > clock->done) {
+    queue(*clock, {&block, {serial, raw_until}, block.held_bytes}, returnable);
+    return true;
+  }
   if (last.fence && !clock->listed && last.is_passed()) {
     if (last.fence->is_lost_to_fault()) {
       block.faulted = true;
@@ -109,12 +126,12 @@ CULVERT_DETAIL_BODY bool Lane::hold(Block& block, bool returnable) noexcept {
     clock->reach(last.tick);
     last = {};
   }
-  if (last.fence || wait.awaits_raw_work) queue(*clock, std::move(wait), returnable);
+  if (last.fence) queue(*clock, std::move(wait), returnable);
   return true;
 }
 
 CULVERT_DETAIL_INLINE void BorrowedLane::note_work(CUstream handle, bool tracked) noexcept {
-  if (!tracked) return;
+  if (!tracked && !clock->has_unfenced) return;
   ++clock->issued;
   fence_work(handle);
 }
@@ -186,6 +203,7 @@ CULVERT_DETAIL_BODY Result<LaneUser> borrow_lane(CUstream stream, const Call& ca
     lanes.add(*lane);
     lane->next_in_bucket = std::exchange(bucket.first, lane);
   }
+  RawStreams::note(~id, *lane->clock);
   return LaneUser{Ref<Lane>{lane}};
 }
 

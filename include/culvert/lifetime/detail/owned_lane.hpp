@@ -47,12 +47,6 @@ class OwnedLane final : public Lane {
 
   /// Makes it foreign, for good.
   void expose() noexcept;
-  /// Like `expose`, when the user gets the handle and so may enqueue raw work at any time.
-  void give_out() noexcept {
-    expose();
-    is_given_out.store(true, std::memory_order_relaxed);
-    has_unseen_work.store(true, std::memory_order_relaxed);
-  }
   [[nodiscard]] CULVERT_DETAIL_HOT bool is_capturing() const noexcept {
     return may_be_capturing() && ask_if_capturing();
   }
@@ -63,10 +57,16 @@ class OwnedLane final : public Lane {
 
   void note_work(CUstream handle, bool tracked) noexcept override {
     // In this order: either `expose` sees the tick, or this sees the exposure.
-    if (tracked || !is_foreign()) ++clock->issued;
+    const bool is_counted = tracked || !is_foreign() || clock->has_unfenced;
+    if (is_counted) ++clock->issued;
     if (!is_foreign()) return;
-    tracked ? fence_work(handle) : has_unseen_work.store(true, std::memory_order_relaxed);
+    RawStreams::note(serial, *clock);
+    if (is_counted) fence_work(handle);
   }
+  /// For its last user. Leaves a fence behind all its work, after which nothing needs the handle.
+  /// False
+  /// if that cannot be done now.
+  [[nodiscard]] bool close() noexcept;
   /// Counts work that no fence can follow, as in a host callback.
   void note_unfenced_work() noexcept;
   /// While it is exclusive, the fence is recorded only when more work follows or another stream
@@ -82,10 +82,10 @@ class OwnedLane final : public Lane {
   }
   [[nodiscard]] CULVERT_DETAIL_INLINE bool observe_if_idle() noexcept override;
 
-  CUstream stream;  ///< Null once it was released.
+  CUstream stream;  ///< Null once it was released or destroyed.
   const unsigned flags;
   const int priority;
-  std::atomic<bool> is_given_out{false};
+
   std::atomic<bool> has_frees{false};  ///< Memory was freed on it since `observe_if_idle`.
 
  private:

@@ -52,6 +52,7 @@ CULVERT_DETAIL_BODY bool OwnedLane::ask_if_capturing() const noexcept {
 }
 
 CULVERT_DETAIL_BODY void OwnedLane::expose() noexcept {
+  if (!in_callback() && !process().exiting) RawStreams::note(serial, *clock);
   if (exposed_) return;
   if (in_callback() || process().exiting) {
     if (!is_foreign()) note_unfenced_work();
@@ -170,18 +171,34 @@ CULVERT_DETAIL_INLINE bool OwnedLane::observe_if_idle() noexcept {
   return done;
 }
 
-CULVERT_DETAIL_INLINE void OwnedLane::end() noexcept {
-  if (process().exiting) return;
-  if (is_foreign() && stream != nullptr && (is_shared() || clock->listed) && !in_callback() &&
-      stream_context.is_alive()) {
-    const std::scoped_lock lock{mutex};
-    ++clock->issued;  // Stands for any raw work on the stream.
-    if (!is_capturing() && mark(stream) == CUDA_SUCCESS) {
-      has_unseen_work = false;
-      fence_raw_work(*clock, latest_);
-    }
-  }
+CULVERT_DETAIL_BODY bool OwnedLane::close() noexcept {
   if (Cache* const freed = cache) freed->evict(Eviction::ended);
+  if (stream == nullptr || in_callback() || !stream_context.is_alive()) return false;
+  if (!is_shared() && !clock->is_shared()) return true;  // Nothing is left to ask.
+  const CUresult status = run_in(stream_context.base(), [this] {
+    const std::scoped_lock lock{mutex};
+    if (captures_ != 0 || is_capturing()) return CUDA_ERROR_NOT_READY;
+    if (is_foreign()) ++clock->issued;  // Stands for any raw work on the stream.
+    exposure_ = Exposure::unfenced;
+    const CUresult recorded = record_shared_fence();
+    return recorded == CUDA_SUCCESS ? mark(stream) : recorded;
+  });
+  clock->is_ended = status == CUDA_SUCCESS;
+  return clock->is_ended;
+}
+
+CULVERT_DETAIL_INLINE void OwnedLane::end() noexcept {
+  // A stream costs half a MiB of device memory, so the blocks that refer to the lane do not keep
+  // it.
+  if (process().exiting || !close() || !is_shared() || releasing().postponing ||
+      releasing().visiting != nullptr)
+    return;
+  await_visitors();
+  std::unique_lock lock{mutex};
+  CUstream handle = std::exchange(stream, nullptr);
+  lock.unlock();
+  report_release(run_in(stream_context.base(), [handle] { return driver().StreamDestroy(handle); }),
+                 "destroying a stream");
 }
 
 }  // namespace detail

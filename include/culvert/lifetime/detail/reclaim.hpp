@@ -17,6 +17,9 @@ std::size_t evict_from_caches(Eviction eviction) noexcept;
 /// wherever it costs no waiting, and touches no foreign stream. False if some stream is still busy.
 bool observe_finished_frees() noexcept;
 
+/// For an error: how much freed memory running work still holds, in words. Empty if there is none.
+CULVERT_DETAIL_COLD std::string describe_held_memory();
+
 /// Paces one call's retries after memory ran out.
 class Reclaimer {
  public:
@@ -52,5 +55,6 @@ auto with_reclaim(Attempt&& attempt) {
 
 #if defined(CULVERT_DETAIL_BODIES)
 #include <culvert/lifetime/detail/collect.ipp>
+#include <culvert/lifetime/detail/exit_guard.ipp>
 #include <culvert/lifetime/detail/reclaim.ipp>
 #endif

@@ -40,6 +40,16 @@ inline bool may_be_raw_capture() noexcept {
   return any;
 }
 
+CULVERT_DETAIL_BODY std::string describe_held_memory() {
+  if (in_callback()) return {};
+  const ParkedTotals totals = parked_totals();
+  // A pool gives back what was freed in a stream's order only once that stream has come so far.
+  const std::size_t bytes = totals.waiting_bytes + totals.blocking_bytes +
+                            (observe_finished_frees() ? 0 : evict_from_caches(Eviction::system));
+  return bytes != 0 ? text({"; running work still holds up to ", bytes, " bytes that were freed"})
+                    : "";
+}
+
 CULVERT_DETAIL_BODY bool Reclaimer::try_again() noexcept {
   constexpr std::chrono::seconds patience{2};  // For work that holds released memory.
   if (!hope_ || !driver_is_loaded() || in_callback() || releasing().postponing) return false;
@@ -50,14 +60,20 @@ CULVERT_DETAIL_BODY bool Reclaimer::try_again() noexcept {
   evict_from_caches(Eviction::spares);
   sweep(Sweep::full);
   const bool idle = observe_finished_frees();
-  const bool waiting = waiting_releases() != 0;
-  // A blocking release lasts as long as the longest kernel, so make it only if streams are idle.
-  if (idle && lifetimes().parked != 0)
+  const ParkedTotals totals = parked_totals();
+  const bool waiting = totals.waiting != 0;
+  const bool has_time = Deadline{patience, start_}.pause();
+  // A blocking release lasts as long as the longest kernel. So while streams are busy, make it only
+  // for real amounts of memory, and once waiting for other releases has not helped.
+  constexpr std::size_t worth_blocking = std::size_t{1} << 20;
+  const bool blocks = idle || (totals.blocking_bytes >= worth_blocking && (!waiting || !has_time));
+  if (blocks && lifetimes().parked != 0) {
     sweep(may_be_raw_capture() ? Sweep::blocking : Sweep::everything);
+    evict_from_caches(Eviction::spares);
+    observe_finished_frees();
+  }
   const std::size_t unused = evict_from_caches(Eviction::system);
-
-  hope_ = (waiting || (!idle && (unused != 0 || lifetimes().parked != 0))) &&
-          Deadline{patience, start_}.pause();
+  hope_ = has_time && (waiting || (!idle && (unused != 0 || lifetimes().parked != 0)));
   return true;
 }
 

@@ -22,14 +22,33 @@ enum class Sweep : unsigned char {
 
 void sweep(Sweep depth) noexcept;
 
-CULVERT_DETAIL_LOCAL inline constinit thread_local unsigned char calls_of_this_thread = 0;
+/// How often this thread sweeps, in this library.
+struct SweepPace {
+  unsigned calls = 0;
+  unsigned allocation_period = 8;
+};
+CULVERT_DETAIL_LOCAL inline constinit thread_local SweepPace sweep_pace;
+
+CULVERT_DETAIL_HOT bool has_parked() noexcept {
+  return hot_process_part<Lifetimes>().parked.load(std::memory_order_relaxed) != 0;
+}
 
 /// For calls too cheap to pay for a sweep each.
 CULVERT_DETAIL_HOT void sweep_sometimes(unsigned period = 64) noexcept {
-  if (hot_process_part<Lifetimes>().parked.load(std::memory_order_relaxed) != 0 &&
-      ++calls_of_this_thread % period == 0) {
-    sweep(Sweep::quick);
-  }
+  if (has_parked() && ++sweep_pace.calls % period == 0) sweep(Sweep::quick);
+}
+
+/// For an allocation from a cache, which is cheaper still. While its sweeps release nothing it
+/// makes ever fewer, or threads would wait for each other.
+inline void sweep_for_allocation() noexcept {
+  if (!has_parked() || ++sweep_pace.calls % sweep_pace.allocation_period != 0) return;
+  constexpr unsigned longest = 512;
+  const std::size_t before = lifetimes().parked;
+  sweep(Sweep::quick);
+  unsigned& period = sweep_pace.allocation_period;
+  period = lifetimes().parked != before ? SweepPace{}.allocation_period
+           : period < longest           ? 2 * period
+                                        : longest;
 }
 
 /// Sweeps at `depth` if too many blocking releases are parked. Call it before making another object
@@ -48,15 +67,24 @@ void queue(Clock& clock, Wait wait, bool returnable) noexcept;
 /// Takes the first of the clock's `returns`, for the caller to `release`. Null if there is none.
 Block* take_return(Clock& clock) noexcept;
 
-/// Makes each `Wait::awaits_raw_work` of `clock` an ordinary wait for `last`, which is behind all
-/// its work.
+/// Has the unfenced waits of `clock` that `last` is behind wait for that.
 void fence_raw_work(Clock& clock, const Position& last) noexcept;
+
+/// Passes all unfenced waits, by a `barrier` if there are any. For calls that block anyway.
+CUresult await_raw_work() noexcept;
+
+/// Does that, and makes their releases, if they hold too much.
+void bound_raw_work() noexcept;
 
 /// Whether an owner of `block` may `release()` its handle.
 Result<void> check_sole_owner(const Block* block, const char* what, const Call& call);
 
-/// The parked releases that only wait for the GPU or for a capture.
-std::size_t waiting_releases() noexcept;
+struct ParkedTotals {
+  std::size_t waiting = 0;  ///< Releases that only wait for a fence or for a capture.
+  std::size_t waiting_bytes = 0;
+  std::size_t blocking_bytes = 0;  ///< What only a barrier or a blocking call gives back.
+};
+ParkedTotals parked_totals() noexcept;
 
 /// CUDA destroys a graph's user objects shortly after the graph, and offers no way to wait for it.
 void await_user_objects() noexcept;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <culvert/core/detail/hooks.hpp>
+#include <culvert/lifetime/detail/barrier.hpp>
 #include <culvert/lifetime/detail/sweep.hpp>
 
 namespace culvert {
@@ -38,11 +40,42 @@ struct Parked {
     }
   }
 
+  /// Takes the first of `waits`, which is a queue of `clock`. Needs `mutex`.
+  Wait* pop(Clock& clock, Queue<Wait>& waits) noexcept {
+    Wait* const wait = waits.pop();
+    if (wait->until.fence) return wait;
+    unfenced_bytes -= std::exchange(wait->bytes, 0);
+    --unfenced;
+    clock.has_unfenced = clock.unfenced_waits.size() + clock.unfenced_returns.size() != 0;
+    return wait;
+  }
+
+  /// Calls `visit(block, is_unfenced)` once for each block on a clock. Needs `mutex`.
+  void each_queued(FunctionRef<void(Block&, bool)> visit) const noexcept {
+    const auto walk = [&](Queue<Wait> Clock::* waits, bool visits) {
+      for (const Clock* clock = clocks.first(); clock != nullptr; clock = clock->next) {
+        for (const Wait* wait = (clock->*waits).first(); wait != nullptr; wait = wait->next) {
+          if (!std::exchange(wait->block->is_visited, visits) && visits)
+            visit(*wait->block, !wait->until.fence);
+        }
+      }
+    };
+    for (const bool visits : {true, false}) {
+      walk(&Clock::unfenced_waits, visits);
+      walk(&Clock::unfenced_returns, visits);
+      walk(&Clock::waits, visits);
+      walk(&Clock::returns, visits);
+    }
+  }
+
   std::mutex mutex;     ///< Never held across a CUDA call or a destructor.
   Queue<Clock> clocks;  ///< Those with waits, in the order of their turns. Holds a reference.
   Queue<Block> unqueued;
   Queue<Block> blocking;
   std::size_t blocking_bytes = 0;
+  std::atomic<std::size_t> unfenced{0};  ///< Such waits. Changed under `mutex`, as are their bytes.
+  std::atomic<std::size_t> unfenced_bytes{0};
+  std::size_t owed = 0;  ///< Waits that quick sweeps must end to keep up with those added.
   std::size_t enrolled = 0;
   std::uint64_t last_ticket = 0;
   Backlog* backlogs = nullptr;
@@ -108,7 +141,15 @@ CULVERT_DETAIL_BODY void queue(Clock& clock, Wait wait, bool returnable) noexcep
   Wait& queued = *new Wait{std::move(wait)};
   Parked& parked = parked_blocks();
   const std::scoped_lock lock{parked.mutex};
-  (returnable ? clock.returns : clock.waits).push(queued);
+  if (queued.until.fence) {
+    (returnable ? clock.returns : clock.waits).push(queued);
+  } else {
+    (returnable ? clock.unfenced_returns : clock.unfenced_waits).push(queued);
+    clock.has_unfenced = true;
+    ++parked.unfenced;
+    parked.unfenced_bytes += queued.bytes;
+  }
+  parked.owed += 2;
   if (clock.listed.exchange(true)) return;
   clock.retain();
   parked.clocks.push(clock);
@@ -120,8 +161,9 @@ inline Wait* take_passed(Clock& clock, Queue<Wait>& waits, Sweep depth) noexcept
   for (std::mutex& mutex = parked_blocks().mutex; true;) {
     std::unique_lock lock{mutex};
     const Wait* const wait = waits.first();
-    if (wait == nullptr || (wait->awaits_raw_work && depth < Sweep::full)) return nullptr;
-    if (wait->until.tick <= clock.done) return waits.pop();
+    if (wait == nullptr) return nullptr;
+    if (wait->until.tick <= clock.done) return parked_blocks().pop(clock, waits);
+    if (!wait->until.fence) return nullptr;
     if (wait->until.fence->is_known_done()) {
       if (wait->until.fence->is_lost_to_fault()) {
         wait->block->faulted = true;
@@ -140,7 +182,8 @@ inline Wait* take_passed(Clock& clock, Queue<Wait>& waits, Sweep depth) noexcept
 
 inline std::size_t drain_clock(Clock& clock, std::size_t most, Sweep depth) noexcept {
   std::size_t ended = 0;
-  for (Queue<Wait>* waits : {&clock.waits, &clock.returns}) {
+  for (Queue<Wait>* waits :
+       {&clock.waits, &clock.returns, &clock.unfenced_waits, &clock.unfenced_returns}) {
     std::unique_lock lock{parked_blocks().mutex};
     std::size_t left = waits->size();
     lock.unlock();
@@ -164,10 +207,11 @@ CULVERT_DETAIL_BODY std::size_t drain(Clock& clock, std::size_t most, Sweep dept
 CULVERT_DETAIL_BODY Block* take_return(Clock& clock) noexcept {
   if (!clock.listed || !may_release()) return nullptr;
   std::unique_lock lock{parked_blocks().mutex};
-  Wait* const wait = clock.returns.first();
+  Queue<Wait>& returns = clock.returns.size() != 0 ? clock.returns : clock.unfenced_returns;
+  Wait* const wait = returns.first();
   // A count above one means that the thread which queued the block is still polling it.
   if (wait == nullptr || wait->block->waits != 1) return nullptr;
-  clock.returns.pop();
+  parked_blocks().pop(clock, returns);
   lock.unlock();
   Block* const block = wait->block;
   delete wait;
@@ -175,10 +219,56 @@ CULVERT_DETAIL_BODY Block* take_return(Clock& clock) noexcept {
 }
 
 CULVERT_DETAIL_BODY void fence_raw_work(Clock& clock, const Position& last) noexcept {
-  const std::scoped_lock lock{parked_blocks().mutex};
-  for (Wait* wait = clock.returns.first(); wait != nullptr; wait = wait->next) {
-    if (wait->awaits_raw_work) *wait = {wait->block, last, false, wait->next};
+  Parked& parked = parked_blocks();
+  const std::scoped_lock lock{parked.mutex};
+  const auto move = [&](Queue<Wait>& from, Queue<Wait>& to) {
+    while (from.size() != 0 && from.first()->until.tick <= last.tick) {
+      Wait& wait = *parked.pop(clock, from);
+      wait.until = last;
+      to.push(wait);
+    }
+  };
+  move(clock.unfenced_waits, clock.waits);
+  move(clock.unfenced_returns, clock.returns);
+}
+
+CULVERT_DETAIL_BODY CUresult await_raw_work() noexcept {
+  Parked& parked = parked_blocks();
+  if (parked.unfenced == 0) return CUDA_SUCCESS;
+  struct End {
+    Ref<Clock> clock;
+    Tick tick;
+  };
+  List<End> ends;
+  {
+    const std::scoped_lock lock{parked.mutex};
+    for (Clock* clock = parked.clocks.first(); clock != nullptr; clock = clock->next) {
+      if (clock->has_unfenced) ends.push_back({Ref<Clock>{clock}, ++clock->issued});
+    }
   }
+  while (!ends.empty()) {
+    Context& context = ends.back().clock->context;
+    const CUresult status = barrier(context);
+    if (status != CUDA_SUCCESS && !is_lost(status)) return status;
+    if (const auto extend = hooks().extend_device_wait.load()) extend(context);
+    ends.erase_if([&context](const End& end) {
+      if (&end.clock->context == &context) end.clock->reach(end.tick);
+      return &end.clock->context == &context;
+    });
+  }
+  return CUDA_SUCCESS;
+}
+
+CULVERT_DETAIL_BODY void bound_raw_work() noexcept {
+  constexpr std::size_t most_waits = 16384;
+  constexpr std::size_t most_bytes = std::size_t{1} << 30;
+  const Parked& parked = parked_blocks();
+  if ((parked.unfenced <= most_waits && parked.unfenced_bytes <= most_bytes) || !may_sweep())
+    return;
+  sweep(Sweep::full);
+  if (2 * parked.unfenced <= most_waits && 2 * parked.unfenced_bytes <= most_bytes) return;
+  static_cast<void>(await_raw_work());
+  sweep(Sweep::full);
 }
 
 /// Gives the clocks their turns. Returns the number of waits that ended.
@@ -186,15 +276,14 @@ inline std::size_t sweep_clocks(Parked& parked, std::size_t most, Sweep depth) n
   std::size_t ended = 0;
   std::unique_lock lock{parked.mutex};
   // Other threads rotate the queue meanwhile, so first note which clocks to visit.
-  Ref<Clock> few[4];
-  const std::size_t count = depth == Sweep::quick && parked.clocks.size() > std::size(few)
-                                ? std::size(few)
-                                : parked.clocks.size();
+  Ref<Clock> few[16];
+  std::size_t count = parked.clocks.size() < most ? parked.clocks.size() : most;
+  if (depth == Sweep::quick && count > std::size(few)) count = std::size(few);
   Ref<Clock>* const turns = count > std::size(few) ? new Ref<Clock>[count] : few;
   for (std::size_t i = 0; i < count; ++i) {
     Clock& clock = *parked.clocks.pop();
     turns[i] = Ref<Clock>::adopt(&clock);
-    clock.listed = clock.waits.size() + clock.returns.size() != 0;
+    clock.listed = clock.waits.size() + clock.returns.size() != 0 || clock.has_unfenced;
     if (!clock.listed) continue;
     clock.retain();
     parked.clocks.push(clock);
@@ -230,7 +319,16 @@ CULVERT_DETAIL_BODY void sweep(Sweep depth) noexcept {
   if (!may_sweep()) return;
   const Setting sweeping{releasing().sweeping, true};
   Parked& parked = parked_blocks();
-  const std::size_t most = depth == Sweep::quick ? 4 : unbounded;
+  std::size_t most = unbounded;
+  if (depth == Sweep::quick) {
+    constexpr std::size_t least = 4;
+    constexpr std::size_t most_owed = 60;
+    const std::scoped_lock lock{parked.mutex};
+    const std::size_t paid = parked.owed < most_owed ? parked.owed : most_owed;
+    parked.owed = parked.clocks.size() != 0 ? parked.owed - paid : 0;
+    most = least + paid;
+  }
+  if (depth >= Sweep::blocking) static_cast<void>(await_raw_work());
   // What one release drops may be parked in turn. The passes are limited, since other threads may
   // never stop parking.
   for (int passes = depth == Sweep::quick ? 1 : 4; passes != 0; --passes) {
@@ -253,7 +351,16 @@ CULVERT_DETAIL_BODY void sweep_if_crowded(Sweep depth) noexcept {
   std::unique_lock lock{parked.mutex};
   const bool crowded = parked.blocking.size() > most_blocks || parked.blocking_bytes > most_bytes;
   lock.unlock();
-  if (crowded) sweep(depth);
+  if (!crowded) return bound_raw_work();
+  if (depth != Sweep::everything || this_thread().newest_capture != nullptr) return sweep(depth);
+  // Threads that capture without pause would never let a library's handle be destroyed.
+  for (Context* context = newest_context(); context != nullptr; context = context->next)
+    context->captures.hold_back();
+  for (Context* context = newest_context(); context != nullptr; context = context->next)
+    context->captures.await_users();
+  sweep(depth);
+  for (Context* context = newest_context(); context != nullptr; context = context->next)
+    context->captures.stop_holding_back();
 }
 
 CULVERT_DETAIL_BODY Result<void> check_sole_owner(const Block* block, const char* what,
@@ -266,10 +373,15 @@ CULVERT_DETAIL_BODY Result<void> check_sole_owner(const Block* block, const char
       {"the ", what, " is shared: another owner, a reference, a buffer or a graph still holds it"});
 }
 
-CULVERT_DETAIL_BODY std::size_t waiting_releases() noexcept {
+CULVERT_DETAIL_BODY ParkedTotals parked_totals() noexcept {
   Parked& parked = parked_blocks();
   const std::scoped_lock lock{parked.mutex};
-  return lifetimes().parked - parked.blocking.size();
+  ParkedTotals totals{lifetimes().parked - parked.blocking.size(), 0, parked.blocking_bytes};
+  parked.each_queued([&totals](Block& block, bool is_unfenced) {
+    (is_unfenced ? totals.blocking_bytes : totals.waiting_bytes) += block.held_bytes;
+    if (is_unfenced && block.ticket != 0) --totals.waiting;
+  });
+  return totals;
 }
 
 CULVERT_DETAIL_BODY void await_user_objects() noexcept {
@@ -307,6 +419,10 @@ CULVERT_DETAIL_BODY std::size_t Backlog::left(Sweep depth) const noexcept {
   for (const Block* block = parked.blocking.first(); block != nullptr; block = block->next) {
     if (block->ticket <= last_ticket_) --count;
   }
+  if (parked.unfenced == 0) return count;
+  parked.each_queued([&](Block& block, bool is_unfenced) {
+    if (is_unfenced && block.ticket != 0 && block.ticket <= last_ticket_) --count;
+  });
   return count;
 }
 

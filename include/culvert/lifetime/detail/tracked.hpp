@@ -36,6 +36,7 @@ class Tracked : public Block {
     unsigned long long newest_evicted = 0;  ///< The highest id among the evicted lanes.
     Positions writes;
     Positions reads;
+    List<RawUse> raw_uses;
     Ref<Attachment> watched;  ///< Under the watcher's lock.
   };
 
@@ -87,6 +88,17 @@ class Tracked : public Block {
   /// Only while nobody else has a reference.
   [[nodiscard]] bool used_only_at_home() const noexcept;
 
+  /// Lets go of the lanes whose work is done, or is ahead of what its home is given next. Only
+  /// while nobody else has a reference.
+  void forget_joined_lanes() noexcept;
+
+  /// Call it when the last reference goes, if raw work on its home may use it.
+  void expect_raw_work() noexcept {
+    const Lane* const lane = home();
+    if (raw_until == 0 && lane != nullptr && lane->is_foreign() && !lane->clock->is_ended)
+      raw_until = lane->clock->next_tick();
+  }
+
   History& history();
 
   /// Calls `visit`, under the lock of the history, for each lane that may still use the block.
@@ -102,7 +114,11 @@ class Tracked : public Block {
   bool has_device_alias = false;  ///< Host memory that a GPU may know by another address.
   bool is_proxy = false;          ///< It is a `Proxy`.
   bool is_flag = false;           ///< Streams and the host signal through it.
-  std::uint64_t serial = 0;  ///< Tells allocations apart. Unlike an address, it is never reused.
+  /// Raw work on any stream may use it, so that its memory goes back only behind a barrier.
+  std::atomic<bool> has_unseen_users{false};
+  Tick raw_until = 0;         ///< A tick of its home that is behind all raw work on it, or zero.
+  Ref<Attachment> temporary;  ///< Set if it was made in a capture: see `Temporaries`.
+  std::uint64_t serial = 0;   ///< Tells allocations apart. Unlike an address, it is never reused.
 
   /// The stream to free it on, once `free_in_order` has taken it from its home clock's `returns`.
   CUstream returning_on = nullptr;

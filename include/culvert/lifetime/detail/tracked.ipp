@@ -50,6 +50,13 @@ CULVERT_DETAIL_BODY bool Tracked::used_only_at_home() const noexcept {
   return !others;
 }
 
+CULVERT_DETAIL_BODY void Tracked::forget_joined_lanes() noexcept {
+  each_cell([this](std::atomic<Lane*>& cell) {
+    if (Lane* const lane = cell; lane != nullptr && lane->is_ahead_of(home()))
+      vacate(cell, cell.exchange(nullptr));
+  });
+}
+
 CULVERT_DETAIL_BODY Tracked::History& Tracked::history() {
   History* history = history_.load(std::memory_order_acquire);
   if (history != nullptr) return *history;
@@ -72,7 +79,7 @@ CULVERT_DETAIL_BODY Readiness Tracked::await_uses(bool returnable) noexcept {
   const auto trade = [&](std::atomic<Lane*>& cell) {
     Lane* const lane = cell;
     if (lane == nullptr) return;
-    if (lane->hold(*this, returnable)) {
+    if (lane->hold(*this, returnable, &cell == &home_ ? raw_until : 0)) {
       cell = nullptr;
       vacate(cell, lane);
     } else {
@@ -81,6 +88,20 @@ CULVERT_DETAIL_BODY Readiness Tracked::await_uses(bool returnable) noexcept {
   };
   trade(home_);
   each_cell(trade);
+
+  if (has_unseen_users.exchange(false) && context != nullptr) {
+    Clock& unknown = UnknownStreams::clock_of(*context);
+    history().raw_uses.push_back({Ref<Clock>{&unknown}, unknown.next_tick()});
+  }
+  if (History* const past = history_.load(std::memory_order_acquire)) {
+    // Pinned memory is scarcer, and slow to replace.
+    std::size_t bytes = residence == Residence::pinned ? 4 * held_bytes : held_bytes;
+    for (const RawUse& use : past->raw_uses) {
+      if (use.until > use.clock->done)
+        queue(*use.clock, {this, {0, use.until}, std::exchange(bytes, 0)}, false);
+    }
+    past->raw_uses.clear();
+  }
   if (waits > 1) return Readiness::queued;
   return stalled ? Readiness::waiting : Readiness::ready;
 }
@@ -131,6 +152,7 @@ CULVERT_DETAIL_BODY bool Tracked::block_on_uses() noexcept {
 CULVERT_DETAIL_BODY void Tracked::forget_past() noexcept {
   ready_fence.reset();
   ticket = 0;
+  raw_until = 0;
   if (History* const past = history_.load(std::memory_order_relaxed)) {
     past->reads.clear();
     past->writes.clear();

@@ -16,7 +16,9 @@ CULVERT_DETAIL_BODY ResourcesBlock::~ResourcesBlock() {
 
 CULVERT_DETAIL_BODY Readiness ResourcesBlock::poll() noexcept {
   if (handles_.empty()) return Readiness::ready;  // Streams and buffers look after themselves.
-  held_bytes = workspace.usage().used + large_workspace.usage().used;
+  constexpr std::size_t typical_handle = std::size_t{32} << 20;  // Libraries do not tell.
+  held_bytes =
+      workspace.usage().used + large_workspace.usage().used + (blocking_ ? typical_handle : 0);
   if (const Readiness uses = await_uses(); uses != Readiness::ready) return uses;
   if (!blocking_) return Readiness::ready;
   // Libraries synchronize the device to destroy a handle, which ruins a capture even in relaxed

@@ -21,6 +21,11 @@ Result<void> block_on(Wait&& wait, const Call& call) {
   return call(status);
 }
 
+/// The tick that a wait for the whole stream will reach, which is behind its raw work too.
+inline Tick begin_wait(Lane& lane) noexcept {
+  return lane.is_foreign() ? ++lane.clock->issued : lane.clock->issued.load();
+}
+
 /// Waits for the stream, and makes the releases that waited for it. `access` is not capturing.
 Result<void> synchronize(const StreamAccess& access);
 Result<void> synchronize(const Sink& sink, const Call& call);

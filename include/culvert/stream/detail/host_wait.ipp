@@ -16,15 +16,10 @@ CULVERT_DETAIL_BODY Result<void> synchronize(const StreamAccess& access) {
   Lane& lane = *access.lane;
   const auto wait = [&] {
     free_in_order(lane, access.stream, unbounded);
-    const Tick now = lane.clock->issued;
-    const auto is_given_out = [owned = access.sink.lane] {
-      return owned != nullptr && owned->is_given_out;
-    };
-    const bool had_unseen_work = !is_given_out() && lane.has_unseen_work.exchange(false);
+    const Tick now = begin_wait(lane);
     WatchedWait watched{access.awaited(), access.call};
     const CUresult status = watched(driver().StreamSynchronize(access.stream));
     if (status == CUDA_SUCCESS) lane.clock->reach(now);
-    if (had_unseen_work && (status != CUDA_SUCCESS || is_given_out())) lane.has_unseen_work = true;
     drain(*lane.clock, unbounded);
     return status;
   };

@@ -31,7 +31,7 @@ CULVERT_DETAIL_BODY Result<Stream> Stream::adopt(cudaStream_t stream, Location w
   CULVERT_DETAIL_ASSIGN(const int priority, borrowed.priority(where));
   CULVERT_DETAIL_ASSIGN(detail::Context* const context, detail::context_of(stream, call));
   auto lane = detail::OwnedLane::adopt(*context, stream, flags, priority);
-  lane->give_out();
+  lane->expose();
   return Stream{detail::LaneUser{std::move(lane)}};
 }
 
@@ -46,7 +46,7 @@ CULVERT_DETAIL_BODY Result<cudaStream_t> Stream::release(Location where) {
   if (!sole && (lane == nullptr || references - lane->keepers > 1)) return sole.error();
   const detail::LaneUser last = std::move(lane_);
   lane->expose();
-  lane->end();
+  static_cast<void>(lane->close());
   const std::scoped_lock lock{lane->mutex};
   return std::exchange(lane->stream, nullptr);
 }

@@ -59,10 +59,18 @@ CULVERT_DETAIL_BODY Result<void> wait_for_stream(const Target& waiter, const Str
                                                  const char* name) {
   Ref<Fence> fence;
   cuuint64_t place = EventBlock::outside;
+  Ref<Lane> lane;
+  Tick tick = 0;  // Of `lane`, or else of the capture.
+  CUstream stream = nullptr;
   Follower ahead{Follower::Kind::event};  // Behind no host work.
   const Result<void> recorded =
       enqueue_on({other, waiter.location()}, name, [&](Operation& operation) {
         if (operation.may_follow_host_work()) ahead = operation.follower();
+        stream = operation.stream;
+        if (!operation.capture) lane = Ref<Lane>{operation.lane};
+        tick =
+            operation.capture ? operation.capture->temporaries.now() : lane->clock->issued.load();
+        operation.ending = Ending::none;  // A record is no work that a release could wait for.
         const CUresult status = Fence::record(*operation.context, operation.stream, fence);
         if (status == CUDA_SUCCESS)
           operation.watch({.kind = Activity::Kind::record, .event = fence->event()});
@@ -76,6 +84,11 @@ CULVERT_DETAIL_BODY Result<void> wait_for_stream(const Target& waiter, const Str
   return enqueue_on(waiter, name, [&](Operation& operation) -> Result<void> {
     CULVERT_DETAIL_TRY(wait_in(operation, fence->event(), place, InCapture::dependency));
     operation.follow(ahead);
+    if (!operation.capture) {
+      if (lane) lane->note_join(*operation.lane, tick);
+    } else if (operation.capture->pins() == 0) {
+      operation.capture->temporaries.note_join(stream, operation.stream, tick);
+    }
     return {};
   });
 }
@@ -84,7 +97,7 @@ CULVERT_DETAIL_BODY Result<void> wait_for_stream(const Target& waiter, const Str
 
 CULVERT_DETAIL_BODY cudaStream_t StreamRef::native() const noexcept {
   detail::catch_up(sink().stream);
-  if (lane() != nullptr) lane()->give_out();
+  if (lane() != nullptr) lane()->expose();
   return sink().stream;
 }
 
@@ -140,8 +153,11 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Timeout timeout, Locatio
   detail::StreamAccess access{sink(), {"Stream::synchronize", where}};
   CULVERT_DETAIL_TRY(access.open_outside_capture());
   detail::WatchedWait watched{access.awaited(), access.call};
+  const detail::Tick now = detail::begin_wait(*access.lane);
   CULVERT_DETAIL_TRY(detail::poll_for([&] { return detail::driver().StreamQuery(access.stream); },
                                       timeout, access.call));
+
+  if (access.lane->is_foreign()) access.lane->clock->reach(now);
   watched.end(true);
   constexpr std::size_t share = 16;  // More would outlast a short timeout.
   detail::drain(*access.lane->clock, share);

@@ -18,6 +18,9 @@ struct Descriptor final : Tracked {
   Descriptor(Context& owner, const Use& of);
   ~Descriptor();
 
+  /// Lets go of a buffer at once, which then waits for the work on this by itself.
+  Readiness poll() noexcept;
+
   /// An address that stands for this block, so that it is found in a view inside a struct.
   [[nodiscard]] const void* token() const noexcept {
     return to_pointer((address_of(room_) + 255) / 256 * 256);

@@ -21,6 +21,18 @@ CULVERT_DETAIL_BODY Descriptor::~Descriptor() {
   if (surface != 0) report_release(driver().SurfObjectDestroy(surface), "destroying a surface");
 }
 
+CULVERT_DETAIL_BODY Readiness Descriptor::poll() noexcept {
+  memory_.erase_if([this](const Ref<Block>& held) {
+    auto& block = static_cast<Tracked&>(*held);
+    if (block.is_proxy || block.home() == nullptr) return false;
+    each_lane([&block](Lane& lane) {
+      if (!block.is_kept_by(lane)) block.keep_for(lane);
+    });
+    return true;
+  });
+  return await_uses();
+}
+
 CULVERT_DETAIL_BODY Result<Ref<Descriptor>> Descriptor::over(const Use& of, const Call& call) {
   if (is_owner_error(of.owner)) return explain_owner_error(of.owner, call);
   if (of.bytes == 0 || of.data == nullptr) return call.invalid({"the memory is null or empty"});

@@ -18,6 +18,9 @@ class RoundRecorder final : public Recording, public OpenRound {
         OpenRound{&split_early},
         player_(player),
         round_(options.dependencies == Dependencies::from_data) {
+    // Sharing memory orders work, which is a bad bargain for little of it.
+    if (options.dependencies == Dependencies::from_data)
+      temporaries.least_bytes = std::size_t{1} << 20;
     pin_this_library();
     hooks().before_device_wait = [] { split_rounds(innermost_round(), nullptr, Splitting::all); };
   }
@@ -82,6 +85,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     end_declaration();
     round_.clear();
     captures_.clear();
+    temporaries.clear();
     holdings_.end_round();
     calls_.end_round();
   }

@@ -33,6 +33,8 @@ CULVERT_DETAIL_COLD inline Error explain_allocation(const Error& error, const Al
       driver().MemGetInfo(&info.free, &info.total) == CUDA_SUCCESS) {
     cause += text({", and device ", block.context->device, " has ", to_string(info)});
   }
+  if (error == cudaErrorMemoryAllocation && bytes <= block.resource->max_bytes())
+    cause += describe_held_memory();
   return call.fail(error.code(), {cause});
 }
 
@@ -86,6 +88,8 @@ CULVERT_DETAIL_BODY Result<Ref<ResourceAllocation>> allocate(
   guard_thread_exit(handle);
   // Guards must not make a program exceed a limit that it keeps to.
   const std::size_t guard = source.max_bytes() == ~std::size_t{0} ? guard_for(kind) : 0;
+  if (stream != nullptr) free_in_order(*stream->lane, handle, 16);
+  bound_raw_work();
   const auto attempt = [&](std::size_t returns) {
     if (stream != nullptr) free_in_order(*stream->lane, handle, returns);
     return source.allocate(bytes + 2 * guard, handle);
@@ -103,7 +107,7 @@ CULVERT_DETAIL_BODY Result<Ref<ResourceAllocation>> allocate(
     return checked.error();
   }
   block->data = static_cast<std::byte*>(*memory) + guard;
-  block->bytes = bytes;
+  block->bytes = block->room = bytes;
   block->guard = guard;
   if (const CUresult status =
           guard != 0 ? former_watcher().fill_guards(block->whole(), handle, call) : CUDA_SUCCESS) {
@@ -130,7 +134,7 @@ inline Ref<ResourceAllocation> reuse(MemoryKind kind, std::size_t bytes,
   const std::shared_ptr<MemoryResource>& source = resource ? resource : pool->lasting;
   if (!account(*source, bytes, Flow::out)) return {};
   if (block->resource != source) block->resource = source;
-  sweep_sometimes(8);
+  sweep_for_allocation();
   return block;
 }
 
@@ -168,10 +172,59 @@ CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_now(MemoryKind kind, std::s
 inline Result<Ref<Allocation>> deliver(Ref<Allocation> block, CUstream stream, bool is_new,
                                        Initializer initialize, const Call& call) {
   Lane& lane = *block->home();
-  // Raw work on an owned stream may have used this memory before it was shelved.
-  if (is_new || lane.has_unseen_work) lane.note_work(stream, true);
+  // Raw work may have used this memory before it was shelved.
+  const Tick raw_until = std::exchange(block->raw_until, 0);
+  if (is_new || !lane.has_marked(raw_until)) lane.note_work(stream, true);
   CULVERT_DETAIL_TRY(initialize(*block));
   CULVERT_DETAIL_TRY(call(lane.get_ready_fence(block->ready_fence)));
+  return block;
+}
+
+/// Memory for deferred work that cannot come in a stream's order. It is ready at once, but raw work
+/// on the stream may use it.
+inline Result<Ref<Allocation>> allocate_for_capture(const StreamAccess& access, std::size_t bytes,
+                                                    std::shared_ptr<MemoryResource> resource) {
+  CULVERT_DETAIL_ASSIGN(
+      Ref<Allocation> block,
+      allocate_now(MemoryKind::device, bytes, std::move(resource), access.context, access.call));
+  block->set_home(access.lane);
+  block->is_on_unknown_stream = access.lane == nullptr;
+  return block;
+}
+
+/// Tells `Temporaries` which blocks can be a buffer of `bytes` from `source`.
+inline auto can_serve(std::size_t bytes, const MemoryResource& source) noexcept {
+  return [bytes, &source](Tracked& block) {
+    return static_cast<ResourceAllocation&>(block).can_serve(bytes, source);
+  };
+}
+
+inline Ref<Allocation> serve_again(Tracked* temporary, std::size_t bytes) noexcept {
+  Ref<Allocation> block{static_cast<Allocation*>(temporary)};
+  if (block) block->bytes = bytes;
+  return block;
+}
+
+/// The capture keeps the block, since raw work in it may use that.
+inline Result<Ref<Allocation>> allocate_in_capture(const StreamAccess& access, std::size_t bytes,
+                                                   std::shared_ptr<MemoryResource> resource) {
+  CULVERT_DETAIL_TRY(choose_resource(resource, MemoryKind::device, access.context, access.call));
+  Ref<Allocation> block;
+  CULVERT_DETAIL_TRY(operate(access.sink, access.call, [&](Operation& operation) -> Result<void> {
+    CULVERT_DETAIL_ASSIGN(const CaptureEdge edge, operation.capture_edge());
+    CapturedTemporaries& temporaries = operation.capture->temporaries;
+    block = serve_again(
+        temporaries.take(operation.stream, {edge.nodes, edge.count}, can_serve(bytes, *resource))
+            .get(),
+        bytes);
+    if (block) return {};
+    CULVERT_DETAIL_ASSIGN(block, allocate_for_capture(access, bytes, resource));
+    if (bytes == 0) return {};
+    operation.capture->contents->keep(*block);
+    // A default stream's handle means another stream on each thread.
+    if (!is_default_stream(operation.stream)) temporaries.add(*block, operation.stream, edge.id);
+    return {};
+  }));
   return block;
 }
 
@@ -190,8 +243,11 @@ inline Result<Ref<Allocation>> allocate_on(const Sink& sink, MemoryKind kind, st
   Context* const context = access.context;
   if (context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
   if (kind != MemoryKind::device || access.is_capturing()) {
-    CULVERT_DETAIL_ASSIGN(Ref<Allocation> block,
-                          allocate_now(kind, bytes, std::move(resource), context, call));
+    CULVERT_DETAIL_ASSIGN(
+        Ref<Allocation> block,
+        kind != MemoryKind::device  ? allocate_now(kind, bytes, std::move(resource), context, call)
+        : sink.recording != nullptr ? allocate_for_capture(access, bytes, std::move(resource))
+                                    : allocate_in_capture(access, bytes, std::move(resource)));
     CULVERT_DETAIL_TRY(initialize(*block));
     // Its first contents may be a copy that is still queued.
     if (!access.is_capturing() && !block->used_only_at_home()) {
@@ -203,12 +259,31 @@ inline Result<Ref<Allocation>> allocate_on(const Sink& sink, MemoryKind kind, st
   Ref<ResourceAllocation> block = reuse(kind, bytes, resource, *context, access.lane);
   const bool is_new = !block;
   if (is_new) {
+    Shelf::make_way(access.lane->cache, bytes);
     CULVERT_DETAIL_ASSIGN(block,
                           allocate(kind, bytes, std::move(resource), context, &access, call));
     block->set_home(access.lane);
     allow_shelving(*block);
   }
   return deliver(std::move(block), access.stream, is_new, initialize, call);
+}
+
+inline Result<Ref<Allocation>> allocate_in_round(const Sink& sink, std::size_t bytes,
+                                                 std::shared_ptr<MemoryResource> resource,
+                                                 const Call& call, Initializer initialize) {
+  Temporaries& temporaries = sink.recording->temporaries;
+  if (!temporaries.blocks().empty() && bytes >= temporaries.least_bytes) {
+    CULVERT_DETAIL_TRY(
+        choose_resource(resource, MemoryKind::device, sink.recording->context, call));
+    if (Ref<Allocation> block = serve_again(temporaries.take(can_serve(bytes, *resource)), bytes)) {
+      CULVERT_DETAIL_TRY(initialize(*block));
+      return block;
+    }
+  }
+  CULVERT_DETAIL_ASSIGN(Ref<Allocation> block, allocate_on(sink, MemoryKind::device, bytes,
+                                                           std::move(resource), call, initialize));
+  temporaries.add(*block);
+  return block;
 }
 
 CULVERT_DETAIL_BODY void announce(const Target& target, const Use& whole, const Call& call) {
@@ -226,7 +301,9 @@ CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_for(const Target& target, M
   const Result<std::size_t> bytes = byte_size(count, element_size, call);
   if (!bytes) return refuse(target, bytes.error());
   Result<Ref<Allocation>> block =
-      allocate_on(sink, kind, *bytes, std::move(resource), call, initialize);
+      sink.recording != nullptr && kind == MemoryKind::device && *bytes != 0
+          ? allocate_in_round(sink, *bytes, std::move(resource), call, initialize)
+          : allocate_on(sink, kind, *bytes, std::move(resource), call, initialize);
   if (!block) return refuse(target, block.error());
   announce(target, (*block)->whole(), call);
   return block;

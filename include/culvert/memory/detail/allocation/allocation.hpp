@@ -35,10 +35,19 @@ class Allocation : public Tracked {
   std::size_t bytes = 0;
   std::size_t guard = 0;  ///< Further bytes on each side, which the bounds check watches.
   std::shared_ptr<MemoryResource> resource;  ///< Null if the memory was adopted.
-  AddressEntry entry;                        ///< From its first owner until the memory goes back.
+  /// It was made on a borrowed stream in a capture, which could not be asked who it is.
+  bool is_on_unknown_stream = false;
+  bool is_internal = false;  ///< No user has had its address.
+  AddressEntry entry;        ///< From its first owner until the memory goes back.
+
+  /// Called as each owner ends, for memory that has no stream.
+  void note_raw_streams();
 
  protected:
   ~Allocation();
+
+  /// Has its pool count it as held back, or no longer.
+  void set_held_back(bool held) noexcept;
 
   Ref<Pool> pool_;  ///< Takes the memory back if shelving has cleared `resource`.
 
@@ -46,6 +55,7 @@ class Allocation : public Tracked {
   void give_back(CUstream stream) noexcept;
 
   ReleaseMode mode_;
+  bool is_held_back_ = false;
   CUstream release_stream_ = nullptr;
 };
 

@@ -28,11 +28,30 @@ CULVERT_DETAIL_BODY Ownership::Ownership(Ref<Allocation> block) : block_(std::mo
 
 CULVERT_DETAIL_BODY void Ownership::end() noexcept {
   close_views(*block_);
+  if (block_->home() == nullptr && !block_->is_on_unknown_stream) block_->note_raw_streams();
   block_.reset();
+}
+
+CULVERT_DETAIL_BODY void Allocation::note_raw_streams() {
+  auto& streams = thread_part<RawStreams>();
+  // A blocking release waits for all work by itself.
+  if (streams.empty() || context == nullptr || data == nullptr || is_internal ||
+      mode_ == ReleaseMode::blocking || process().exiting)
+    return;
+  History& past = history();
+  const std::scoped_lock lock{past.mutex};
+  streams.list(*context, past.raw_uses);
+}
+
+CULVERT_DETAIL_BODY void Allocation::set_held_back(bool held) noexcept {
+  if (std::exchange(is_held_back_, held) == held) return;
+  Pool* const pool = pool_ ? pool_.get() : resource ? state_of(*resource).pool : nullptr;
+  if (pool != nullptr) pool->held_back += held ? bytes : 0 - bytes;
 }
 
 CULVERT_DETAIL_BODY void Allocation::give_back(CUstream stream) noexcept {
   entry.remove();
+  set_held_back(false);
   if (guard != 0 && data != nullptr) former_watcher().check_guards(*this);
   void* const memory = std::exchange(data, nullptr);
   if (memory == nullptr) return;
@@ -50,10 +69,19 @@ CULVERT_DETAIL_BODY Readiness Allocation::poll() noexcept {
     if (returning_in != context->handle) static_cast<void>(scope.enter(returning_in));
     give_back(returning_on);
   }
+  if (data == nullptr) {
+    raw_until = 0;
+    has_unseen_users = false;
+  } else if (mode_ != ReleaseMode::blocking) {
+    expect_raw_work();
+    if (std::exchange(is_on_unknown_stream, false)) has_unseen_users = true;
+  }
+  forget_joined_lanes();
   // Memory that one stream used goes back in that stream's order, with no event. Guards can
-  // be read only once the work is done, but raw work relies on that order.
+  // be read only once the work is done, but a foreign stream may never tell when that is.
   const bool returnable = mode_ == ReleaseMode::stream_ordered && home() != nullptr &&
-                          used_only_at_home() && (guard == 0 || home()->has_unseen_work);
+                          used_only_at_home() && !has_unseen_users &&
+                          (guard == 0 || raw_until != 0);
   if (returnable) {
     if (const OwnedLane::Visit visit{*home()}) {
       give_back(visit->stream);
@@ -61,7 +89,11 @@ CULVERT_DETAIL_BODY Readiness Allocation::poll() noexcept {
     }
     if (data == nullptr) return Readiness::ready;
   }
-  if (const Readiness uses = await_uses(returnable); uses != Readiness::ready) return uses;
+  if (const Readiness uses = await_uses(returnable); uses != Readiness::ready) {
+    set_held_back(data != nullptr);
+    return uses;
+  }
+  set_held_back(false);
   if (data == nullptr) return Readiness::ready;
   if (context != nullptr && (pool_ || resource)) {
     const CUresult status = pool_ ? get_private_stream(*context, release_stream_)

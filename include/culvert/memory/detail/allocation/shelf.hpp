@@ -24,6 +24,11 @@ class ResourceAllocation final : public Allocation {
 
   bool keep_instead() noexcept;
 
+  /// Whether it could be a new buffer of `wanted` bytes from `source` instead.
+  [[nodiscard]] bool can_serve(std::size_t wanted, const MemoryResource& source) noexcept;
+
+  std::size_t room = 0;  ///< The bytes that the resource gave.
+
  private:
   friend class Shelf;
 
@@ -45,22 +50,35 @@ class Shelf final : public Cache {
   /// Makes `shelf` if need be, and room on it, after `take` found nothing.
   static void prepare(std::atomic<Cache*>& shelf, Pool& pool);
 
+  /// Call it before asking the pool for `bytes` that `shelf` did not have. If that is much, has the
+  /// shelves give back large blocks, which the pool can merge and give to any stream.
+  static void make_way(const std::atomic<Cache*>& shelf, std::size_t bytes) noexcept;
+
   /// Takes a block that has no reference, unless there is no room. Calls no CUDA.
   bool put(ResourceAllocation& block) noexcept;
 
  private:
   static constexpr std::size_t most_blocks = 512;
+  /// Of the blocks below `large`. The pool bounds the others.
   static constexpr std::size_t most_bytes = std::size_t{256} << 20;
-  /// Eight for each doubling from 256 bytes to 64 MiB, and one more, as `take` tries the next bin.
-  static constexpr std::size_t bin_count = 8 * 18 + 2;
+  static constexpr std::size_t large = std::size_t{32} << 20;
+  /// Eight for each doubling from 256 bytes to 4 GiB.
+  static constexpr std::size_t bin_count = 8 * 24 + 1;
 
   static std::size_t bin_of(std::size_t bytes) noexcept;
   static std::size_t clear(Cache& self, Eviction eviction) noexcept;
+
+  /// Releases the blocks in the bins from `first` to before `end`.
+  void clear_bins(std::size_t first, std::size_t end) noexcept;
+  /// Counts `block` as put or as taken. Needs `mutex_`.
+  void count(const ResourceAllocation& block, Flow flow) noexcept;
 
   const std::size_t number_;  ///< Picks its share in each pool's `Quota`.
   std::mutex mutex_;          ///< Never held across a CUDA call or a destructor.
   std::size_t blocks_ = 0;
   std::size_t bytes_ = 0;
+  std::atomic<std::size_t> large_blocks_{0};
+  std::atomic<bool> is_warm_{false};  ///< See `Eviction::cold`.
   bool ended_ = false;
   std::atomic<bool> is_full_{false};
   Block* bins_[bin_count]{};  ///< Stacks.

@@ -19,15 +19,20 @@ CULVERT_DETAIL_BODY void ResourceAllocation::allow_shelving(Pool& pool) {
 
 CULVERT_DETAIL_BODY bool ResourceAllocation::shelve_at_home(Block& block) noexcept {
   auto& self = static_cast<ResourceAllocation&>(block);
-  if (!self.used_only_at_home()) return false;
-  Lane& lane = *self.home();
+  self.forget_joined_lanes();
+  if (!self.used_only_at_home() || self.has_unseen_users || self.capacity_ == 0) return false;
   self.forget_past();
-  // This fence lets `clear` tell that the block is unused, whatever the stream was given since.
-  if (lane.is_foreign() && !lane.clock->is_idle()) {
-    if (this_thread().in_callback) return false;
-    self.ready_fence = lane.last_fence();
-  }
-  return static_cast<Shelf*>(lane.cache.load())->put(self);
+  self.expect_raw_work();
+  return static_cast<Shelf*>(self.home()->cache.load())->put(self);
+}
+
+CULVERT_DETAIL_BODY bool ResourceAllocation::can_serve(std::size_t wanted,
+                                                       const MemoryResource& source) noexcept {
+  if (resource.get() != &source || has_unseen_users || !used_only_at_home()) return false;
+  // Guards, and any resource but a built-in pool, rely on the size.
+  const Pool* const pool = state_of(*resource).pool;
+  if (guard != 0 || pool == nullptr || pool->lasting != resource) return wanted == bytes;
+  return wanted <= room && room / 2 <= wanted + MemoryResource::alignment;
 }
 
 CULVERT_DETAIL_BODY bool ResourceAllocation::keep_instead() noexcept {
@@ -42,22 +47,35 @@ CULVERT_DETAIL_BODY std::size_t Shelf::bin_of(std::size_t bytes) noexcept {
   return 8 * doublings + ((bytes >> (doublings + 5)) & 7);
 }
 
+CULVERT_DETAIL_BODY void Shelf::count(const ResourceAllocation& block, Flow flow) noexcept {
+  const std::size_t one = flow == Flow::in ? 1 : 0 - std::size_t{1};
+  blocks_ += one;
+  if (block.capacity_ < large) {
+    bytes_ += one * block.capacity_;
+    return;
+  }
+  is_warm_.store(true, std::memory_order_relaxed);
+  const std::size_t before = large_blocks_.load(std::memory_order_relaxed);
+  large_blocks_.store(before + one, std::memory_order_relaxed);
+  if (before == 0 || before + one == 0) process_part<Caches>().with_large_blocks += one;
+}
+
 CULVERT_DETAIL_BODY bool Shelf::put(ResourceAllocation& block) noexcept {
   Pool& pool = *block.pool_;
   // A shelf must not keep a user's resource alive. This drops it after the lock, since the last
   // reference to it empties the shelves.
   std::shared_ptr<MemoryResource> resource;
   const std::scoped_lock lock{mutex_};
-  if (ended_ || block.era_ != pool.era) return false;
-  if (blocks_ == most_blocks || bytes_ + block.capacity_ > most_bytes) {
+  if (ended_ || block.era_ != pool.era || bin_of(block.capacity_) >= bin_count) return false;
+  if (blocks_ == most_blocks ||
+      (block.capacity_ < large && bytes_ + block.capacity_ > most_bytes)) {
     is_full_.store(true, std::memory_order_relaxed);
     return false;
   }
   if (!pool.add_shelved(number_, block.capacity_)) return false;
   if (block.resource != pool.lasting) resource.swap(block.resource);
   if (resource) account(*resource, block.bytes, Flow::in);
-  ++blocks_;
-  bytes_ += block.capacity_;
+  count(block, Flow::in);
   block.next = std::exchange(bins_[bin_of(block.capacity_)], &block);
   return true;
 }
@@ -67,9 +85,11 @@ CULVERT_DETAIL_BODY Ref<ResourceAllocation> Shelf::take(const std::atomic<Cache*
                                                         std::size_t bytes) noexcept {
   auto* const self = static_cast<Shelf*>(shelf.load(std::memory_order_acquire));
   const std::size_t first = bin_of(bytes);
-  if (self == nullptr || bytes == 0 || first + 1 >= bin_count) return {};
+  if (self == nullptr || bytes == 0) return {};
+  // A miss of a large block costs more, and more sizes would each hold their own.
+  const std::size_t end = first + (bytes < large ? 2 : 8);
   const std::scoped_lock lock{self->mutex_};
-  for (const std::size_t bin : {first, first + 1}) {
+  for (std::size_t bin = first; bin < end && bin < bin_count; ++bin) {
     Block** link = &self->bins_[bin];
     for (int tries = 8; tries != 0 && *link != nullptr; --tries, link = &(*link)->next) {
       auto& block = static_cast<ResourceAllocation&>(**link);
@@ -77,11 +97,10 @@ CULVERT_DETAIL_BODY Ref<ResourceAllocation> Shelf::take(const std::atomic<Cache*
         continue;
       }
       *link = block.next;
-      --self->blocks_;
-      self->bytes_ -= block.capacity_;
+      self->count(block, Flow::out);
       block.pool_->shelved.remove(self->number_, block.capacity_);
       block.bytes = bytes;
-      block.serial = next_serial();
+
       block.revive();
       return Ref<ResourceAllocation>::adopt(&block);
     }
@@ -100,37 +119,58 @@ CULVERT_DETAIL_BODY void Shelf::prepare(std::atomic<Cache*>& shelf, Pool& pool) 
     if (shelf.compare_exchange_strong(none, made.get())) static_cast<void>(made.detach());
     if (caches.size() > most_shelves) turns = 2;
   }
-  if (auto& own = static_cast<Shelf&>(*shelf); own.is_full_) clear(own, Eviction::room);
+  if (auto& own = static_cast<Shelf&>(*shelf); own.is_full_.exchange(false))
+    own.clear_bins(0, bin_of(large));
   for (; turns != 0; --turns) {
     if (const Ref<Block> other = caches.take_turn())
       static_cast<Cache&>(*other).evict(Eviction::room);
   }
 }
 
+CULVERT_DETAIL_BODY void Shelf::make_way(const std::atomic<Cache*>& shelf,
+                                         std::size_t bytes) noexcept {
+  auto& caches = process_part<Caches>();
+  if (bytes < large || caches.with_large_blocks == 0) return;
+  auto* const own = static_cast<Shelf*>(shelf.load());
+  if (own != nullptr)
+    own->clear_bins(bin_of(large), bin_of(bytes) < bin_count ? bin_of(bytes) + 1 : bin_count);
+  if (own != nullptr && own->large_blocks_ != 0 && caches.with_large_blocks == 1) return;
+  for (const Ref<Block>& other : caches.all()) {
+    if (other.get() != own) static_cast<Cache&>(*other).evict(Eviction::cold);
+  }
+}
+
 CULVERT_DETAIL_BODY std::size_t Shelf::clear(Cache& self, Eviction eviction) noexcept {
-  if (eviction > Eviction::ended) return 0;
   auto& shelf = static_cast<Shelf&>(self);
+  if (eviction == Eviction::cold) {
+    if (shelf.large_blocks_ != 0 && !shelf.is_warm_.exchange(false))
+      shelf.clear_bins(bin_of(large), bin_count);
+  } else if (eviction <= Eviction::ended) {
+    if (const std::scoped_lock lock{shelf.mutex_}; eviction == Eviction::ended) shelf.ended_ = true;
+    shelf.is_full_ = false;
+    shelf.clear_bins(0, bin_count);
+  }
+  return 0;
+}
+
+CULVERT_DETAIL_BODY void Shelf::clear_bins(std::size_t first, std::size_t end) noexcept {
   Queue<Block> taken;
   {
-    const std::scoped_lock lock{shelf.mutex_};
-    shelf.ended_ = shelf.ended_ || eviction == Eviction::ended;
-    shelf.is_full_ = false;
-    for (Block*& bin : shelf.bins_) {
-      while (bin != nullptr) taken.push(*std::exchange(bin, bin->next));
+    const std::scoped_lock lock{mutex_};
+    for (std::size_t bin = first; bin < end; ++bin) {
+      while (Block* const block = bins_[bin]) {
+        bins_[bin] = block->next;
+        count(static_cast<ResourceAllocation&>(*block), Flow::out);
+        taken.push(*block);
+      }
     }
-    shelf.blocks_ = shelf.bytes_ = 0;
   }
   while (Block* const next = taken.pop()) {
     auto& block = static_cast<ResourceAllocation&>(*next);
-    block.pool_->shelved.remove(shelf.number_, std::exchange(block.capacity_, 0));
-    Lane* const home = block.home();
-    const bool by_fence = home != nullptr && home->is_foreign() && !in_callback() &&
-                          (home->owned() == nullptr || eviction == Eviction::spares ||
-                           (eviction == Eviction::room && !home->has_unseen_work));
-    if (by_fence && block.ready_fence && block.ready_fence->is_done()) block.set_home(nullptr);
+    block.bytes = std::exchange(block.capacity_, 0);
+    block.pool_->shelved.remove(number_, block.bytes);
     release(block);
   }
-  return 0;
 }
 
 }  // namespace detail

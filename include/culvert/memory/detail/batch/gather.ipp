@@ -50,6 +50,7 @@ inline bool seems_idle(const Operation& operation) noexcept {
     auto& lane = static_cast<Lane&>(*block);
     if (&lane == operation.lane || &lane.stream_context.base() != &operation.context->base())
       continue;
+    if (lane.clock->is_ended && lane.observe_if_idle()) continue;
     const OwnedLane::Visit visit{lane};
     if (!visit) return false;
     if (visit->stream != nullptr && driver().StreamQuery(visit->stream) != CUDA_SUCCESS)

@@ -35,6 +35,8 @@ struct Pool final : Cache {
   CUmemoryPool const handle;
   bool has_shelves = true;
   std::size_t most_shelved = 0;
+  std::size_t most_unused = unbounded;    ///< With more, `collect()` gives back all that is unused.
+  std::atomic<std::size_t> held_back{0};  ///< See `PoolUsage`.
   std::shared_ptr<MemoryResource> lasting;  ///< Its resource, if that is never destroyed.
   std::atomic<std::size_t> keep_limit{0};
   std::atomic<unsigned> era{0};  ///< Rises when `keep_limit` falls. Older blocks are not shelved.

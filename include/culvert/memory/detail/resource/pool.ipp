@@ -36,8 +36,7 @@ CULVERT_DETAIL_BODY CUresult Pool::read(std::size_t& used, std::size_t& reserved
 }
 
 CULVERT_DETAIL_BODY bool Pool::may_shelve(std::size_t bytes) const noexcept {
-  constexpr std::size_t largest = std::size_t{64} << 20;
-  if (!has_shelves || bytes > largest) return false;
+  if (!has_shelves || bytes > most_shelved) return false;
   // A shelved block holds on to the whole chunk that it lies in, so compare the reserved bytes.
   const std::size_t limit = keep_limit.load(std::memory_order_relaxed);
   std::size_t used = 0;
@@ -61,11 +60,18 @@ CULVERT_DETAIL_BODY void Pool::give_back(void* memory, CUstream stream) noexcept
 CULVERT_DETAIL_BODY std::size_t Pool::shrink(Cache& self, Eviction eviction) noexcept {
   auto& pool = static_cast<Pool&>(self);
   if (eviction == Eviction::idle) pool.frees_.await(LatestFences::Among::users_contexts);
+  std::size_t used = 0;
+  std::size_t reserved = 0;
+  if (eviction == Eviction::idle && pool.most_unused != unbounded) {
+    const RelaxedScope relaxed;
+    if (pool.read(used, reserved) != CUDA_SUCCESS || reserved <= pool.most_unused) return 0;
+    observe_finished_frees();
+    if (pool.read(used, reserved) == CUDA_SUCCESS)
+      driver().MemPoolTrimTo(pool.handle, reserved - used > pool.most_unused ? 0 : reserved);
+  }
   if (eviction != Eviction::system) return 0;
   const RelaxedScope relaxed;
   driver().MemPoolTrimTo(pool.handle, 0);
-  std::size_t used = 0;
-  std::size_t reserved = 0;
   return pool.read(used, reserved) == CUDA_SUCCESS && reserved > used ? reserved - used : 0;
 }
 

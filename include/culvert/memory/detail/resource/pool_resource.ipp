@@ -127,7 +127,9 @@ CULVERT_DETAIL_BODY Result<std::shared_ptr<PoolResource>> PoolResource::create(P
   MemoryInfo memory;
   CULVERT_DETAIL_TRY(call(detail::driver().MemGetInfo(&memory.free, &memory.total)));
   pool->pool_->has_shelves = shelves;
-  pool->pool_->most_shelved = memory.total / 16;
+  constexpr std::size_t most_pinned = std::size_t{256} << 20;  // The rest of the system needs it.
+  pool->pool_->most_shelved = pinned ? most_pinned : memory.total / 16;
+  if (pinned) pool->pool_->most_unused = most_pinned;
   CULVERT_DETAIL_TRY(pool->set_keep_limit(options.keep_limit, where));
   // Otherwise an allocation may make its stream wait for another stream's free, and deadlock.
   int off = 0;
@@ -207,6 +209,7 @@ CULVERT_DETAIL_BODY Result<PoolUsage> PoolResource::usage(Location where) const 
   const std::size_t shelved = pool_->shelved.sum();
   usage.cached = shelved < usage.used ? shelved : usage.used;  // Other threads may be at work.
   usage.used -= usage.cached;
+  usage.held_back = pool_->held_back;
   return usage;
 }
 
@@ -217,8 +220,10 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const PoolOptions& options) {
 }
 
 CULVERT_DETAIL_BODY std::string culvert_describe(PoolUsage usage) {
-  return detail::text({usage.used, " of ", usage.reserved, " reserved bytes used",
-                       usage.cached != 0 ? detail::text({", ", usage.cached, " cached"}) : ""});
+  return detail::text(
+      {usage.used, " of ", usage.reserved, " reserved bytes used",
+       usage.cached != 0 ? detail::text({", ", usage.cached, " cached"}) : "",
+       usage.held_back != 0 ? detail::text({", ", usage.held_back, " held back"}) : ""});
 }
 
 }  // namespace CULVERT_DETAIL_RELEASE

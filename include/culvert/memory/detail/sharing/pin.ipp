@@ -79,7 +79,7 @@ CULVERT_DETAIL_BODY Result<void> Registration::finish(const Call& call) {
   while (is_shared()) {
     await_user_objects();
     sweep(Sweep::full);
-    if (waiting_releases() == 0 || !patience.pause()) break;
+    if (parked_totals().waiting == 0 || !patience.pause()) break;
   }
   if (is_shared()) {
     return call.fail(cudaErrorIllegalState,

@@ -13,6 +13,7 @@ CULVERT_DETAIL_BODY Result<Ref<Point>> read_back_later(const Target& target, con
   CULVERT_DETAIL_TRY((StreamAccess{Internals::sink(target), call}.open_outside_capture()));
   if (is_owner_error(source.owner)) return explain_owner_error(source.owner, call);
   CULVERT_DETAIL_ASSIGN(auto pinned, PinnedBuffer<std::byte>::uninitialized(target, source.bytes));
+  static_cast<Allocation*>(Internals::block(pinned))->is_internal = true;
   CULVERT_DETAIL_TRY(
       copy_bytes(target, name, source, culvert::writes(pinned), 1, Pageable::refuse));
   CULVERT_DETAIL_ASSIGN(Ref<Point> point, mark_point(target, call));

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <culvert/lifetime/detail/tracked.hpp>
+
+#include <atomic>
+#include <mutex>
+#include <span>
+
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+
+/// The device buffers that were made for one round or capture, whose holdings keep them. Once
+/// nothing else does, such a block can be a later buffer there, as it could on a stream.
+class Temporaries {
+ public:
+  /// `fits` is asked only about blocks that nothing else refers to. Null if there is none.
+  Tracked* take(FunctionRef<bool(Tracked&)> fits);
+  void add(Tracked& block) { blocks_.push_back(&block); }
+  void clear() noexcept { blocks_.clear(); }
+
+  [[nodiscard]] const List<Tracked*>& blocks() const noexcept { return blocks_; }
+
+  std::size_t least_bytes = 0;  ///< Smaller buffers always get memory of their own.
+
+ private:
+  List<Tracked*> blocks_;  ///< The latest last.
+};
+
+/// The same for a capture, in which only some of the streams wait for each other. A block serves
+/// again on the stream that it was made on, once that has joined all others that used it.
+/// Thread-safe.
+class CapturedTemporaries {
+ public:
+  /// `tail` is what the next work on `stream` waits for.
+  Ref<Tracked> take(CUstream stream, std::span<const CUgraphNode> tail,
+                    FunctionRef<bool(Tracked&)> fits);
+  /// Call it once the capture holds `block`.
+  void add(Tracked& block, CUstream stream, cuuint64_t capture_id);
+
+  /// The capture that `block` was made in, or zero.
+  static cuuint64_t capture_of(const Tracked& block) noexcept {
+    return block.temporary ? note_of(block).capture_id : 0;
+  }
+  /// For a block of this capture. Appends what the use must wait for, since earlier buffers had its
+  /// memory.
+  void note_use(Tracked& block, CUstream stream, List<CUgraphNode>& awaited);
+  /// Appends that for all buffers that work on `stream` could be given.
+  void list_awaited(CUstream stream, List<CUgraphNode>& awaited);
+
+  [[nodiscard]] Tick now() const noexcept { return uses_; }
+  /// Notes that `later` waits for the work that `earlier` had at `tick`.
+  void note_join(CUstream earlier, CUstream later, Tick tick);
+
+ private:
+  struct Order {
+    CUstream earlier;
+    CUstream later;
+    Tick tick;
+  };
+  struct Note final : Attachment {
+    cuuint64_t capture_id = 0;
+    CUstream stream = nullptr;
+    List<CUgraphNode> earlier_uses;  ///< Behind those of the buffers that had its memory before.
+    List<Order> needed;              ///< The joins that would put its uses ahead of `stream`.
+  };
+
+  static Note& note_of(const Tracked& block) noexcept {
+    return static_cast<Note&>(*block.temporary);
+  }
+  static bool update(List<Order>& orders, const Order& order);
+
+  std::mutex mutex_;
+  std::atomic<Tick> uses_{0};
+  Temporaries all_;
+  List<Order> joins_;
+};
+
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/work/temporaries.ipp>
+#endif
