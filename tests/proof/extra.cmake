@@ -1,7 +1,7 @@
 if(TARGET CUDA::cublas)
   target_link_libraries(proof_test PRIVATE CUDA::cublas)
-  set_property(SOURCE "${CMAKE_CURRENT_LIST_DIR}/matrix_test.cu" APPEND PROPERTY
-    COMPILE_DEFINITIONS CULVERT_HAVE_CUBLAS)
+  set_property(SOURCE "${CMAKE_CURRENT_LIST_DIR}/matrix_test.cu"
+    "${CMAKE_CURRENT_LIST_DIR}/twins_test.cpp" APPEND PROPERTY COMPILE_DEFINITIONS CULVERT_HAVE_CUBLAS)
 endif()
 
 if(WIN32)

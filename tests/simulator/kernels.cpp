@@ -40,6 +40,11 @@ void spin(volatile int* flags) {
   if (flags[0] == 0) flags[1] = 1;
 }
 
+/// Runs once the time is over: see `bind_lag`.
+void lag(int microseconds) {
+  if (microseconds < 0) simulator::violation("a lag cannot be negative");
+}
+
 void load_kernels() {}
 
 }  // namespace testing
@@ -86,6 +91,16 @@ Work bind_spin(void** arguments) {
   return {.run = [flags] { testing::spin(flags); }, .may_run = is_over};
 }
 
+Work bind_lag(void** arguments) {
+  using Time = std::chrono::steady_clock;
+  const int microseconds = *static_cast<int*>(arguments[0]);
+  const auto is_over = [microseconds, start = std::optional<Time::time_point>{}]() mutable {
+    if (!start) start = Time::now();
+    return Time::now() - *start >= std::chrono::microseconds{microseconds};
+  };
+  return {.run = [microseconds] { testing::lag(microseconds); }, .may_run = is_over};
+}
+
 }  // namespace
 
 const Kernel* find_kernel(const void* address) {
@@ -96,6 +111,7 @@ const Kernel* find_kernel(const void* address) {
       over_elements("add_to", testing::add_to),
       over_elements("scale", testing::scale),
       over_elements("mix", testing::mix),
+      {reinterpret_cast<const void*>(testing::lag), {"lag", {sizeof(int)}, bind_lag}},
       {reinterpret_cast<const void*>(testing::spin), {"spin", {sizeof(int*)}, bind_spin}}};
   const auto found = kernels->find(address);
   return found != kernels->end() ? &found->second : nullptr;

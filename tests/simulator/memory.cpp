@@ -219,6 +219,8 @@ SIMULATE(MemHostAlloc, void** pointer, std::size_t bytes, unsigned /*flags*/) {
   *pointer = to_pointer(allocate_plain(bytes, true));
 }
 
+/// It waits for all queued work, that of destroyed streams too, and touches no stream. So in
+/// relaxed mode it is a barrier that is safe beside any capture.
 SIMULATE(MemFree, CUdeviceptr address) {
   check_capture_mode();
   const auto allocation = remove_allocation(address);

@@ -109,6 +109,47 @@ WRAP(cudaMemsetAsync, void* pointer, int value, std::size_t bytes, cudaStream_t 
   return forward(&Driver::MemsetD8Async, address_of(pointer), static_cast<unsigned char>(value),
                  bytes, stream);
 }
+WRAP(cudaMemcpyAsync, void* to, const void* from, std::size_t bytes, cudaMemcpyKind /*kind*/,
+     cudaStream_t stream) {
+  return forward(&Driver::MemcpyAsync, address_of(to), address_of(from), bytes, stream);
+}
+
+WRAP(cudaLaunchKernel, const void* kernel, dim3 /*grid*/, dim3 /*block*/, void** arguments,
+     std::size_t /*shared_bytes*/, cudaStream_t stream) {
+  CUlaunchConfig config{};
+  config.hStream = stream;
+  return forward(&Driver::LaunchKernelEx, &config,
+                 static_cast<CUfunction>(const_cast<void*>(kernel)), arguments, nullptr);
+}
+
+WRAP(cudaMemPoolCreate, cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
+  CUmemPoolProps same{};
+  same.location = {static_cast<CUmemLocationType>(properties->location.type),
+                   properties->location.id};
+  return forward(&Driver::MemPoolCreate, pool, &same);
+}
+WRAP(cudaMemPoolDestroy, cudaMemPool_t pool) { return forward(&Driver::MemPoolDestroy, pool); }
+WRAP(cudaMemPoolTrimTo, cudaMemPool_t pool, std::size_t keep) {
+  return forward(&Driver::MemPoolTrimTo, pool, keep);
+}
+WRAP(cudaMemPoolGetAttribute, cudaMemPool_t pool, cudaMemPoolAttr which, void* value) {
+  return forward(&Driver::MemPoolGetAttribute, pool, static_cast<CUmemPool_attribute>(which),
+                 value);
+}
+WRAP(cudaMemPoolSetAttribute, cudaMemPool_t pool, cudaMemPoolAttr which, void* value) {
+  return forward(&Driver::MemPoolSetAttribute, pool, static_cast<CUmemPool_attribute>(which),
+                 value);
+}
+WRAP(cudaMallocFromPoolAsync, void** pointer, std::size_t bytes, cudaMemPool_t pool,
+     cudaStream_t stream) {
+  CUdeviceptr address = 0;
+  const cudaError_t status = forward(&Driver::MemAllocFromPoolAsync, &address, bytes, pool, stream);
+  *pointer = to_pointer(address);
+  return status;
+}
+WRAP(cudaFreeAsync, void* pointer, cudaStream_t stream) {
+  return forward(&Driver::MemFreeAsync, address_of(pointer), stream);
+}
 
 // NOLINTEND(bugprone-reserved-identifier)
 

@@ -218,3 +218,25 @@ TEST_CASE("a graph from a raw capture keeps its buffer until its launch is done"
   CHECK(must(cu::to_vector(stream.get(), out)) == all(7));
   CHECK(drains(*memory));
 }
+
+TEST_CASE_METHOD(Bench, "a plain free in relaxed mode waits for all streams, and spares a capture",
+                 "[simulated]") {
+  const CUdeviceptr memory = allocate(b);
+  RawStream ended;
+  order(b, ended.get());
+  must(cu::launch(ended.get(), {1, 1}, lag, 5000));
+  ok(write(memory, ended.get()));
+  ended.reset();
+
+  ok(api.StreamBeginCapture(a, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  {
+    const cu::detail::RelaxedScope relaxed;
+    CUdeviceptr small = 0;
+    ok(api.MemAlloc(&small, 256));
+    ok(api.MemFree(small));
+  }
+  CHECK(*static_cast<const char*>(cu::detail::to_pointer(memory)) == 1);
+  CHECK(end_capture() == CUDA_SUCCESS);
+  ok(api.MemFreeAsync(memory, b));
+  CHECK(violations.take().empty());
+}

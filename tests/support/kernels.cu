@@ -57,6 +57,12 @@ __global__ void spin(volatile int* flags) {
   }
 }
 
-void load_kernels() { load(do_nothing, set_all, add_to, scale, mix, fault, spin); }
+__global__ void lag(int microseconds) {
+  const unsigned long long end = nanoseconds() + 1000ULL * bits(microseconds);
+  while (nanoseconds() < end) {
+  }
+}
+
+void load_kernels() { load(do_nothing, set_all, add_to, scale, mix, fault, spin, lag); }
 
 }  // namespace testing

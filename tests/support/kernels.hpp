@@ -21,6 +21,9 @@ __global__ void mix(int n, int salt, const int* a, const int* b, int* out);
 __global__ void fault();
 /// Spins until `flags[0]` is set, or sets `flags[1]` and gives up after 10 seconds.
 __global__ void spin(volatile int* flags);
+/// Keeps its stream busy for that long, so that the host runs ahead. Unlike a `Gate` it may be
+/// waited for.
+__global__ void lag(int microseconds);
 
 /// Loads all of the above, since loading a kernel would wait for a closed `Gate`.
 void load_kernels();
