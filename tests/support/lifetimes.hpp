@@ -79,8 +79,13 @@ bool eventually(Predicate holds) {
   return false;
 }
 
+/// Whether all of its memory comes back. What raw work could be using needs a barrier for that.
 inline bool drains(const CountingResource& resource) {
-  return eventually([&] { return resource.live == 0 && resource.live_bytes == 0; });
+  int tries = 0;
+  return eventually([&] {
+    if (++tries % 20 == 0) static_cast<void>(cu::detail::await_raw_work());
+    return resource.live == 0 && resource.live_bytes == 0;
+  });
 }
 
 /// Whether the work on `stream` is held up, as by a gate.

@@ -92,7 +92,7 @@ class Tracked : public Block {
   /// while nobody else has a reference.
   void forget_joined_lanes() noexcept;
 
-  /// Call it when the last reference goes, if raw work on its home may use it.
+  /// Call it when raw work on its home can no longer be given it. Only the first call counts.
   void expect_raw_work() noexcept {
     const Lane* const lane = home();
     if (raw_until == 0 && lane != nullptr && lane->is_foreign() && !lane->clock->is_ended)

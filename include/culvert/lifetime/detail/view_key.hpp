@@ -67,8 +67,8 @@ inline void share_views(Tracked& block) noexcept {
   block.anchor->owners.fetch_add(1, std::memory_order_relaxed);
 }
 
-/// Called as each owner ends. After the last, all keys are stale.
-void close_views(Tracked& block) noexcept;
+/// Called as each owner ends. After the last, for which it says true, all keys are stale.
+bool close_views(Tracked& block) noexcept;
 
 /// For the destructor of a block that has an anchor.
 void give_back_anchor(Tracked& block) noexcept;

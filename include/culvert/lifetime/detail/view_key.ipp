@@ -47,14 +47,15 @@ CULVERT_DETAIL_BODY void open_views(Tracked& block) {
   block.anchor->owners.store(1, std::memory_order_relaxed);
 }
 
-CULVERT_DETAIL_BODY void close_views(Tracked& block) noexcept {
+CULVERT_DETAIL_BODY bool close_views(Tracked& block) noexcept {
   Anchor& anchor = *block.anchor;
   const bool is_alone = anchor.owners.load(std::memory_order_acquire) == 1;
-  if (!is_alone && anchor.owners.fetch_sub(1) != 1) return;
+  if (!is_alone && anchor.owners.fetch_sub(1) != 1) return false;
   const ViewKey key = anchor.key.load(std::memory_order_relaxed);
-  if (key == 0) return;
+  if (key == 0) return true;
   anchor.key.store(key + Anchor::generation, std::memory_order_relaxed);
   if (key + Anchor::generation >= Anchor::error_bit) give_back_anchor(block);
+ return true;
 }
 
 CULVERT_DETAIL_BODY void give_back_anchor(Tracked& block) noexcept {

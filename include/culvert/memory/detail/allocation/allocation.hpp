@@ -29,7 +29,8 @@ class Allocation : public Tracked {
 
   Readiness poll() noexcept;
 
-  [[nodiscard]] Use whole() noexcept { return {data, bytes, Access::write, this}; }
+  [[nodiscard]] ReleaseMode mode() const noexcept { return mode_; }
+ [[nodiscard]] Use whole() noexcept { return {data, bytes, Access::write, this}; }
 
   void* data = nullptr;
   std::size_t bytes = 0;

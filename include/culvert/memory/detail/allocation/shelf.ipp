@@ -165,8 +165,8 @@ CULVERT_DETAIL_BODY void Shelf::clear_bins(std::size_t first, std::size_t end) n
       }
     }
   }
-  while (Block* const next = taken.pop()) {
-    auto& block = static_cast<ResourceAllocation&>(*next);
+  while (Block* const one = taken.pop()) {
+    auto& block = static_cast<ResourceAllocation&>(*one);
     block.bytes = std::exchange(block.capacity_, 0);
     block.pool_->shelved.remove(number_, block.bytes);
     release(block);
