@@ -14,6 +14,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include <algorithm>
 #include <complex>
 #include <future>
 #include <numbers>
@@ -113,7 +114,6 @@ TEST_CASE("a real transform matches the definition on every target, and comes ba
   require_gpu();
   constexpr std::size_t batch = 3;
   const std::size_t n = GENERATE(12U, 10007U);
-  const auto size = static_cast<std::int64_t>(n);
   const RawStream raw;
   const auto resources = must(cu::Resources::with_stream(raw.get()));
   const std::vector<double> signal = small_numbers<double>(batch * n, 1);
@@ -121,7 +121,7 @@ TEST_CASE("a real transform matches the definition on every target, and comes ba
   auto spectrum = must(cu::Buffer<std::complex<double>>::zeros(resources, batch * (n / 2 + 1)));
   const auto forward = [&](const cu::Target& target) {
     return must(cu::fft_plan<double, std::complex<double>>(resources,
-                                                           {.sizes = {size}, .batch = batch}))
+                                                           {.sizes = {n}, .batch = batch}))
         .forward(target, in, spectrum);
   };
   const auto is_right = [&] {
@@ -141,8 +141,8 @@ TEST_CASE("a real transform matches the definition on every target, and comes ba
     }));
     CHECK(is_right());
   }
-  const auto back = must(
-      cu::fft_plan<std::complex<double>, double>(resources, {.sizes = {size}, .batch = batch}));
+  const auto back =
+      must(cu::fft_plan<std::complex<double>, double>(resources, {.sizes = {n}, .batch = batch}));
   auto out = must(cu::Buffer<double>::uninitialized(resources, back.output_size()));
   must(back.inverse(resources, spectrum, out));
   CHECK(std::abs(must(cu::read_element(resources, out, n + 7)) / static_cast<double>(n) -
@@ -194,7 +194,8 @@ TEST_CASE("a wrong plan or a wrong operand is refused with its numbers", "[cufft
   must_fail(must(cu::fft_plan<float2>(resources, {.sizes = {4}}))
                 .forward(resources, out.subspan(0, 4), out.subspan(1, 4)),
             cudaErrorInvalidValue, {"overlap"});
-  must_fail(cu::matmul_plan<float>(resources, {.m = 4, .n = 4}), cudaErrorInvalidValue, {"k = 0"});
+  must_fail(cu::matmul_plan<float>(resources, {.m = 4, .n = 4, .k = -1}), cudaErrorInvalidValue,
+            {"k = -1"});
   const auto product = must(cu::matmul_plan<float>(resources, {.m = 4, .n = 4, .k = 4}));
   must_fail(product.run(resources, reals, reals.subspan(0, 8), reals), cudaErrorInvalidValue,
             {"overlap"});
@@ -248,7 +249,7 @@ TEST_CASE("a product is right in every layout, on a stream, in a capture and in 
   const cu::MatmulOptions shape{
       5, 7, bits == 3 ? 4096 : 9, 2, (bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0};
   const auto [m, n, k] =
-      std::array{std::size_t{5}, std::size_t{7}, static_cast<std::size_t>(shape.k)};
+      std::array{std::size_t{5}, std::size_t{7}, static_cast<std::size_t>(std::int64_t{shape.k})};
   const auto host_a = small_numbers<float>(2 * m * k, 3);
   const auto host_b = small_numbers<float>(2 * k * n, 4);
   const auto index = [&](std::size_t which, std::size_t i, std::size_t j, std::size_t rows,
@@ -287,6 +288,157 @@ TEST_CASE("a product is right in every layout, on a stream, in a capture and in 
            .run(resources, halves(host_a), halves(host_b), c, 2, 1));
   CHECK(must(cu::to_vector(resources, c)) == expected);
   CHECK(must(cu::cublaslt_handle(resources)) == must(cu::cublaslt_handle(resources)));
+}
+
+TEST_CASE("a plan's sizes take any integer type", "[plans]") {
+  const std::vector<std::size_t> axes{6, 10};
+  const cu::FftOptions wide{.sizes = {axes.begin(), axes.end()}, .batch = axes.size()};
+  CHECK(wide == cu::FftOptions{.sizes = {short{6}, 10U}, .batch = 2});
+  CHECK(wide != cu::FftOptions{.sizes = {6, 10}, .batch = 3});
+  CHECK(std::int64_t{cu::MatmulOptions{.m = ~std::uint64_t{0}}.m} == INT64_MAX);
+  CHECK(std::int64_t{cu::MatmulOptions{.m = -3}.m} == -3);
+}
+
+TEST_CASE("a real transform runs in place, on padded rows", "[cufft][gpu]") {
+  require_gpu();
+  const auto resources = must(cu::Resources::create());
+  constexpr std::size_t rows = 4;
+  const std::size_t n = GENERATE(12U, 15U);
+  const std::size_t bins = n / 2 + 1;
+  enum class Form { batch, two_axes, with_distance };
+  const Form form = GENERATE(Form::batch, Form::two_axes, Form::with_distance);
+  CAPTURE(n, form);
+  cu::FftOptions there{.sizes = {n}, .batch = rows};
+  if (form == Form::two_axes) there = {.sizes = {rows, n}};
+  cu::FftOptions back = there;
+  if (form == Form::with_distance) there.input = back.output = {.distance = 2 * bins};
+
+  const std::vector<float> signal = small_numbers<float>(rows * 2 * bins, 5);
+  auto data = must(cu::Buffer<float>::from(resources, signal));
+  const auto plan = must(cu::fft_plan<float, Complex>(resources, there));
+  must_fail(plan.forward(resources, data.subspan(0, rows * n)), cudaErrorInvalidValue, {"needs"});
+  must(plan.forward(resources, data));
+  const std::vector<float> spectra = must(cu::to_vector(resources, data));
+  // Over two axes, the first row is the sum of the rows' spectra.
+  const std::size_t row = form == Form::two_axes ? 0 : rows - 1;
+  std::complex<double> expected;
+  for (std::size_t i = row; i < rows; ++i) expected += dft(&signal[i * 2 * bins], n, 1, 5);
+  const std::size_t at = 2 * (row * bins + 5);
+  CHECK(std::abs(std::complex<double>{spectra[at], spectra[at + 1]} - expected) < 1e-3);
+
+  must(must(cu::fft_plan<Complex, float>(resources, back)).inverse(resources, data));
+  const std::vector<float> again = must(cu::to_vector(resources, data));
+  const auto scale = static_cast<float>(form == Form::two_axes ? rows * n : n);
+  for (std::size_t i = 0; i < again.size(); ++i) {
+    if (i % (2 * bins) < n) CHECK(std::abs(again[i] / scale - signal[i]) < 1e-3F);
+  }
+}
+
+TEST_CASE("partial sums of halves do not overflow", "[cublaslt][gpu]") {
+  require_gpu();
+  const auto resources = must(cu::Resources::create());
+  // Long and thin, so that cuBLASLt splits the sum. Its halves cancel, but each is beyond 65,504.
+  for (const std::size_t k : {2048U, 8192U, 32768U}) {
+    for (const std::size_t m : {1U, 8U, 24U, 64U, 130U}) {
+      for (const std::size_t n : {3U, 16U, 64U}) {
+        CAPTURE(m, n, k);
+        auto a = must(cu::Buffer<__half>::filled(resources, m * k, __half{64.0F}));
+        must(cu::fill(resources, a.subspan(m * k / 2, m * k / 2), __half{-64.0F}));
+        const auto b = must(cu::Buffer<__half>::filled(resources, k * n, __half{64.0F}));
+        auto c = must(cu::Buffer<__half>::filled(resources, m * n, __half{1.0F}));
+        must(must(cu::matmul_plan<__half>(resources, {.m = m, .n = n, .k = k}))
+                 .run(resources, a, b, c));
+        CHECK(std::ranges::all_of(must(cu::to_vector(resources, c)),
+                                  [](__half sum) { return static_cast<float>(sum) == 0; }));
+      }
+    }
+  }
+}
+
+TEST_CASE("a product takes slices at any offset, on the device and on small partitions",
+          "[cublaslt][gpu]") {
+  require_gpu();
+  const auto resources = must(cu::Resources::create());
+  const auto parts = must(cu::Partition::split({8, cu::Partition::rest}));
+  const cu::StreamRef streams[] = {resources.stream(),
+                                   must(cu::Stream::create({.device = parts[0]})),
+                                   must(cu::Stream::create({.device = parts[1]}))};
+  constexpr std::size_t side = 256;
+  constexpr std::size_t cells = side * side;
+  const auto plan = must(cu::matmul_plan<__half>(resources, {.m = side, .n = side, .k = side}));
+  for (const cu::StreamRef& stream : streams) {
+    const auto ones = must(cu::Buffer<__half>::filled(stream, cells + 8, __half{1.0F}));
+    for (const auto [a, b, c] :
+         {std::array<std::size_t, 3>{0, 0, 0}, {1, 0, 0}, {0, 2, 0}, {0, 0, 1}, {4, 3, 2}}) {
+      CAPTURE(a, b, c);
+      auto out = must(cu::Buffer<__half>::zeros(stream, cells + 8));
+      must(plan.run(stream, ones.subspan(a, cells), ones.subspan(b, cells), out.subspan(c, cells)));
+      const std::vector<__half> got = must(cu::to_vector(stream, out));
+      std::vector<float> expected(cells + 8);
+      std::fill_n(&expected[c], cells, static_cast<float>(side));
+      CHECK((std::vector<float>(got.begin(), got.end()) == expected));
+    }
+  }
+}
+
+TEST_CASE("an empty product does nothing, and one without terms scales c", "[cublaslt][gpu]") {
+  require_gpu();
+  const auto resources = must(cu::Resources::create());
+  auto none = must(cu::Buffer<float>::zeros(resources, 0));
+  auto c = must(cu::Buffer<float>::filled(resources, 30, 2.0F));
+  const auto plan = [&](const cu::MatmulOptions& shape) {
+    return must(cu::matmul_plan<float>(resources, shape));
+  };
+  must(plan({.m = 0, .n = 5, .k = 6}).run(resources, none, c, none));
+  must(plan({.m = 5, .n = 0, .k = 6}).run(resources, c, none, none));
+  must(plan({.m = 5, .n = 5, .k = 5, .batch = 0}).run(resources, none, none, none));
+  must_fail(plan({.m = 0, .n = 5, .k = 6}).run(resources, none, none, none), cudaErrorInvalidValue,
+            {"`b` has 0", "needs 30"});
+  const auto no_terms = plan({.m = 3, .n = 5, .k = 0, .batch = 2});
+  must(no_terms.run(resources, none, none, c, 7, 3));
+  CHECK(must(cu::to_vector(resources, c)) == std::vector<float>(30, 6));
+  must(no_terms.run(resources, none, none, c));
+  CHECK(must(cu::to_vector(resources, c)) == std::vector<float>(30, 0));
+}
+
+TEST_CASE("a Replay captures a plan's run once, and again for other arguments or another plan",
+          "[plans][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  const auto a = must(cu::Buffer<float>::filled(stream, 16, 1.0F));
+  auto c = must(cu::Buffer<float>::zeros(stream, 16));
+  const auto signal = must(cu::Buffer<Complex>::from(stream, std::vector<Complex>(16, 1)));
+  auto spectrum = must(cu::Buffer<Complex>::zeros(stream, 16));
+  cu::Replay replay{stream};
+  // Each turn has new plans, perhaps at the addresses of the last, for the same memory.
+  for (const int side : {4, 2, 4}) {
+    {
+      const auto resources = must(cu::Resources::with_stream(stream));
+      const int batch = 16 / (side * side);
+      const auto product = [&] {
+        return must(
+            cu::matmul_plan<float>(resources, {.m = side, .n = side, .k = side, .batch = batch}));
+      };
+      const auto fft =
+          must(cu::fft_plan<Complex>(resources, {.sizes = {side}, .batch = 16 / side}));
+      const std::size_t workspace = product().workspace_bytes() + fft.workspace_bytes();
+      const std::size_t before = replay.counters().captures;
+      for (const float alpha : {1.0F, 1.0F, 1.0F, 1.0F, 3.0F, 3.0F}) {
+        must(replay.run([&](cu::Recorder& r) -> cu::Result<void> {
+          CULVERT_TRY(cu::fill(r, c, 0.0F));
+          CULVERT_TRY(cu::fill(r, spectrum, {}));
+          CULVERT_TRY(product().run(r, a, a, c, alpha));
+          return fft.forward(r, signal, spectrum);
+        }));
+        CHECK(must(cu::read_element(stream, c, 15)) == alpha * static_cast<float>(side));
+        CHECK(must(cu::read_element(stream, spectrum)).real() == static_cast<float>(side));
+      }
+      // A workspace at another address is another argument.
+      if (workspace == 0) CHECK(replay.counters().captures - before <= 3);
+    }
+    must(cu::collect());
+  }
+  CHECK(replay.counters().built != 0);
 }
 
 TEST_CASE("plans run on a partition, and library calls are nodes of a built graph",

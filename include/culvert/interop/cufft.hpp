@@ -4,7 +4,6 @@
 /// cuFFT plans and statuses. Link `CUDA::cufft`.
 
 #include <culvert/interop/detail/math/cufft_plan.hpp>
-#include <culvert/resources/cached_handle.hpp>
 
 #include <type_traits>
 
@@ -42,6 +41,21 @@ class FftPlan {
                detail::is_fft_real<Out> ? Access::write : Access::read, output, CUFFT_INVERSE);
   }
 
+  /// Enqueues the forward transform in place. `data` has `In` or `Out` elements. Each row of `n`
+  /// real ones is padded to `2 * (n / 2 + 1)`, the room that its spectrum takes.
+  template <detail::FlatMemory Data>
+    requires(!detail::is_fft_real<Out>)
+  Result<void> forward(const Target& target, Data&& data) const {
+    return run_in_place(target, "FftPlan::forward", data, CUFFT_FORWARD);
+  }
+
+  /// The same for the inverse transform.
+  template <detail::FlatMemory Data>
+    requires(!detail::is_fft_real<In>)
+  Result<void> inverse(const Target& target, Data&& data) const {
+    return run_in_place(target, "FftPlan::inverse", data, CUFFT_INVERSE);
+  }
+
   /// Enqueues raw calls that touch `uses`: `body(cufftHandle)` gets the handle to itself, with its
   /// stream and a work area set. It returns a `Result<void>` or nothing, and must not run this plan
   /// otherwise.
@@ -51,7 +65,7 @@ class FftPlan {
     if (plan_.get() == nullptr) return detail::refuse(target, call.moved_from("plan"));
     auto all = detail::List<Use>::only(culvert::keeps(plan_));
     for (const Use& use : uses) all.push_back(use);
-    return plan_->with_handle(target, call, all.view(),
+    return plan_->with_handle(target, call, all.view(), nullptr,
                               [&body](cufftHandle plan) { return detail::run_body(body, plan); });
   }
 
@@ -83,10 +97,25 @@ class FftPlan {
                   "culvert: the input has another element type than the FFT plan");
     static_assert(std::is_same_v<detail::ElementOf<Output>, Out>,
                   "culvert: the output is const, or has another element type than the FFT plan");
+    return submit(target, name, detail::use_of(input, access),
+                  detail::use_of(output, Access::write), direction);
+  }
+
+  template <class Data>
+  Result<void> run_in_place(const Target& target, const char* name, Data& data,
+                            int direction) const {
+    static_assert(
+        std::is_same_v<detail::ElementOf<Data>, In> || std::is_same_v<detail::ElementOf<Data>, Out>,
+        "culvert: the data is const, or has another element type than the FFT plan");
+    const Use use = detail::use_of(data, Access::write);
+    return submit(target, name, use, use, direction);
+  }
+
+  Result<void> submit(const Target& target, const char* name, const Use& in, const Use& out,
+                      int direction) const {
     const detail::Call call{name, target.location()};
     if (plan_.get() == nullptr) return detail::refuse(target, call.moved_from("plan"));
-    return plan_->run(target, call, culvert::keeps(plan_), detail::use_of(input, access),
-                      detail::use_of(output, Access::write), direction);
+    return plan_->run(target, call, culvert::keeps(plan_), in, out, direction);
   }
 
   CachedHandle<detail::Cufft> plan_;
@@ -98,10 +127,8 @@ class FftPlan {
 template <class In, class Out = In>
 Result<FftPlan<In, Out>> fft_plan(const Resources& resources, FftOptions options,
                                   Location where = Location::current()) {
-  auto plan = culvert::cached_handle<detail::Cufft>(
+  return detail::find_plan<FftPlan<In, Out>, detail::Cufft>(
       resources, {detail::fft_type<In, Out>(), std::move(options)}, where);
-  if (!plan) return detail::moved_to(plan.error(), where);
-  return detail::Internals::make<FftPlan<In, Out>>(*std::move(plan));
 }
 
 }  // namespace CULVERT_DETAIL_RELEASE

@@ -4,6 +4,7 @@
 /// The options of an FFT plan, and cuFFT's statuses. `cufft.hpp` includes this.
 
 #include <culvert/core/check.hpp>
+#include <culvert/interop/plan_size.hpp>
 
 #include <cufft.h>
 
@@ -49,8 +50,8 @@ inline Result<void> check(cufftResult status, const char* operation = "a cuFFT c
 
 /// Where the elements of a batch of transforms lie. Both count elements.
 struct FftLayout {
-  std::int64_t stride = 1;    ///< From one element of a transform to the next.
-  std::int64_t distance = 0;  ///< From one transform to the next; 0 if each follows the last.
+  PlanSize stride = 1;    ///< From one element of a transform to the next.
+  PlanSize distance = 0;  ///< From one transform to the next; 0 if each follows the last.
 
   /// Compares both.
   friend bool operator==(const FftLayout&, const FftLayout&) = default;
@@ -60,10 +61,10 @@ struct FftLayout {
 struct FftOptions {
   /// One to three lengths, the slowest axis first. For a real transform they count the real
   /// elements, and its spectrum has `n / 2 + 1` along the last.
-  std::vector<std::int64_t> sizes{};
-  std::int64_t batch = 1;  ///< How many transforms one call makes.
-  FftLayout input{};       ///< By default without gaps.
-  FftLayout output{};      ///< By default without gaps.
+  std::vector<PlanSize> sizes{};
+  PlanSize batch = 1;  ///< How many transforms one call makes.
+  FftLayout input{};   ///< By default without gaps.
+  FftLayout output{};  ///< By default without gaps.
 
   /// Compares all fields.
   friend bool operator==(const FftOptions&, const FftOptions&) = default;
@@ -71,11 +72,12 @@ struct FftOptions {
 
 /// @cond
 inline std::string culvert_describe(FftLayout layout) {
-  return detail::text({"FftLayout(stride ", layout.stride, ", distance ", layout.distance, ")"});
+  return detail::text({"FftLayout(stride ", std::int64_t{layout.stride}, ", distance ",
+                       std::int64_t{layout.distance}, ")"});
 }
 inline std::string culvert_describe(const FftOptions& options) {
   return detail::text(
-      {"FftOptions(", options.sizes.size(), " axes, batch of ", options.batch, ")"});
+      {"FftOptions(", options.sizes.size(), " axes, batch of ", std::int64_t{options.batch}, ")"});
 }
 /// @endcond
 

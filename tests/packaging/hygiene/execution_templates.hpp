@@ -72,6 +72,8 @@ inline culvert::Result<void> planning(const culvert::Resources& resources,
   CULVERT_ASSIGN(const auto fft, culvert::fft_plan<user::Pair>(resources, {}));
   CULVERT_TRY(fft.forward(resources, pairs, pairs));
   CULVERT_TRY(fft.inverse(resources, pairs, pairs.subspan(1)));
+  CULVERT_TRY(fft.forward(resources, pairs));
+  CULVERT_TRY(fft.inverse(resources, pairs));
   CULVERT_ASSIGN(const auto product, culvert::matmul_plan<__half>(resources, {}));
   CULVERT_TRY(product.run(resources, halves, halves, halves));
   CULVERT_TRY(culvert::seed_curand(resources, 1));

@@ -3,8 +3,7 @@
 // What is under an `FftPlan`.
 
 #include <culvert/interop/detail/between_captures.hpp>
-#include <culvert/interop/detail/math/library_handle.hpp>
-#include <culvert/interop/detail/math/operands.hpp>
+#include <culvert/interop/detail/math/plan.hpp>
 #include <culvert/interop/fft_options.hpp>
 #include <culvert/stream/foreign_handle.hpp>
 
@@ -81,7 +80,8 @@ class Cufft {
     if (const Result<void> checked = check_operands(in, out, call); !checked)
       return refuse(target, checked.error());
     const Use uses[] = {self, in, out};
-    return with_handle(target, call, uses, [&](cufftHandle plan) {
+    const PlanArguments arguments{serial_, {in.data, out.data}, {direction == CUFFT_FORWARD}};
+    return with_handle(target, call, uses, &arguments, [&](cufftHandle plan) {
       return culvert::check(
           cufftXtExec(plan, const_cast<void*>(in.data), const_cast<void*>(out.data), direction),
           call.operation, call.where);
@@ -90,9 +90,10 @@ class Cufft {
 
   /// The first of `uses` keeps this alive.
   Result<void> with_handle(const Target& target, const Call& call, std::span<const Use> uses,
+                           const PlanArguments* arguments,
                            FunctionRef<Result<void>(cufftHandle)> body) const {
-    return run_plan(target, call.operation, *uses[0].owner->context, uses, workspace_bytes,
-                    scratch_, [&](CUstream stream, void* workspace) -> Result<void> {
+    return run_plan(target, {call.operation, uses, arguments, workspace_bytes, scratch_},
+                    [&](CUstream stream, void* workspace) -> Result<void> {
                       const std::scoped_lock lock{*mutex_};
                       CULVERT_DETAIL_TRY(bind(stream, workspace, call));
                       return body(plan_.native());
@@ -126,9 +127,10 @@ class Cufft {
     if (span == 0 || checked_product({options.batch, distance}) == 0) {
       std::string sizes;
       for (const std::int64_t size : options.sizes) sizes += text({sizes.empty() ? "" : "x", size});
-      return call.invalid({"a batch of ", options.batch, " transforms of size ", sizes,
-                           " with a stride of ", layout.stride, " and a distance of ",
-                           layout.distance, " is empty, negative or too large"});
+      return call.invalid({"a batch of ", std::int64_t{options.batch}, " transforms of size ",
+                           sizes, " with a stride of ", std::int64_t{layout.stride},
+                           " and a distance of ", std::int64_t{layout.distance},
+                           " is empty, negative or too large"});
     }
     side.is_packed = layout.stride == 1 && distance == each;
     side.elements =
@@ -161,23 +163,40 @@ class Cufft {
     return type_ == CUFFT_C2R || type_ == CUFFT_Z2D;
   }
 
+  /// Whether the output may begin where the input does. Each row of a real transform must then
+  /// begin where its spectrum does.
+  [[nodiscard]] bool runs_in_place() const noexcept {
+    if (!is_from_real() && !is_to_real()) return input_.layout == output_.layout;
+    if (input_.is_packed && output_.is_packed) return true;  // cuFFT takes the rows as padded.
+    const FftLayout real = (is_from_real() ? input_ : output_).layout;
+    const FftLayout spectra = (is_from_real() ? output_ : input_).layout;
+    return input_.sizes.size() == 1 && real.stride == 1 && spectra.stride == 1 &&
+           real.distance == 2 * spectra.distance;
+  }
+
   Result<void> check_operands(const Use& in, const Use& out, const Call& call) const {
     const std::size_t complex_bytes =
         type_ == CUFFT_R2C || type_ == CUFFT_C2R || type_ == CUFFT_C2C ? 8 : 16;
+    const bool in_place = in.data == out.data && runs_in_place();
     const auto check_side = [&](const char* what, const Use& use, const Side& side,
-                                bool real) -> Result<void> {
+                                const Side& other, bool real) -> Result<void> {
       CULVERT_DETAIL_TRY(check_operand(use, what, complex_bytes, call));  // Real data too.
       const std::size_t given = use.bytes / (real ? complex_bytes / 2 : complex_bytes);
-      if (given == side.elements || (given > side.elements && !side.is_packed)) return {};
-      return call.invalid({what, " has ", given, " elements, but the plan needs ", side.elements});
+      const bool is_padded = real && in_place && side.is_packed && other.is_packed;
+      const std::size_t needed = is_padded ? 2 * other.elements : side.elements;
+      const bool is_one_row = side.elements == static_cast<std::size_t>(side.sizes.back());
+      if (given == needed || (given > needed && !side.is_packed) ||
+          (is_one_row && given == side.elements)) {
+        return {};
+      }
+      return call.invalid({what, " has ", given, " elements, but the plan needs ", needed,
+                           is_padded ? " in place, with each row padded to its spectrum" : ""});
     };
-    CULVERT_DETAIL_TRY(check_side("the input", in, input_, is_from_real()));
-    CULVERT_DETAIL_TRY(check_side("the output", out, output_, is_to_real()));
-    const bool in_place =
-        in.data == out.data && input_.layout == output_.layout && !is_from_real() && !is_to_real();
+    CULVERT_DETAIL_TRY(check_side("the input", in, input_, output_, is_from_real()));
+    CULVERT_DETAIL_TRY(check_side("the output", out, output_, input_, is_to_real()));
     if (in_place || !overlaps(Region::of(in), Region::of(out))) return {};
     return call.invalid({"the input at ", in.data, " and the output at ", out.data,
-                         " overlap: only a complex transform with one layout runs in place"});
+                         " overlap, but not as the plan needs to run in place"});
   }
 
   Result<void> bind(CUstream stream, void* workspace, const Call& call) const {
@@ -189,6 +208,7 @@ class Cufft {
   }
 
   ForeignHandle<cufftHandle> plan_;
+  std::uint64_t serial_ = next_serial();
   cufftType type_ = CUFFT_C2C;
   Side input_;
   Side output_;
