@@ -27,6 +27,9 @@ struct Context {
   /// Its users are the `CaptureTicket`s, and a `CaptureBan` closes it. A green context shares its
   /// parent's, since synchronizing that reaches its streams too.
   Turnstile& captures = base().own_captures;
+  // Both are kept in the `base()`.
+  std::atomic<int> users_captures{0};  ///< The tickets that are not hidden.
+  std::atomic<int> patient_bans{0};    ///< Those that are waiting for hidden captures to end.
   std::atomic<CUstream> private_stream{nullptr};
   Parts parts{};
 
@@ -53,13 +56,18 @@ class CaptureTicket {
 
  private:
   CaptureTicket* older_ = nullptr;
+  bool is_hidden_ = false;  ///< See `Thread::hides_captures`.
 };
 
 /// Keeps Culvert from beginning a capture in a context, for calls that reach all of its streams.
 class CaptureBan {
  public:
-  /// Waits for another thread's ban to end, but not for a capture.
-  explicit CaptureBan(Context& context) noexcept;
+  /// For a call that the user made, and that cannot be put off.
+  static constexpr std::chrono::seconds for_user{10};
+
+  /// Waits for another thread's ban to end, and up to `patience` for other threads' hidden
+  /// captures. Never for a capture that the user opened.
+  explicit CaptureBan(Context& context, std::chrono::seconds patience = {}) noexcept;
   ~CaptureBan();
   CaptureBan(const CaptureBan&) = delete;
   CaptureBan& operator=(const CaptureBan&) = delete;

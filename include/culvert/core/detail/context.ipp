@@ -17,6 +17,11 @@ CULVERT_DETAIL_BODY CUresult Context::status() const noexcept {
 CULVERT_DETAIL_BODY bool CaptureTicket::take(Context& context) noexcept {
   Thread& thread = this_thread();
   if (thread.banning == &context.base()) return false;
+  is_hidden_ = thread.hides_captures;
+  if (!is_hidden_) ++context.base().users_captures;
+  // Or the captures of several threads could overlap for ever.
+  const bool gives_way = is_hidden_ && thread.newest_capture == nullptr;
+  for (const Deadline unending; gives_way && context.base().patient_bans != 0;) unending.pause();
   context.captures.enter();
   older_ = std::exchange(thread.newest_capture, this);
   return true;
@@ -27,15 +32,27 @@ CULVERT_DETAIL_BODY void CaptureTicket::give_back(Context& context) noexcept {
   while (*link != this) link = &(*link)->older_;
   *link = older_;
   context.captures.leave();
+  if (!is_hidden_) --context.base().users_captures;
 }
 
-CULVERT_DETAIL_BODY CaptureBan::CaptureBan(Context& context) noexcept : context_(context.base()) {
+CULVERT_DETAIL_BODY CaptureBan::CaptureBan(Context& context, std::chrono::seconds patience) noexcept
+    : context_(context.base()) {
   if (outer_ == &context_) return;
-  for (const Deadline unending; true; unending.pause()) {
+  const bool is_patient = patience.count() != 0 && this_thread().newest_capture == nullptr;
+  if (is_patient) ++context_.patient_bans;
+  for (const Deadline unending, limit{patience}; true;) {
     const Turnstile::Closing closing = context.captures.try_close();
-    if (closing == Turnstile::Closing::done) this_thread().banning = &context_;
-    if (closing != Turnstile::Closing::was_closed) return;
+    if (closing == Turnstile::Closing::done) {
+      this_thread().banning = &context_;
+      break;
+    }
+    if (closing == Turnstile::Closing::was_closed) {
+      unending.pause();
+    } else if (!is_patient || context_.users_captures != 0 || !limit.pause()) {
+      break;
+    }
   }
+  if (is_patient) --context_.patient_bans;
 }
 
 CULVERT_DETAIL_BODY CaptureBan::~CaptureBan() {

@@ -38,7 +38,7 @@ inline Result<void> await_context(Context& context, const Call& call) {
   CULVERT_DETAIL_TRY(call(api.EventCreate(&all_work, CU_EVENT_DISABLE_TIMING)));
   const ScopeExit destroy{[&] { api.EventDestroy(all_work); }};
   {
-    const CaptureBan ban{context};
+    const CaptureBan ban{context, CaptureBan::for_user};
     if (!ban) return call.refused_in_capture("it would invalidate every capture on this device");
     const CUresult status = api.CtxRecordEvent(context.handle, all_work);
     const bool is_missing = to_runtime(status) == cudaErrorCallRequiresNewerDriver;

@@ -46,7 +46,7 @@ CULVERT_DETAIL_BODY Result<void> set_device_limit(Device device, cudaLimit which
   const detail::Call call{"set_device_limit", where};
   CULVERT_DETAIL_ASSIGN(const std::size_t before, device_limit(device, which, where));
   CULVERT_DETAIL_ASSIGN(detail::Context* const context, detail::context_on(device.native(), call));
-  const detail::CaptureBan ban{*context};
+  const detail::CaptureBan ban{*context, detail::CaptureBan::for_user};
   if (!ban) return call.refused_in_capture("it may synchronize the whole device");
   const CUresult status = detail::run_in(
       *context, [&] { return detail::driver().CtxSetLimit(static_cast<CUlimit>(which), value); });

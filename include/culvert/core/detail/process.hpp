@@ -96,7 +96,8 @@ struct Thread {
   static constexpr char part[] = "Thread";
 
   bool in_callback = false;
-  bool relaxed = false;  ///< The capture mode is already switched.
+  bool relaxed = false;         ///< The capture mode is already switched.
+  bool hides_captures = false;  ///< Those that it begins now are short, and not the user's.
   const Context* banning = nullptr;
   CaptureTicket* newest_capture = nullptr;  ///< Of those that it began and has not ended.
 };

@@ -16,7 +16,7 @@ inline Result<void> between_captures(Context& context, bool capturing, const cha
     const Result<void> idle = Device{context.device}.synchronize(call.where);
     if (idle != Unexpected{cudaErrorStreamCaptureUnsupported}) {
       CULVERT_DETAIL_TRY(idle);
-      if (const CaptureBan ban{context}; ban) {
+      if (const CaptureBan ban{context, patience}; ban) {
         const RelaxedScope relaxed;
         return body();
       }

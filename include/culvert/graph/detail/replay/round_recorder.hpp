@@ -268,6 +268,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     const Setting aside{innermost_round(), outer};
     ContextScope scope;
     CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
+    const Setting hidden{this_thread().hides_captures, true};
     // A library may allocate at its first call.
     const CaptureMode mode =
         work.caller == RawCaller::section ? CaptureMode::this_thread : CaptureMode::relaxed;
