@@ -164,13 +164,14 @@ TEST_CASE("partitions share buffers and events, beside a capture and a busy GPU"
   CHECK(must(event.is_complete()));
 }
 
-TEST_CASE("Device::synchronize waits for kernels, graphs and rounds in a green context",
+TEST_CASE("waits for the device cover kernels, graphs and rounds in a green context",
           "[partition][gpu][gate][no_memcheck]") {
   require_gpu();
   enum class Work { kernel, graph, graph_from_elsewhere, round };
   const Work work = GENERATE(Work::kernel, Work::graph, Work::graph_from_elsewhere, Work::round);
   const bool is_borrowed = GENERATE(false, true);
-  CAPTURE(work, is_borrowed);
+  const bool is_raw = GENERATE(false, true);
+  CAPTURE(work, is_borrowed, is_raw);
   {
     const RawGreen raw;
     const cu::StreamRef stream =
@@ -199,8 +200,10 @@ TEST_CASE("Device::synchronize waits for kernels, graphs and rounds in a green c
     }
     Gate gate;
     hold(gate);
-    auto waited = std::async(std::launch::async, [] { return cu::Device{0}.synchronize(); });
-    CHECK(waited.wait_for(200ms) == std::future_status::timeout);
+    auto waited = std::async(std::launch::async, [is_raw] {
+      return is_raw ? cu::check(cudaDeviceSynchronize()) : cu::Device{0}.synchronize();
+    });
+    CHECK(waited.wait_for(100ms) == std::future_status::timeout);
     gate.open();
     must(waited.get());
     replay = cu::Replay{stream};
