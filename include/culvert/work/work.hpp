@@ -43,6 +43,11 @@ struct FunctorFacts {
   static constexpr std::uint64_t most_blocks = 512;
   static constexpr std::size_t chunk_words = 500;  ///< With two more, within 4 KiB of parameters.
 
+  /// The largest block of `write_table` if its file's functors wait, and else `writer_threads`. The
+  /// PTX version cannot tell: code for `lto_80` that is linked for 9.0 says 9.0, and has no wait.
+  static constexpr int waiting_mark = 64;
+  static constexpr int writer_threads = 32;
+
   /// Whether `from_table` can stand in for a launch.
   [[nodiscard]] bool fits_table(const LaunchShape& shape) const noexcept {
     return from_table != nullptr && (shape.options & ~LaunchShape::programmatic) == 0 &&

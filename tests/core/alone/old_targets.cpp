@@ -2,6 +2,7 @@
 #include "support/testing.hpp"
 
 #include <culvert/graph/capture.hpp>
+#include <culvert/graph/replay.hpp>
 #include <culvert/kernel/launch.hpp>
 #include <culvert/memory/buffer.hpp>
 #include <culvert/memory/read_back.hpp>
@@ -10,6 +11,7 @@ using namespace testing;
 
 __global__ void old_binary();
 __global__ void old_ptx(int* value);
+cu::Result<void> double_with_lto(const cu::Target& target, cu::Span<int> value);
 
 TEST_CASE("a kernel with no binary for this GPU says what to compile for", "[launch][gpu]") {
   require_gpu();
@@ -36,4 +38,20 @@ TEST_CASE("a kernel compiled below 9.0 keeps stream order when programmatic", "[
   must(steps());
   CHECK(must(cu::read_element(stream, value)) == 42);
   CHECK_FALSE(must(must(cu::capture(stream, steps)).edges()).at(0).programmatic);
+}
+
+TEST_CASE("a functor built for 8.0 gets no programmatic edge, whatever it is linked for",
+          "[replay][gpu]") {
+  require_gpu();
+  if (must(must(cu::Device::current()).compute_capability()).major < 8) SKIP("this GPU is too old");
+  const auto stream = must(cu::Stream::create());
+  auto value = must(cu::Buffer<int>::filled(stream, 1, 1));
+  cu::Replay replay{stream};
+  for (int round = 0; round < 3; ++round) {
+    must(replay.run([&](cu::Recorder& r) {
+      for (int i = 0; i < 10; ++i) must(double_with_lto(r, value.span()));
+    }));
+  }
+  CHECK(must(cu::read_element(stream, value)) == 1 << 30);
+  CHECK_FALSE(contains(must(replay.to_dot()), "programmatic"));
 }

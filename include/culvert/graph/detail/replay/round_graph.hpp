@@ -143,7 +143,7 @@ class RoundGraph {
   }
 
   CUgraphNodeParams describe_writer(std::size_t chunk) {
-    constexpr unsigned threads = 32;
+    constexpr unsigned threads = FunctorFacts::writer_threads;
     const std::size_t first = chunk * ArgumentTable::chunk_words;
     const std::size_t left = table_.size() - first;
     count_ = static_cast<unsigned>(left < ArgumentTable::chunk_words ? left

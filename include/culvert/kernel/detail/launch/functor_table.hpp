@@ -17,12 +17,21 @@ struct TableChunk {
   std::uint64_t words[FunctorFacts::chunk_words];
 };
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define CULVERT_DETAIL_WRITER_BOUND FunctorFacts::waiting_mark
+#else
+#define CULVERT_DETAIL_WRITER_BOUND FunctorFacts::writer_threads
+#endif
+
 /// A template, so that only files that launch functors have it.
 template <class Targets>
-__global__ void write_table(const TableChunk chunk, std::uint64_t* to, unsigned count) {
+__global__ void __launch_bounds__(CULVERT_DETAIL_WRITER_BOUND)
+    write_table(const TableChunk chunk, std::uint64_t* to, unsigned count) {
   const unsigned at = blockIdx.x * blockDim.x + threadIdx.x;
   if (at < count) to[at] = chunk.words[at];
 }
+
+#undef CULVERT_DETAIL_WRITER_BOUND
 
 #if defined(__CUDA_ARCH__)
 

@@ -112,7 +112,7 @@ CULVERT_DETAIL_BODY Result<const Kernel*> load_kernel(const void* address, Conte
   kernel.handle = handle;
   if (functor != nullptr) {
     kernel.functor = *functor;
-    kernel.functor->waits = kernel.limits.ptx_version >= 90;
+    kernel.functor->waits = functor->waits && kernel.limits.ptx_version >= 90;
     std::size_t words = 0;
     for (const Parameter& parameter : kernel.parameters) words += (parameter.size + 7) / 8;
     if (words > FunctorFacts::most_words) kernel.functor->from_table = nullptr;
@@ -135,7 +135,7 @@ CULVERT_DETAIL_BODY Result<const Kernel*> load_functor(const FunctorKernels& ker
   CULVERT_DETAIL_ASSIGN(const Kernel* writer,
                         load_kernel(kernels.write_table, context, call, targets));
   const KernelLimits& limits = twin->limits;
-  const FunctorFacts facts{.waits = false,
+  const FunctorFacts facts{.waits = writer->limits.max_threads == FunctorFacts::waiting_mark,
                            .from_table = twin->function,
                            .write_table = writer->function,
                            .most_threads = static_cast<unsigned>(limits.max_threads),
