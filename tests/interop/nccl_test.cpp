@@ -9,6 +9,8 @@
 
 #include <culvert/graph/replay.hpp>
 #include <culvert/interop/nccl.hpp>
+#include <culvert/kernel/enqueue.hpp>
+#include <culvert/memory/read_back_async.hpp>
 
 #include <catch2/generators/catch_generators.hpp>
 
@@ -125,6 +127,21 @@ void run_everything(Communicator ranks) {
   must(ranks.run(stream, {Collective::send(in, 1 - rank), Collective::receive(out, 1 - rank)}));
   CHECK(must(cu::to_vector(stream, out)) == mine({50, -6, 70, 80}, {1, 2, 3, 4}));
 
+  // Raw calls, which NCCL enqueues from its own thread, stay in order.
+  const auto sum_twice = [](cudaStream_t on, ncclComm_t comm, int* data) -> cu::Result<void> {
+    CULVERT_TRY(cu::check(ncclAllReduce(data, data, 4, ncclInt, ncclSum, comm, on)));
+    return cu::check(ncclAllReduce(data, data, 4, ncclInt, ncclSum, comm, on));
+  };
+  const auto sum_unchecked = [](cudaStream_t on, ncclComm_t comm, int* data) {
+    static_cast<void>(ncclAllReduce(data, data, 4, ncclInt, ncclSum, comm, on));
+  };
+  for (int round = 1; round <= 5; ++round) {
+    must(cu::fill(stream, out, round));
+    must(cu::enqueue(stream, sum_twice, ranks, out));
+    must(cu::enqueue(stream, sum_unchecked, ranks.native(), out));
+    CHECK(must(cu::to_vector(stream, out)) == Values(4, 8 * round));
+  }
+
   // Buffers that are dropped behind a busy GPU, beside a capture.
   constexpr int many = 1 << 20;
   auto sums = must(cu::Buffer<double>::zeros(stream, many));
@@ -168,6 +185,9 @@ void run_everything(Communicator ranks) {
   CHECK(cu::pending_releases() == 0);
 }
 
+/// More than a socket takes at once, so that NCCL still has some when the sender's work is done.
+constexpr int last_data = 1 << 21;
+
 /// Both ranks connect for a sum.
 void sum_once(const Communicator& ranks, const cu::StreamRef& stream, Ints& x) {
   must(ranks.run(stream, Collective::all_reduce(x, x)));
@@ -188,10 +208,21 @@ TEST_CASE("peer: one sum each", "[.]") {
   }
 }
 
+TEST_CASE("peer: send and exit", "[.]") {
+  const Communicator ranks = join_as_peer();
+  const auto stream = must(cu::Stream::create());
+  for (const int value : {1, 9}) {
+    const auto data = must(Ints::filled(stream, last_data, value));
+    must(ranks.run(stream, Collective::send(data, 0)));
+    must(ranks.synchronize(stream));
+  }
+}
+
 TEST_CASE("an empty communicator and a wrong rank give errors", "[nccl]") {
   must_fail(Communicator::create({}, 2, 2), cudaErrorInvalidValue, {"no rank 2 among 2"});
   must_fail(Communicator{}.status(), cudaErrorInvalidResourceHandle);
   must_fail(cu::check(ncclInvalidUsage, "mine"), cudaErrorInvalidValue, {"mine", "invalid usage"});
+  must_fail(cu::check(ncclInProgress), cudaErrorNotReady, {"enqueue"});
 }
 
 TEST_CASE("two processes run every collective, on streams, in graphs and in a Replay",
@@ -225,7 +256,8 @@ TEST_CASE("work that a peer never joins ends: by a timeout, an abort or the peer
         executable(stream, [&] { return ranks.run(stream, Collective::all_reduce(x, x)); });
     get_stuck(ranks);
     must_fail(ranks.synchronize(stream, 10ms), cudaErrorTimeout, {"aborted"});
-    must(stream.synchronize(10s));  // Although a graph has it.
+    // It ends, although a graph has it.
+    must_fail(stream.synchronize(10s), cudaErrorIllegalState, {"results are wrong"});
     must_fail(ranks.run(stream, Collective::all_reduce(x, x)), cudaErrorTimeout);
     CHECK(ranks.native() == nullptr);
   }
@@ -235,13 +267,71 @@ TEST_CASE("work that a peer never joins ends: by a timeout, an abort or the peer
     must(cu::collect());
     REQUIRE(eventually([] { return HandlerLog::messages().size() == 1; }));
     CHECK(contains(HandlerLog::messages()[0], "not done after 3"));
+    must_fail(stream.synchronize(), cudaErrorIllegalState, {"not done after 3"});
   }
-  const auto ranks = connected(30s);
+  auto ranks = connected(30s);
   get_stuck(ranks);
   peer.kill();
   must_fail(ranks.synchronize(stream, 10s), cudaErrorOperatingSystem);
+  ranks = {};
   must(stream.synchronize(10s));
   require_usable(stream);
+}
+
+TEST_CASE("waits fail on a stream whose collective timed out, until the communicator is gone",
+          "[nccl][gpu][whole_gpu][no_memcheck]") {
+  require_gpu();
+  const HandlerLog log;
+  const Peer peer{"peer: one sum each"};
+  const auto stream = must(cu::Stream::create());
+  const auto other = must(cu::Stream::create());
+  auto x = must(Ints::zeros(stream, length));
+  Communicator ranks = peer.connect(2s);
+  sum_once(ranks, stream, x);
+  must(ranks.run(stream, Collective::all_reduce(x, x)));
+  const auto refused = [](const auto& result) {
+    must_fail(result, cudaErrorIllegalState, {"results are wrong", "not done after 2"});
+  };
+  refused(cu::read_element(stream, x));
+  refused(cu::to_vector(stream, x));
+  refused(must(cu::to_vector_async(stream, x)).wait());
+  refused(stream.synchronize());
+  refused(stream.is_complete());
+  require_usable(other);
+  must_fail(cu::enqueue(stream, [](cudaStream_t, ncclComm_t) {}, ranks), cudaErrorTimeout);
+  ranks = {};
+  require_usable(stream);
+  must(cu::collect());
+}
+
+TEST_CASE("a rank that returns from main has sent its last data",
+          "[nccl][gpu][whole_gpu][no_memcheck]") {
+  require_gpu();
+  Peer peer{"peer: send and exit"};
+  const Communicator ranks = peer.connect();
+  const auto stream = must(cu::Stream::create());
+  auto data = must(Ints::zeros(stream, last_data));
+  for (const int value : {1, 9}) {
+    // No gate can tell when the sender has come as far as it can without this rank.
+    if (value == 9) std::this_thread::sleep_for(1s);
+    must(ranks.run(stream, Collective::receive(data, 1)));
+    must(ranks.synchronize(stream, 10s));
+    CHECK((must(cu::to_vector(stream, data)) == std::vector<int>(last_data, value)));
+  }
+  CHECK(peer.join());
+}
+
+TEST_CASE("Culvert's thread leaves a communicator alone once its handle is out",
+          "[nccl][gpu][no_memcheck]") {
+  const auto ranks = must(Communicator::create(new_id(), 0, 1));
+  const auto stream = must(cu::Stream::create());
+  ncclComm* const raw = ranks.native();
+  // NCCL keeps this as the communicator's error, for whoever asks next.
+  REQUIRE(ncclBroadcast(nullptr, nullptr, 0, ncclInt, 5, raw, stream.native()) ==
+          ncclInvalidArgument);
+  std::this_thread::sleep_for(200ms);  // Several of that thread's turns.
+  must(ranks.status());
+  must_fail(ranks.synchronize(stream), cudaErrorInvalidValue);
 }
 
 TEST_CASE("a communicator is made only between captures", "[nccl][gpu][no_memcheck]") {

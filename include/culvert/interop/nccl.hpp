@@ -1,13 +1,15 @@
 #pragma once
 
 /// @file
-/// Several GPUs, in one machine or many, through NCCL 2.18 or later. Link `nccl`.
+/// Several GPUs, in one machine or many, through NCCL 2.19 or later. Link `nccl`.
 
 #include <culvert/interop/collective.hpp>
 #include <culvert/interop/detail/between_captures.hpp>
-#include <culvert/interop/detail/communicator_block.hpp>
+#include <culvert/interop/detail/communicators.hpp>
+#include <culvert/kernel/argument.hpp>
 #include <culvert/stream/stream_ref.hpp>
 
+#include <array>
 #include <chrono>
 #include <initializer_list>
 #include <span>
@@ -29,10 +31,14 @@ struct CommunicatorOptions {
 /// Owns one rank of an NCCL communicator. Each rank needs a thread or a process of its own.
 ///
 /// Its queued work and its graphs keep it alive. Destroying it never waits: NCCL's own clean-up
-/// follows in `collect()` or `Device::synchronize`, which give that a few seconds.
+/// follows in `collect()` or `Device::synchronize`, which give that a few seconds, or when the
+/// process exits.
 ///
 /// If another rank dies or time runs out, it is aborted: its queued work ends with wrong results,
-/// the error goes to the error handler, and `status` and every later call give it.
+/// the error goes to the error handler, and `status` and every later call give it. Waits for that
+/// work's streams fail too, until it and its graphs are destroyed and a wait has failed.
+///
+/// For raw NCCL calls, give it to `enqueue`, where it passes as its handle.
 class Communicator {
  public:
   /// Empty, like a moved-from one: every call on it gives an error.
@@ -119,8 +125,8 @@ class Communicator {
     return run(target, std::span{group.begin(), group.size()});
   }
 
-  /// Blocks until the work on `stream` is done, then gives `status()`. Wait with this, rather than
-  /// with the stream's own call, which cannot tell that work was aborted.
+  /// Blocks until the work on `stream` is done, then gives `status()`. Unlike the stream's own
+  /// call, it also times the launches of graphs, and returns as soon as the communicator fails.
   Result<void> synchronize(const StreamRef& stream, Location where = Location::current()) const {
     return synchronize(
         stream, block_ ? block_->supervisor->timeout : Timeout{std::chrono::seconds{0}}, where);
@@ -130,16 +136,10 @@ class Communicator {
   Result<void> synchronize(const StreamRef& stream, Timeout timeout,
                            Location where = Location::current()) const {
     const detail::Call call{"Communicator::synchronize", where};
-    for (const detail::Deadline deadline{timeout.length()}; true;) {
-      CULVERT_DETAIL_TRY(status(where));
-      CULVERT_DETAIL_ASSIGN(const bool done, stream.is_complete(where));
-      if (done) return status(where);
-      if (!deadline.pause()) {
-        return block_->supervisor->fail(
-            call.fail(cudaErrorTimeout, {"the work is not done after ", to_string(timeout),
-                                         ", so the communicator was aborted"}));
-      }
-    }
+    if (!block_) return call.moved_from("communicator");
+    const Result<void> outcome = await(stream, timeout, call);
+    if (!outcome && !status(where)) block_->supervisor->has_told = true;
+    return outcome;
   }
 
   /// The error for which it was aborted, if any. Never blocks.
@@ -157,16 +157,18 @@ class Communicator {
         cudaErrorIllegalState, {"the communicator was aborted"}));
   }
 
-  /// The handle, or null once it is aborted. Admit `keeps(communicator)` to an `Enqueue` around raw
-  /// calls. They may give `ncclInProgress`, and must not overlap an abort.
+  /// The handle, or null once it is aborted. From then on a dead rank is noticed only by this
+  /// communicator's own calls and time limits.
+  ///
+  /// Raw calls outside an `enqueue` that has it as an argument may give `ncclInProgress`, and must
+  /// not overlap an abort. Admit `keeps(communicator)` to an `Enqueue` around them.
   [[nodiscard]] ncclComm_t native() const {
-    if (!status()) return nullptr;
-    const std::scoped_lock lock{block_->supervisor->calls};
-    return block_->supervisor->handle;
+    return status() ? block_->supervisor->give_out() : nullptr;
   }
 
  private:
   friend struct detail::Internals;
+  friend struct KernelArgument<Communicator>;
   friend std::string culvert_describe(const Communicator& communicator) {
     if (!communicator.block_) return "Communicator(empty)";
     return detail::text({"Communicator(rank ", communicator.rank(), " of ", communicator.size(),
@@ -179,6 +181,12 @@ class Communicator {
 
   static Result<Communicator> make(const CommunicatorOptions& options, const detail::Call& call,
                                    detail::FunctionRef<ncclResult_t(ncclComm_t&)> begin) {
+    if (int version = 0; ncclGetVersion(&version) == ncclSuccess && version < 21900) {
+      return call.fail(
+          cudaErrorNotSupported,
+          {"it needs NCCL 2.19 or later, but the library that is loaded has the version code ",
+           version});
+    }
     CULVERT_DETAIL_ASSIGN(const detail::Context* const chosen,
                           detail::chosen_context(options.device, call));
     // NCCL's threads make this one current.
@@ -194,12 +202,30 @@ class Communicator {
     auto block = detail::make_block<detail::CommunicatorBlock>(*context, supervisor);
     const std::scoped_lock lock{supervisor->calls};
     const ncclResult_t begun = begin(supervisor->handle);
+    const Result<void> started = supervisor->settle(begun, call);
     detail::Supervisor::guard_exit();
-    CULVERT_DETAIL_TRY(supervisor->settle(begun, call));
+    CULVERT_DETAIL_TRY(started);
     CULVERT_DETAIL_TRY(
         supervisor->settle(ncclCommUserRank(supervisor->handle, &block->rank), call));
     CULVERT_DETAIL_TRY(supervisor->settle(ncclCommCount(supervisor->handle, &block->ranks), call));
+    supervisor->first_handle = supervisor->handle;
+    detail::Communicators::add(supervisor);
     return Communicator{std::move(block)};
+  }
+
+  Result<void> await(const StreamRef& stream, Timeout timeout, const detail::Call& call) const {
+    detail::Supervisor& supervisor = *block_->supervisor;
+    for (const detail::Deadline deadline{timeout.length()}; true;) {
+      const Result<bool> done = stream.is_complete(call.where);
+      CULVERT_DETAIL_TRY(supervisor.current_status());
+      if (!done) return done.error();
+      if (*done) return {};
+      if (!deadline.pause()) {
+        return supervisor.fail(
+            call.fail(cudaErrorTimeout, {"the work is not done after ", to_string(timeout),
+                                         ", so the communicator was aborted"}));
+      }
+    }
   }
 
   Result<void> submit(detail::Operation& operation, std::span<const Collective> group) const {
@@ -211,9 +237,6 @@ class Communicator {
           {"the communicator is on device ", block_->context->device,
            ", but the stream is in another context, on device ", operation.context->device});
     }
-    if (operation.stream == CU_STREAM_PER_THREAD)
-      return call.invalid(
-          {"NCCL enqueues from a thread of its own, so it cannot use the per-thread stream"});
     detail::List<Use> uses = detail::List<Use>::only(culvert::keeps(*this));
     for (const Collective& collective : group) {
       const detail::CollectiveCall mine{collective, rank(), size()};
@@ -224,20 +247,15 @@ class Communicator {
     if (group.empty()) return {};
     CULVERT_DETAIL_TRY(
         detail::check_reach(uses.view(), detail::Accessor::kernel, *operation.context, call));
-    const auto run = [&](CUstream stream) { return issue(group, stream, call); };
-    CULVERT_DETAIL_TRY(operation.submit(detail::RawWork{run}, {uses.view()}));
-    if (operation.is_deferred()) return {};
-    detail::Ref<detail::Fence> done;
-    CULVERT_DETAIL_TRY(call(detail::Fence::record(*operation.context, operation.stream, done)));
-    block_->supervisor->expect(std::move(done), call);
-    return {};
+    const auto run = [&](CUstream stream) {
+      return block_->supervisor->enqueue(operation, [&] { return issue(group, stream, call); });
+    };
+    return operation.submit(detail::RawWork{run}, {uses.view()});
   }
 
   Result<void> issue(std::span<const Collective> group, CUstream stream,
                      const detail::Call& call) const {
     detail::Supervisor& supervisor = *block_->supervisor;
-    std::unique_lock lock{supervisor.calls};
-    CULVERT_DETAIL_TRY(supervisor.status());
     CULVERT_DETAIL_TRY(culvert::check(ncclGroupStart(), call.operation, call.where));
     ncclResult_t failure = ncclSuccess;
     for (const Collective& collective : group) {
@@ -246,16 +264,24 @@ class Communicator {
       if (failure == ncclSuccess && result != ncclInProgress) failure = result;
     }
     const ncclResult_t ended = ncclGroupEnd();
-    Result<void> outcome = supervisor.settle(failure != ncclSuccess ? failure : ended, call);
-    lock.unlock();
-    if (!outcome) supervisor.await_abort();
-    return outcome;
+    return supervisor.settle(failure != ncclSuccess ? failure : ended, call);
   }
 
   detail::Ref<detail::CommunicatorBlock> block_;
 };
 
 /// @cond
+template <>
+struct KernelArgument<Communicator> {
+  /// Also after an abort, which `enqueue` then reports.
+  static ncclComm_t lower(const Communicator& communicator) noexcept {
+    return communicator.block_ ? communicator.block_->supervisor->first_handle : nullptr;
+  }
+  static std::array<Use, 1> uses(const Communicator& communicator) noexcept {
+    return {culvert::keeps(communicator)};
+  }
+};
+
 inline std::string culvert_describe(const CommunicatorOptions& options) {
   return detail::text({"CommunicatorOptions(on ", to_string(options.device), ", timeout ",
                        to_string(options.timeout), ")"});

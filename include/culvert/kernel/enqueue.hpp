@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/kernel/detail/launch/call_rules.hpp>
+#include <culvert/kernel/detail/launch/communicator_hook.hpp>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
@@ -34,7 +35,7 @@ Result<void> enqueue_lowered(const Target& target, F& callable, const Lowering& 
   return detail::enqueue_call(
       target, lowering.outcome(), lowering.footprint({addresses, searches, sizeof...(Params)}),
       {code, addresses, parameters, sizeof...(Params)},
-      [&](CUstream stream) { return detail::run_body(callable, stream, values...); });
+      [&](CUstream stream) { return detail::run_and_settle(target, callable, stream, values...); });
 }
 
 template <class... Params, std::size_t... Index, class F, class... Args>

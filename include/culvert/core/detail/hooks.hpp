@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 namespace culvert {
@@ -32,6 +33,10 @@ struct Hooks {
   std::atomic<std::size_t (*)() noexcept> pending_releases{nullptr};
   /// Without a `timeout` it may block.
   std::atomic<Result<void> (*)(const Timeout* timeout, const Call&)> collect{nullptr};
+
+  /// Asked when a wait finds the work of a stream done, with the serial of its lane. Fails if that
+  /// work was cut short.
+  std::atomic<Result<void> (*)(std::uint64_t lane, const Call&)> check_results{nullptr};
 
   /// The words that follow CUDA's own for a sticky error. May give none.
   std::atomic<std::string (*)()> explain_fault{nullptr};

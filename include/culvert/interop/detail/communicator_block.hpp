@@ -7,8 +7,9 @@
 #include <culvert/core/detail/start_thread.hpp>
 #include <culvert/core/timeout.hpp>
 #include <culvert/interop/nccl_status.hpp>
-#include <culvert/lifetime/detail/tracked.hpp>
+#include <culvert/work/operation.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -17,6 +18,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
@@ -33,7 +35,11 @@ class Supervisor {
     pin_this_library();
     auto made = std::make_shared<Supervisor>(context, limit, connect_limit);
     std::thread thread;
-    if (!try_start_thread(thread, [made] { made->run(); })) return {};
+    ++exit_state().sending;
+    if (!try_start_thread(thread, [made] { made->run(); })) {
+      --exit_state().sending;
+      return {};
+    }
     thread.detach();
     return made;
   }
@@ -69,14 +75,69 @@ class Supervisor {
     return fail(culvert::check(result, call.operation, call.where).error());
   }
 
-  /// Has the communicator aborted if `fence` is not done in time.
-  void expect(Ref<Fence> fence, const Call& call) {
-    const std::scoped_lock lock{mutex_};
-    pending_.push_back({std::move(fence), std::chrono::steady_clock::now(), call});
+  /// Runs `body`, which calls NCCL with `handle` and that stream, and waits until NCCL has enqueued
+  /// the work. Unless that is captured, the communicator is aborted if it is not done in time.
+  Result<void> enqueue(const StreamAccess& access, FunctionRef<Result<void>()> body) {
+    const Call& call = access.call;
+    if (access.stream == CU_STREAM_PER_THREAD)
+      return call.invalid(
+          {"NCCL enqueues from a thread of its own, so it cannot use the per-thread stream"});
+    std::unique_lock lock{calls};
+    CULVERT_DETAIL_TRY(status());
+    auto& scope = thread_part<NcclScope>();
+    const auto settle_all = [&, outer = scope.settle]() -> Result<void> {
+      CULVERT_DETAIL_TRY(settle(ncclSuccess, call));
+      return outer != nullptr ? (*outer)() : Result<void>{};
+    };
+    const FunctionRef<Result<void>()> waiter{settle_all};
+    const Setting waiting{scope.settle, &waiter};
+    const Result<void> outcome = body();
+    const Result<void> settled = settle(ncclSuccess, call);
+    lock.unlock();
+    if (!settled) await_abort();
+    const Result<void> expected = settled ? expect(access) : settled;
+    return outcome ? expected : outcome;
   }
 
-  /// Has the communicator destroyed. Waits for that a short time, so that a process which is about
-  /// to end has sent its last data.
+  /// Gives the handle for raw calls. NCCL crashes if one thread asks for a communicator's errors
+  /// while another calls it, so from now on Culvert's own thread no longer asks.
+  ncclComm_t give_out() {
+    const std::scoped_lock lock{calls};
+    is_given_out_ = true;
+    return handle;
+  }
+
+  /// For the thread that uses the communicator: `status`, with the errors that Culvert's own thread
+  /// may not ask for.
+  Result<void> current_status() {
+    if (const Result<void> healthy = ask(true); !healthy) return fail(healthy.error());
+    return status();
+  }
+
+  /// Fails if an abort has cut work on that lane short, until the user has been told and has let go
+  /// of the communicator.
+  Result<void> check_results(std::uint64_t lane, const Call& call) {
+    const std::scoped_lock lock{mutex_};
+    if ((is_abandoned && has_told) || std::ranges::find(spoiled_, lane) == spoiled_.end())
+      return {};
+    has_told = true;
+    return call.fail(cudaErrorIllegalState,
+                     {"this stream's results are wrong, since its communicator was aborted: ",
+                      status_.error().message()});
+  }
+
+  /// Whether `raw` is the handle, or was until an abort.
+  [[nodiscard]] bool owns(ncclComm_t raw) {
+    const std::scoped_lock lock{mutex_};
+    return raw == first_handle && !released_;
+  }
+  /// Whether no call or wait has to know it any more.
+  [[nodiscard]] bool is_past() {
+    const std::scoped_lock lock{mutex_};
+    return released_ && ended_ && (spoiled_.empty() || has_told);
+  }
+
+  /// Has the communicator destroyed. Waits for that a short time.
   void release() noexcept {
     std::unique_lock lock{mutex_};
     released_ = true;
@@ -84,38 +145,44 @@ class Supervisor {
     changed_.wait_for(lock, 2 * grace, [this] { return ended_; });
   }
 
-  /// After a failure NCCL's thread may still enqueue, until the abort has stopped it. That comes
-  /// first in an abort, even one that a graph keeps from ending. Must not hold `calls`.
-  void await_abort() {
-    std::unique_lock lock{mutex_};
-    changed_.wait_for(lock, grace, [this] { return ended_; });
-  }
-
-  /// Call it once NCCL has started, so that the end of the process waits for these threads before
-  /// NCCL and CUDA are torn down.
+  /// Call it once NCCL has started. The end of the process then ends each communicator, which sends
+  /// its last data, before NCCL and CUDA are torn down.
   CULVERT_DETAIL_LOCAL static void guard_exit() {
+    static const long parent = process_id();
     [[maybe_unused]] static const int registered = std::atexit([] {
-      exit_state().has_begun = true;
-      for (const Deadline limit{grace}; exit_state().busy != 0 && limit.pause();) {
+      if (process_id() != parent) return;  // A forked child has none of the threads.
+      ExitState& state = exit_state();
+      state.is_near = true;
+      for (const Deadline limit{last_data_grace}; state.sending != 0 && limit.pause();) {
+      }
+      state.has_begun = true;
+      for (const Deadline limit{grace}; state.busy != 0 && limit.pause();) {
       }
     });
   }
 
   const Timeout timeout;
-  std::mutex calls;  ///< Held to use `handle`, after a look at `status`.
+  std::recursive_mutex calls;  ///< Held to use `handle`, after a look at `status`.
   ncclComm_t handle = nullptr;
+  ncclComm_t first_handle = nullptr;      ///< Stays after an abort. Set before others can see this.
+  std::atomic<bool> is_abandoned{false};  ///< No owner or graph is left.
+  std::atomic<bool> has_told{false};      ///< A wait has given the failure.
 
  private:
   static constexpr std::chrono::seconds grace{2};
+  static constexpr std::chrono::seconds last_data_grace{10};
 
   struct Pending {
     Ref<Fence> fence;
+    std::uint64_t lane;
     std::chrono::steady_clock::time_point since;
     Call call;
   };
 
   struct ExitState {
     std::atomic<int> busy{0};
+    std::atomic<int> sending{0};  ///< Communicators that may still have data to send.
+    std::atomic<bool> is_near{false};
     std::atomic<bool> has_begun{false};
   };
   CULVERT_DETAIL_LOCAL static ExitState& exit_state() noexcept {
@@ -141,6 +208,45 @@ class Supervisor {
     thread.detach();
   }
 
+  /// After a failure NCCL's thread may still enqueue, until the abort has stopped it. That comes
+  /// first in an abort, even one that a graph keeps from ending. Must not hold `calls`.
+  void await_abort() {
+    std::unique_lock lock{mutex_};
+    changed_.wait_for(lock, grace, [this] { return ended_; });
+  }
+
+  Result<void> expect(const StreamAccess& access) {
+    if (access.lane == nullptr) return {};
+    const std::uint64_t lane = access.lane->serial;
+    Ref<Fence> done;
+    if (!access.is_capturing())
+      CULVERT_DETAIL_TRY(access.call(Fence::record(*access.context, access.stream, done)));
+    const std::scoped_lock lock{mutex_};
+    if (!status_) {
+      spoiled_.push_back(lane);  // The abort may have come before this work was known.
+    } else if (done) {
+      pending_.push_back({std::move(done), lane, std::chrono::steady_clock::now(), access.call});
+    } else if (std::ranges::find(captured_, lane) == captured_.end()) {
+      captured_.push_back(lane);
+    }
+    return status_;
+  }
+
+  /// Notes the lanes whose work an abort will cut short. Launches of graphs are not seen, so the
+  /// lanes that were captured stand for theirs.
+  void spoil_results() {
+    std::unique_lock lock{mutex_};
+    const std::deque<Pending> pending = pending_;
+    std::vector<std::uint64_t> lanes = captured_;
+    lock.unlock();
+    for (const Pending& work : pending) {
+      if (!work.fence->is_done() && (lanes.empty() || lanes.back() != work.lane))
+        lanes.push_back(work.lane);
+    }
+    lock.lock();
+    spoiled_.insert(spoiled_.end(), lanes.begin(), lanes.end());
+  }
+
   void run() {
     const RelaxedScope relaxed;
     const auto inspect = [this] {
@@ -160,15 +266,22 @@ class Supervisor {
   bool rest() {
     std::unique_lock lock{mutex_};
     return !changed_.wait_for(lock, std::chrono::milliseconds{50},
-                              [this] { return released_ || !status_; });
+                              [this] { return released_ || !status_ || exit_state().is_near; });
+  }
+
+  /// NCCL's own verdict, if `given_out` is true of the handle and no call is under way.
+  Result<void> ask(bool given_out) {
+    const std::unique_lock lock{calls, std::try_to_lock};
+    ncclResult_t result = ncclSuccess;
+    if (!lock || handle == nullptr || is_given_out_ != given_out ||
+        ncclCommGetAsyncError(handle, &result) != ncclSuccess || result == ncclInProgress) {
+      return {};
+    }
+    return culvert::check(result, "communication between ranks");
   }
 
   Result<void> look() {
-    if (const std::unique_lock lock{calls, std::try_to_lock}; lock && handle != nullptr) {
-      ncclResult_t result = ncclSuccess;
-      if (ncclCommGetAsyncError(handle, &result) == ncclSuccess && result != ncclInProgress)
-        CULVERT_DETAIL_TRY(culvert::check(result, "communication between ranks"));
-    }
+    CULVERT_DETAIL_TRY(ask(false));
     for (std::unique_lock lock{mutex_}; !pending_.empty(); pending_.pop_front()) {
       const Pending oldest = pending_.front();
       lock.unlock();
@@ -183,25 +296,41 @@ class Supervisor {
   }
 
   void end() {
+    const bool is_healthy = status().has_value();
+    fail(Call{"communication between ranks", Location::current()}.fail(
+        cudaErrorIllegalState, {"the communicator has ended, as it does when the process exits"}));
     // Whoever has the lock sees the failure and leaves, and no later caller uses the handle.
     std::unique_lock lock{calls};
     ncclComm* const comm = std::exchange(handle, nullptr);
     lock.unlock();
     ContextScope scope;
-    if (comm == nullptr || !context_.is_alive() || scope.enter(context_.handle) != CUDA_SUCCESS)
-      return;
-    ncclResult_t result = status() ? ncclCommFinalize(comm) : ncclInternalError;
+    const bool is_usable =
+        comm != nullptr && context_.is_alive() && scope.enter(context_.handle) == CUDA_SUCCESS;
+    const bool has_closed = is_usable && is_healthy && close(comm);
+    --exit_state().sending;
+    if (!is_usable || has_closed) return;
+    if (!is_healthy) spoil_results();
+    ncclCommAbort(comm);
+  }
+
+  /// Sends what is left, and destroys `comm`. False if it must be aborted instead.
+  static bool close(ncclComm_t comm) {
+    ncclResult_t result = ncclCommFinalize(comm);
     for (const Deadline limit{grace}; result == ncclInProgress && limit.pause();)
       ncclCommGetAsyncError(comm, &result);
-    result == ncclSuccess ? ncclCommDestroy(comm) : ncclCommAbort(comm);
+    if (result == ncclSuccess) ncclCommDestroy(comm);
+    return result == ncclSuccess;
   }
 
   const Timeout connect_timeout_;
   Context& context_;
-  std::mutex mutex_;  ///< Guards what follows. Never held across a call of NCCL or CUDA.
+  bool is_given_out_ = false;  ///< Under `calls`.
+  std::mutex mutex_;           ///< Guards what follows. Never held across a call of NCCL or CUDA.
   std::condition_variable changed_;
   Result<void> status_;
   std::deque<Pending> pending_;
+  std::vector<std::uint64_t> captured_;  ///< The serials of the lanes that it was captured on.
+  std::vector<std::uint64_t> spoiled_;   ///< Of those whose results are wrong.
   bool released_ = false;
   bool ended_ = false;
 };
@@ -213,6 +342,7 @@ struct CommunicatorBlock final : Tracked {
 
   /// NCCL frees memory, which waits for running kernels.
   Readiness poll() noexcept {
+    supervisor->is_abandoned = true;
     const Readiness uses = await_uses();
     return uses == Readiness::ready ? Readiness::synchronizing : uses;
   }

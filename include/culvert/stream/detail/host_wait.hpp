@@ -12,6 +12,9 @@ namespace detail {
 /// The answer of `cuStreamQuery` or `cuEventQuery`.
 Result<bool> to_completion(CUresult status, const Call& call);
 
+/// Call it once the work on a lane is done. Fails if an aborted communicator cut that work short.
+Result<void> check_results(std::uint64_t lane, const Call& call);
+
 /// Runs `wait`, a blocking driver call, then a quick sweep.
 template <class Wait>
 Result<void> block_on(Wait&& wait, const Call& call) {

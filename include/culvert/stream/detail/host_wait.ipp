@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/core/detail/hooks.hpp>
 #include <culvert/stream/detail/host_wait.hpp>
 
 namespace culvert {
@@ -10,6 +11,11 @@ CULVERT_DETAIL_BODY Result<bool> to_completion(CUresult status, const Call& call
   if (status == CUDA_ERROR_NOT_READY) return false;
   CULVERT_DETAIL_TRY(call(status));
   return true;
+}
+
+CULVERT_DETAIL_BODY Result<void> check_results(std::uint64_t lane, const Call& call) {
+  const auto ask = hooks().check_results.load();
+  return ask != nullptr ? ask(lane, call) : Result<void>{};
 }
 
 CULVERT_DETAIL_BODY Result<void> synchronize(const StreamAccess& access) {
@@ -23,7 +29,8 @@ CULVERT_DETAIL_BODY Result<void> synchronize(const StreamAccess& access) {
     drain(*lane.clock, unbounded);
     return status;
   };
-  return block_on(wait, access.call);
+  CULVERT_DETAIL_TRY(block_on(wait, access.call));
+  return check_results(lane.serial, access.call);
 }
 
 CULVERT_DETAIL_BODY Result<void> synchronize(const Sink& sink, const Call& call) {

@@ -57,7 +57,9 @@ CULVERT_DETAIL_BODY Result<bool> poll_point(Point* point, const Call& call) {
   if (point->outcome == CUDA_ERROR_NOT_READY && in_callback())
     return call.fail(cudaErrorNotPermitted);
   WatchedWait watched{work_before(*point), call};
-  return to_completion(watched(point->ask()), call);
+  CULVERT_DETAIL_ASSIGN(const bool done, to_completion(watched(point->ask()), call));
+  if (done) CULVERT_DETAIL_TRY(check_results(point->position.stream, call));
+  return done;
 }
 
 CULVERT_DETAIL_BODY Result<void> await_point(Point* point, Timeout timeout, const Call& call) {
@@ -76,7 +78,8 @@ CULVERT_DETAIL_BODY Result<void> await_point(Point* point, Timeout timeout, cons
     if (const std::chrono::nanoseconds nap = nap_after(start); nap.count() != 0)
       std::this_thread::sleep_for(nap < left ? nap : left);
   }
-  return call(watched(point->ask()));
+  CULVERT_DETAIL_TRY(call(watched(point->ask())));
+  return check_results(point->position.stream, call);
 }
 
 CULVERT_DETAIL_BODY Result<void> watch_point(const Ref<Point>& point, std::shared_ptr<Job> job,

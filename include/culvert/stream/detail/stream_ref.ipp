@@ -162,7 +162,7 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Timeout timeout, Locatio
   constexpr std::size_t share = 16;  // More would outlast a short timeout.
   detail::drain(*access.lane->clock, share);
   detail::free_in_order(*access.lane, access.stream, share);
-  return {};
+  return detail::check_results(access.lane->serial, access.call);
 }
 
 CULVERT_DETAIL_BODY Result<bool> StreamRef::is_complete(Location where) const {
@@ -170,7 +170,11 @@ CULVERT_DETAIL_BODY Result<bool> StreamRef::is_complete(Location where) const {
   CULVERT_DETAIL_TRY(access.open_outside_capture());
   const detail::RelaxedScope relaxed;
   detail::WatchedWait watched{access.awaited(), access.call};
-  return detail::to_completion(watched(detail::driver().StreamQuery(access.stream)), access.call);
+  CULVERT_DETAIL_ASSIGN(
+      const bool done,
+      detail::to_completion(watched(detail::driver().StreamQuery(access.stream)), access.call));
+  if (done) CULVERT_DETAIL_TRY(detail::check_results(access.lane->serial, access.call));
+  return done;
 }
 
 CULVERT_DETAIL_BODY Result<void> StreamRef::wait(const EventRef& event, InCapture mode,
