@@ -4,6 +4,18 @@ if(TARGET CUDA::cublas)
     "${CMAKE_CURRENT_LIST_DIR}/twins_test.cpp" APPEND PROPERTY COMPILE_DEFINITIONS CULVERT_HAVE_CUBLAS)
 endif()
 
+if(TARGET CUDA::cublasLt AND TARGET CUDA::cufft)
+  target_link_libraries(proof_test PRIVATE CUDA::cublasLt CUDA::cufft)
+  set_property(SOURCE "${CMAKE_CURRENT_LIST_DIR}/matrix_test.cu" APPEND PROPERTY
+    COMPILE_DEFINITIONS CULVERT_HAVE_PLANS)
+endif()
+
+if(TARGET nccl)
+  target_link_libraries(proof_test PRIVATE nccl)
+  set_property(SOURCE "${CMAKE_CURRENT_LIST_DIR}/matrix_test.cu" APPEND PROPERTY
+    COMPILE_DEFINITIONS CULVERT_HAVE_NCCL)
+endif()
+
 if(WIN32)
   return()
 endif()

@@ -10,6 +10,8 @@
 
 #include <culvert/stream/partition.hpp>
 
+#include <cstdlib>
+
 namespace matrix {
 namespace {
 
@@ -38,6 +40,7 @@ constexpr Refusal refusals[] = {
     {graph_launch | captured, cudaErrorStreamCaptureUnsupported, "graph's launch"},
     {callback | conditional, cudaErrorStreamCaptureUnsupported, "conditional"},
     {vouched | conditional, cudaErrorStreamCaptureUnsupported, "conditional"},
+    {collective | own_thread, cudaErrorInvalidValue, "per-thread"},
 
     {raw_call | updated, cudaErrorNotSupported, "a node can become only"},
     {graph_launch | updated, cudaErrorNotSupported, "a node can become only"},
@@ -150,9 +153,10 @@ Outcome in_rounds(Trial& trial) {
     CULVERT_TRY(replay.run([&](cu::Recorder& r) { return between_stirs(r, trial, turn); }));
     trial.check_ran(turn);
   }
-  // A graph's launch splits the round into parts that are too short, and CUDA may refuse a node
-  // with pageable memory.
-  const bool may_stay_plain = cu::enabled_checks().faults || trial.has(graph_launch | vouched);
+  // A graph's launch or a collective splits the round into parts that are too short, and CUDA may
+  // refuse a node with pageable memory.
+  const bool may_stay_plain =
+      cu::enabled_checks().faults || trial.has(graph_launch | vouched | collective);
   if (replay.counters().built == 0 && !may_stay_plain)
     throw Wrong{"no round became a graph: " + cu::to_string(replay.counters())};
   return {};
@@ -298,6 +302,9 @@ void run_cells(const Target& target) {
     cu::Checks checks = cu::enabled_checks();
   } const restore;
   for (const Work& work : works) {
+    // Like NCCL's own tests, these cannot run under compute-sanitizer.
+    if ((work.traits & collective) != 0 && std::getenv("CULVERT_COMPUTE_SANITIZER") != nullptr)
+      continue;
     DYNAMIC_SECTION(work.name) {
       for (const Checking& checking : checkings) {
         if (!covers(checking.only_for, target.traits)) continue;
@@ -326,7 +333,7 @@ TARGET("on an owned stream", owned, directly)
 TARGET("on a stream whose handle is out", given_out, directly)
 TARGET("on a borrowed stream", borrowed, directly)
 TARGET("on the legacy stream", legacy, directly)
-TARGET("on the per-thread stream", per_thread, directly)
+TARGET("on the per-thread stream", per_thread, directly, own_thread)
 TARGET("on a partition", partitioned, directly, partition)
 TARGET("on a worker", owned, on_a_worker, worker)
 TARGET("in a capture", owned, in_a_capture, captured)

@@ -33,7 +33,7 @@ enum Trait : Traits {
   bound_handle = 1U << 9,  ///< Calls a library through a handle of the stream's `Resources`.
   batch = 1U << 10,
   graph_launch = 1U << 11,
-  shapeless = 1U << 12,  ///< Touches no device memory, so one shape is enough.
+  shapeless = 1U << 12,  ///< One shape is enough: the work itself sees none, or only flat memory.
   // Of targets.
   partition = 1U << 13,
   worker = 1U << 14,
@@ -47,6 +47,9 @@ enum Trait : Traits {
   // Of shapes.
   not_flat = 1U << 22,
   gaps = 1U << 23,
+  // For NCCL: of work, and of a target.
+  collective = 1U << 30,
+  own_thread = 1U << 31,  ///< The per-thread stream.
 };
 
 using Word = unsigned;

@@ -10,6 +10,15 @@
 #if defined(CULVERT_HAVE_CUBLAS)
 #include <culvert/interop/cublas.hpp>
 #endif
+#if defined(CULVERT_HAVE_PLANS)
+#include <culvert/interop/cublaslt.hpp>
+#include <culvert/interop/cufft.hpp>
+#endif
+#if defined(CULVERT_HAVE_NCCL)
+#include <culvert/interop/nccl.hpp>
+
+#include <cstdlib>
+#endif
 
 namespace matrix {
 
@@ -168,6 +177,90 @@ inline Outcome enqueue_cublas(const To& to, Trial& trial, Turn turn) {
 }
 #endif
 
+#if defined(CULVERT_HAVE_PLANS)
+/// Plans take only flat memory, and only numbers. So kernels take the low byte of each word to a
+/// scratch buffer and back, and the plan doubles it in between.
+struct Plans {
+  cu::MatmulPlan<float> product;
+  cu::FftPlan<float, float2> fft;
+  cu::Buffer<float> two;
+  cu::Buffer<float> numbers;
+  cu::Buffer<float> results;
+};
+
+template <class From>
+__global__ void to_numbers(From from, float* numbers, unsigned copies) {
+  const std::size_t i = blockIdx.x * blockDim.x + threadIdx.x;
+  for (unsigned copy = 0; i < count_of(from) && copy < copies; ++copy)
+    numbers[i * copies + copy] = static_cast<float>(*element(from, i) % 256);
+}
+
+template <class Into>
+__global__ void from_numbers(const float* numbers, unsigned stride, Into into) {
+  const std::size_t i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count_of(into)) *element(into, i) = static_cast<Word>(numbers[i * stride] + 0.5F);
+}
+
+/// The product is with a 2. The transform is of two equal reals, and begins with their sum.
+inline void make_plans(Trial& trial) {
+  const std::size_t count = trial.vector.size();
+  trial.prepared = std::make_shared<Plans>(
+      Plans{cu::matmul_plan<float>(trial.resources(), {.m = count, .n = 1, .k = 1}).value(),
+            cu::fft_plan<float, float2>(trial.resources(), {.sizes = {2}, .batch = count}).value(),
+            cu::Buffer<float>::filled(trial.stream, 1, 2.0F).value(),
+            cu::Buffer<float>::zeros(trial.stream, 4 * count).value(),
+            cu::Buffer<float>::zeros(trial.stream, count).value()});
+  trial.stream.synchronize().value();
+}
+
+template <bool IsFft>
+Outcome run_a_plan(const To& to, Trial& trial, Turn turn) {
+  Plans& plans = *std::any_cast<std::shared_ptr<Plans>>(trial.prepared);
+  const auto run = [&] {
+    return IsFft ? plans.fft.forward(to.target(), plans.numbers)
+                 : plans.product.run(to.target(), plans.numbers.subspan(0, plans.results.size()),
+                                     plans.two, plans.results);
+  };
+  if (trial.has(updated)) return run();  // A node is one operation.
+  // In place, each pair of reals is padded to the four floats of its spectrum.
+  const unsigned stride = IsFft ? 4 : 1;
+  return trial.with_views(turn, [&]<class From, class Into>(From from, Into into) -> Outcome {
+    CULVERT_TRY(to.launch(trial.config(), to_numbers<From>, from, plans.numbers.span(), stride));
+    CULVERT_TRY(run());
+    return to.launch(trial.config(), from_numbers<Into>, IsFft ? plans.numbers : plans.results,
+                     stride, into);
+  });
+}
+
+inline void doubles_low_byte(Elements e) { e.to = 2 * (e.from % 256); }
+#endif
+
+#if defined(CULVERT_HAVE_NCCL)
+/// Starting NCCL takes long, so all cells share one communicator, of one rank.
+inline const cu::Communicator& only_rank() {
+  static const cu::Communicator rank = [] {
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+    setenv("NCCL_IB_DISABLE", "1", 1);
+    setenv("NCCL_NET_PLUGIN", "none", 1);
+    return cu::Communicator::create(cu::Communicator::make_id().value(), 0, 1).value();
+  }();
+  return rank;
+}
+
+inline void start_nccl(Trial&) { only_rank(); }
+
+/// Collectives take only flat memory, so this row has only the first shape.
+inline Outcome sum_over_ranks(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(turn, [&]<class From, class Into>(From from, Into into) -> Outcome {
+    if constexpr (std::is_same_v<Into, cu::Span<Word>>) {
+      return only_rank().run(to.target(), cu::Collective::all_reduce(from, into));
+    } else {
+      return does_not_compile("Collective::all_reduce");
+    }
+  });
+}
+#endif
+
 /// Flat memory goes in two unequal pieces, since a batch of one is an ordinary copy.
 template <class From, class Into>
 Outcome copy_as_batch(const cu::Target& target, From from, Into into) {
@@ -246,6 +339,13 @@ inline const Work works[] = {
      [](Elements e) { e.to = combined(e.from, e.to, 0); }, make_graphs},
 #if defined(CULVERT_HAVE_CUBLAS)
     {"cuBLAS call", raw_call | bound_handle, enqueue_cublas, copies_across, make_cublas},
+#endif
+#if defined(CULVERT_HAVE_PLANS)
+    {"matrix product", raw_call | shapeless, run_a_plan<false>, doubles_low_byte, make_plans},
+    {"FFT in place", raw_call | shapeless, run_a_plan<true>, doubles_low_byte, make_plans},
+#endif
+#if defined(CULVERT_HAVE_NCCL)
+    {"collective", raw_call | collective | shapeless, sum_over_ranks, copies_across, start_nccl},
 #endif
     {"host callback", callback | shapeless, call_back,
      [](Elements e) { e.pinned = combined(0, e.pinned, e.salt); }},
