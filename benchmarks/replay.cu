@@ -3,6 +3,7 @@
 
 #include "support/chains.cuh"
 #include "support/poisson.cuh"
+#include "support/uploading.cuh"
 
 #include <culvert/graph/replay.hpp>
 
@@ -134,6 +135,28 @@ void functors(Report& report, const char* name, Workload work, const Target& tar
   Report::note(describe(replayed.replay));
   compare(report, name, "hand-patched graph", patched, ours, target);
   report.add({name, "no programmatic edges", unaided.each.total, ours.each.total});
+}
+
+void against_uploads(Report& report) {
+  const Workload work{.change = Change::all_arguments, .as_functors = true};
+  Replayed replayed{work};
+  Uploading uploading{work};
+  Race race;
+  const auto add = [&race](auto& variant) -> const Time& {
+    return race.add([&variant] {
+      const Time time = time_calls(1, [&] { variant.enqueue(); }, [&] { variant.wait(); });
+      ++variant.round;
+      return time;
+    });
+  };
+  const Time& ours = add(replayed);
+  const Time& by_hand = add(uploading);
+  race.run({400ms, 9, 48});
+  replayed.verify();
+  uploading.verify();
+  const std::string name = "100 functors, all arguments change";
+  report.add({name, "uploading graph", by_hand.total, ours.total, at_most(1.15)});
+  report.add({name + ": host", "uploading graph", by_hand.host, ours.host});
 }
 
 void independent_chains(Report& report) {
@@ -303,6 +326,7 @@ int main(int argc, char** argv) {
       functors(r, "10 functors over 128 MiB each", {.length = 10, .blocks = 1 << 17},
                at_most(1.03));
     });
+    report.section("uploaded arguments", against_uploads);
     report.section("chains", independent_chains);
     report.section("alternating", alternating_bodies);
     report.section("solver", conjugate_gradients);
