@@ -42,7 +42,9 @@ struct Decoder {
 };
 
 void decode_loop(Report& report) {
-  Decoder plain, by_hand, replayed;
+  Decoder plain, by_hand, replayed, unpromised;
+  unpromised.model.is_pure = false;
+  must(unpromised.model.make_room(unpromised.resources, Decoder::length));
   must(plain.model.make_room(plain.resources, Decoder::length));
 
   // The token and the position stay on the device, and the cache is whole from the start.
@@ -75,12 +77,24 @@ void decode_loop(Report& report) {
       must(replay.run([&](cu::Recorder& r) { return replayed.model.predict(r, token, at); }));
     });
   });
+  cu::Replay split_replay{unpromised.resources};
+  const Time& split = race.add([&] {
+    return unpromised.generate([&](int token, int at) {
+      must(split_replay.run(
+          [&](cu::Recorder& r) { return unpromised.model.predict(r, token, at); }));
+    });
+  });
   race.run({500ms, 5, 1});
-  require(replayed.tokens == plain.tokens && by_hand.tokens == plain.tokens, "the tokens differ");
+  require(replayed.tokens == plain.tokens && by_hand.tokens == plain.tokens &&
+              unpromised.tokens == plain.tokens,
+          "the tokens differ");
   Report::note(to_string(replay.counters()));
   report.add({"decode loop, a token", "hand-made graph", graph.total, ours.total, at_most(1.1)});
   report.add({"decode loop, a token: host", "hand-made graph", graph.host, ours.host});
   report.add({"decode loop, a token", "plain launches", launches.total, ours.total, at_most(1.05)});
+  Report::note(to_string(split_replay.counters()));
+  report.add({"decode loop without pure, a token", "plain launches", launches.total, split.total,
+              at_most(1.05)});
 }
 
 /// 20 products, each of which adds to the same matrix.
@@ -109,7 +123,7 @@ struct Products {
 };
 
 void products(Report& report) {
-  Products plain, by_hand, called, sectioned, scoped, changing, only_scoped;
+  Products plain, by_hand, called, unpromised, sectioned, scoped, changing, only_scoped;
   by_hand.add_raw(0);
   const RawExec exec{raw_capture(by_hand.raw, [&] { by_hand.add_all_raw(1); })};
   Race race;
@@ -126,6 +140,9 @@ void products(Report& report) {
   const Time& raw = add(plain, [&] { plain.add_all_raw(1); });
   const Time& graph = add(by_hand, [&] { must(cudaGraphLaunch(exec.get(), by_hand.raw)); });
   const Time& calls = add_replay(called, [](Products& it, cu::Recorder& r) {
+    must(cu::enqueue(r, cu::pure(Products::add), it.blas, 1.0f, it.a, it.c));
+  });
+  const Time& plain_calls = add_replay(unpromised, [](Products& it, cu::Recorder& r) {
     must(cu::enqueue(r, Products::add, it.blas, 1.0f, it.a, it.c));
   });
   const Time& sections = add_replay(sectioned, [](Products& it, cu::Recorder& r) {
@@ -138,7 +155,8 @@ void products(Report& report) {
   // No factor comes twice, and all are too small to change the sums.
   float factor = 1e-20f;
   const Time& changes = add_replay(changing, [&factor](Products& it, cu::Recorder& r) {
-    must(cu::enqueue(r, Products::add, it.blas, factor = std::nextafter(factor, 1.0f), it.a, it.c));
+    must(cu::enqueue(r, cu::pure(Products::add), it.blas, factor = std::nextafter(factor, 1.0f),
+                     it.a, it.c));
   });
   const Time& scopes_alone = add(only_scoped, [&] {
     Products& it = only_scoped;
@@ -149,12 +167,14 @@ void products(Report& report) {
   });
   race.run(settled);
   const auto expected = must(cu::to_vector(plain.resources, plain.c));
-  for (const Products* it : {&by_hand, &called, &sectioned, &scoped})
+  for (const Products* it : {&by_hand, &called, &unpromised, &sectioned, &scoped})
     require(must(cu::to_vector(it->resources, it->c)) == expected, "the sums differ");
   for (const Products* it : {&called, &sectioned, &changing})
     Report::note(to_string(it->replay.counters()));
   report.add({"20 products", "graph captured once", graph.total, calls.total, at_most(1.15)});
   report.add({"20 products", "plain calls", raw.total, calls.total, at_most(1.05)});
+  report.add(
+      {"20 products without pure", "plain calls", raw.total, plain_calls.total, at_most(1.05)});
   report.add({"20 products in sections", "plain calls", raw.total, sections.total, at_most(1.05)});
   report.add({"20 products, all changing", "plain calls", raw.total, changes.total, at_most(1.05)});
   report.add({"20 products in Enqueues", "the same, no Replay", scopes_alone.total, scopes.total,
@@ -176,9 +196,13 @@ struct Counts {
   std::vector<cu::Span<unsigned>> parts;
 };
 
-enum class Extra { nothing, sections, events };
+void increment_raw(cudaStream_t on, unsigned* counts) {
+  increment<<<1, Counts::threads, 0, on>>>(counts);
+}
 
-/// Every `period`th kernel is in a section, or followed by an event.
+enum class Extra { nothing, sections, calls, events };
+
+/// Every `period`th kernel is in a section or an `enqueue`, or followed by an event.
 void never_a_loss(Report& report, const char* work, unsigned kernels, Extra extra, unsigned period,
                   cu::Dependencies dependencies = cu::Dependencies::in_order) {
   Counts plain{kernels}, replayed{kernels}, ordered{kernels};
@@ -191,6 +215,8 @@ void never_a_loss(Report& report, const char* work, unsigned kernels, Extra extr
         if (extra == Extra::sections && i % period == 0) {
           must(r.section(
               [&](cudaStream_t on) { increment<<<1, Counts::threads, 0, on>>>(part.data()); }));
+        } else if (extra == Extra::calls && i % period == 0) {
+          must(cu::enqueue(r, increment_raw, part));
         } else {
           must(cu::launch(r, {1, Counts::threads}, increment, part));
         }
@@ -236,6 +262,9 @@ int main(int argc, char** argv) {
       never_a_loss(r, "100 sections", 100, Extra::sections, 1);
       never_a_loss(r, "50 sections between kernels", 100, Extra::sections, 2);
       never_a_loss(r, "2 sections among 100 kernels", 100, Extra::sections, 50);
+      never_a_loss(r, "100 enqueues", 100, Extra::calls, 1);
+      never_a_loss(r, "50 enqueues between kernels", 100, Extra::calls, 2);
+      never_a_loss(r, "2 enqueues among 100 kernels", 100, Extra::calls, 50);
       never_a_loss(r, "an event after each of 100 kernels", 100, Extra::events, 1);
       never_a_loss(r, "2 events among 100 kernels", 100, Extra::events, 50);
       never_a_loss(r, "4,000 independent kernels", 4000, Extra::nothing, 1,

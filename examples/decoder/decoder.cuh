@@ -174,28 +174,34 @@ struct Model {
   /// buffers alive.
   template <class Number>
   cu::Result<void> predict(const cu::Target& on, Number token, Number position) {
+    const auto product = [&](auto&&... arguments) {
+      return is_pure ? cu::enqueue(on, cu::pure(multiply), blas, arguments...)
+                     : cu::enqueue(on, multiply, blas, arguments...);
+    };
     const Normalize normalize{state.data(), narrow.data()};
     CULVERT_TRY(
         cu::launch(on, {1, width}, Embed<Number>{embedding.data(), token, position, state.data()}));
     float* cached = cache.data();
     for (const Layer& layer : stack) {
       CULVERT_TRY(cu::launch(on, {1, width}, normalize));
-      CULVERT_TRY(cu::enqueue(on, multiply, blas, layer.project, width, narrow, 0.0f, wide));
+      CULVERT_TRY(product(layer.project, width, narrow, 0.0f, wide));
       CULVERT_TRY(cu::launch(on, {heads, head_width},
                              Attend<Number>{wide.data(), cached, position, narrow.data()}));
-      CULVERT_TRY(cu::enqueue(on, multiply, blas, layer.merge, width, narrow, 1.0f, state));
+      CULVERT_TRY(product(layer.merge, width, narrow, 1.0f, state));
       CULVERT_TRY(cu::launch(on, {1, width}, normalize));
-      CULVERT_TRY(cu::enqueue(on, multiply, blas, layer.widen, width, narrow, 0.0f, wide));
+      CULVERT_TRY(product(layer.widen, width, narrow, 0.0f, wide));
       CULVERT_TRY(cu::launch(on, {1, hidden}, Rectify{wide.data()}));
-      CULVERT_TRY(cu::enqueue(on, multiply, blas, layer.narrow, hidden, wide, 1.0f, state));
+      CULVERT_TRY(product(layer.narrow, hidden, wide, 1.0f, state));
       cached += 2 * width;
     }
     CULVERT_TRY(cu::launch(on, {1, width}, normalize));
-    CULVERT_TRY(cu::enqueue(on, multiply, blas, readout, width, narrow, 0.0f, wide));
+    CULVERT_TRY(product(readout, width, narrow, 0.0f, wide));
     CULVERT_TRY(cu::launch(on, {1, vocabulary}, Choose{wide.data(), chosen.data()}));
     return cu::copy(on, chosen, next);
   }
 
+  /// A product depends on its arguments alone. Saying so lets a `Replay` capture it once.
+  bool is_pure = true;
   cublasHandle_t blas = nullptr;
   cu::Buffer<float> embedding, readout;
   Layer stack[layers];

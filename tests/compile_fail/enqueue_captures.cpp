@@ -1,4 +1,4 @@
-// error: the callable of enqueue must capture nothing
+// error: a pure callable must capture nothing
 #include <culvert/kernel/enqueue.hpp>
 
 namespace cu = culvert;
@@ -6,5 +6,5 @@ namespace cu = culvert;
 void use(float factor);
 
 cu::Result<void> run(const cu::Target& target, float factor) {
-  return cu::enqueue(target, [&](cudaStream_t) { use(factor); });  // refused
+  return cu::enqueue(target, cu::pure([&](cudaStream_t) { use(factor); }));  // refused
 }

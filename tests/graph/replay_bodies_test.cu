@@ -127,7 +127,8 @@ struct Rig {
       case fill: return cu::fill(target, out, step.salt | 0x10000);
       case functor: return cu::launch(target, config, Mix{step.salt}, length, a, b, out);
       case library:
-        return cu::enqueue(target, rotate, must(cu::cublas_handle(resources)), length, a, b, out);
+        return cu::enqueue(target, cu::pure(rotate), must(cu::cublas_handle(resources)), length, a,
+                           b, out);
       case declared:
         if (recorder != nullptr) recorder->touching({cu::reads(a), cu::reads(b), cu::writes(out)});
         [[fallthrough]];
@@ -221,7 +222,7 @@ TEST_CASE_METHOD(Rig, "a cuBLAS call in an Enqueue or by enqueue runs where it i
         const auto scope = must(resources.begin_enqueue({cu::writes(x)}));
         must(cu::check(cublasSscal(blas, 1, &ten, x.data(), 1)));
       }
-      return cu::enqueue(r, axpy, blas, x.size(), 1.0f, two, x);
+      return cu::enqueue(r, cu::pure(axpy), blas, x.size(), 1.0f, two, x);
     }));
     CHECK(must(cu::read_element(stream, x)) == 12);
   }

@@ -90,6 +90,7 @@ TEST_CASE_METHOD(Rig, "work that a body gives straight to the stream runs where 
       [&](cu::Recorder&) { must(multiply(stream.native(), 10, x.data())); },
       [&](cu::Recorder&) { must(cu::enqueue(stream, multiply, 10, x)); },
       [&](cu::Recorder& r) { must(cu::enqueue(r, multiply, 10, x)); },
+      [&](cu::Recorder& r) { must(cu::enqueue(r, cu::pure(multiply), 10, x)); },
       [&](cu::Recorder& r) { must(exec.launch(r)); },
       [&](cu::Recorder&) { must(cu::fill(stream, x, 10 * first())); },
       [&](cu::Recorder&) {
@@ -278,31 +279,29 @@ TEST_CASE_METHOD(Rig, "a split round that fails keeps what it enqueued alive, an
   CHECK(resource->live == 0);
 }
 
-TEST_CASE_METHOD(Rig, "a call is captured once, and again for other arguments", "[replay][gpu]") {
+TEST_CASE_METHOD(Rig, "a pure call is captured once, and again for other arguments",
+                 "[replay][gpu]") {
   borrow_if(GENERATE(false, true));
   auto scratch = zeros();
   cu::Replay replay{stream};
   const auto round = [&](int byte, int factor) {
     must(replay.run([&](cu::Recorder& r) {
-      must(cu::enqueue(r, fill_and_copy, byte, scratch, x));
-      must(cu::enqueue(r, multiply, factor, x));
+      must(cu::enqueue(r, cu::pure(fill_and_copy), byte, scratch, x));
+      must(cu::enqueue(r, cu::pure(multiply), factor, x));
     }));
     return first();
   };
-  CHECK(round(1, 3) == 0x06060606);
-  CHECK(round(1, 3) == 0x06060606);
-  CHECK(round(1, 3) == 0x06060606);
-  CHECK(calls == 2);
-  CHECK(round(1, 5) == 0x0A0A0A0A);
-  CHECK(calls == 3);
-  CHECK(round(2, 3) == 0x0C0C0C0C);
-  CHECK(calls == 4);
-  CHECK(replay.counters().captures == 4);
-  if (cu::detail::watcher() == nullptr)
-    CHECK(to_string(replay.counters()) == "1 plain, 1 built, 2 patched (3 nodes), 1 reused");
+  for (int i = 0; i < 4; ++i) CHECK(round(1, 3) == 0x06060606);
+  const std::string summary = to_string(replay.counters());
+  for (int i = 0; i < 3; ++i) CHECK(round(1, 5) == 0x0A0A0A0A);
+  CHECK(replay.counters().direct_as_new == 3);
+  CHECK(replay.counters().captures == 3);
+  if (cu::detail::watcher() != nullptr) return;
+  CHECK(calls == 6);
+  CHECK(summary == "2 plain, 1 built, 0 patched (0 nodes), 1 reused");
 }
 
-TEST_CASE_METHOD(Rig, "a call that may read host memory, or enqueues nothing, runs in each round",
+TEST_CASE_METHOD(Rig, "a plain call, or a pure one that enqueues nothing, runs in each round",
                  "[replay][gpu]") {
   const auto by_pointer = [](cudaStream_t on, int* factor,
                              int* values) {  // NOLINT: not const on purpose
@@ -313,7 +312,7 @@ TEST_CASE_METHOD(Rig, "a call that may read host memory, or enqueues nothing, ru
     must(replay.run([&](cu::Recorder& r) {
       must(cu::fill(r, x, 2));
       must(cu::enqueue(r, by_pointer, &factor, x));
-      must(cu::enqueue(r, [](cudaStream_t) { calls += 100; }));
+      must(cu::enqueue(r, cu::pure([](cudaStream_t) { calls += 100; })));
     }));
     REQUIRE(first() == 2 * factor);
   }
@@ -322,14 +321,13 @@ TEST_CASE_METHOD(Rig, "a call that may read host memory, or enqueues nothing, ru
 
 TEST_CASE_METHOD(Rig, "calls are ordered by their buffers and their handles", "[replay][gpu]") {
   auto y = zeros();
-  const auto call = [](cudaStream_t on, cublasContext*, int* values) {
-    return multiply(on, 2, values);
-  };
+  const auto call = cu::pure(
+      [](cudaStream_t on, cublasContext*, int* values) { return multiply(on, 2, values); });
   int places[2]{};
   const auto handle = [&](int index) { return reinterpret_cast<cublasContext*>(places + index); };
   const auto is_ordered = [&](int second_handle, cu::Buffer<int>& second) {
     cu::Replay replay{stream, {.dependencies = cu::Dependencies::from_data}};
-    for (int round = 0; round < 2; ++round) {
+    for (int round = 0; round < 3; ++round) {
       must(replay.run([&](cu::Recorder& r) {
         must(cu::enqueue(r, call, handle(0), x));
         must(cu::enqueue(r, call, handle(second_handle), second));
@@ -342,11 +340,11 @@ TEST_CASE_METHOD(Rig, "calls are ordered by their buffers and their handles", "[
   CHECK(is_ordered(1, x));
 
   cu::Replay replay{stream, {.dependencies = cu::Dependencies::from_data}};
-  for (int round = 0; round < 2; ++round) {
+  for (int round = 0; round < 3; ++round) {
     must(replay.run([&](cu::Recorder& r) {
       must(cu::enqueue(r, call, handle(0), x));
       return r.touching({cu::writes(y)}).section([&](cudaStream_t on) {
-        return call(on, handle(0), y.data());
+        return call.callable(on, handle(0), y.data());
       });
     }));
   }
@@ -393,7 +391,7 @@ TEST_CASE_METHOD(Rig, "a call that fails names the cause, and fails its round or
   must_fail(cu::capture(stream, [&] { fails(stream); }), cudaErrorNotReady);
   must_fail(cu::capture(stream, [&] { throws(stream); }), cudaErrorUnknown, {"threw"});
   CHECK(calls == 0);
-  CHECK(first() == 0);
+  CHECK(first() == 2);  // Each round's launch came before its call.
 }
 
 TEST_CASE_METHOD(Rig, "calls, splits and trials leave another thread's capture intact",
@@ -409,7 +407,7 @@ TEST_CASE_METHOD(Rig, "calls, splits and trials leave another thread's capture i
       CULVERT_TRY(replay.run([&](cu::Recorder& r) -> Status {
         CULVERT_TRY(cu::fill(r, x, 3));
         CULVERT_TRY(event.record(r));
-        return cu::enqueue(r, multiply, round, x);
+        return cu::enqueue(r, cu::pure(multiply), round / 4, x);
       }));
       CULVERT_TRY(stream.synchronize());
     }
@@ -417,7 +415,7 @@ TEST_CASE_METHOD(Rig, "calls, splits and trials leave another thread's capture i
   };
   must(std::async(std::launch::async, rounds).get());
   CHECK(must(must(capture.end()).nodes()).size() == 1);
-  CHECK(first() == 120);
+  CHECK(first() == 30);
 }
 
 TEST_CASE_METHOD(Rig, "graphs with branches end without waiting for their launches",

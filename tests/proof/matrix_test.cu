@@ -62,9 +62,6 @@ constexpr KnownFailure known_failures[] = {
     {batch | not_flat, "CopyBatch::add takes only flat memory"},
     {awaited | not_flat, "to_vector_async takes only flat memory"},
     {transfer | added | not_flat, "add_copy and add_fill take only flat memory"},
-    {bound_handle | worker, "the call goes to the main stream, and overtakes the worker"},
-    {bound_handle | conditional, "the call is captured on the main stream, behind the body"},
-    {bound_handle | added, "the call runs at once on the main stream, and is only then refused"},
 };
 
 // The streams.
@@ -153,10 +150,10 @@ Outcome in_rounds(Trial& trial) {
     CULVERT_TRY(replay.run([&](cu::Recorder& r) { return between_stirs(r, trial, turn); }));
     trial.check_ran(turn);
   }
-  // A graph's launch or a collective splits the round into parts that are too short, and CUDA may
-  // refuse a node with pageable memory.
+  // A graph's launch, a plain call or a collective splits the round into parts that are too short,
+  // and CUDA may refuse a node with pageable memory.
   const bool may_stay_plain =
-      cu::enabled_checks().faults || trial.has(graph_launch | vouched | collective);
+      cu::enabled_checks().faults || trial.has(graph_launch | impure | vouched | collective);
   if (replay.counters().built == 0 && !may_stay_plain)
     throw Wrong{"no round became a graph: " + cu::to_string(replay.counters())};
   return {};

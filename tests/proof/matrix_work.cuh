@@ -151,6 +151,20 @@ inline Outcome enqueue_raw(const To& to, Trial& trial, Turn turn) {
   });
 }
 
+inline Outcome enqueue_pure(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(turn, [&]<class From, class Into>(From from, Into into) {
+    return cu::enqueue(to.target(), cu::pure(launch_raw<From, Into>), from, into, turn.salt);
+  });
+}
+
+inline Outcome enqueue_closure(const To& to, Trial& trial, Turn turn) {
+  return trial.with_views(turn, [&](auto from, auto into) {
+    return cu::enqueue(to.target(), [from, into, &turn](cudaStream_t stream) {
+      return launch_raw(stream, from, into, turn.salt);
+    });
+  });
+}
+
 #if defined(CULVERT_HAVE_CUBLAS)
 /// One call for each row. It only moves the words, so they need not be numbers.
 template <class From, class Into>
@@ -173,6 +187,13 @@ inline Outcome enqueue_cublas(const To& to, Trial& trial, Turn turn) {
   const auto blas = std::any_cast<cublasHandle_t>(trial.prepared);
   return trial.with_views(turn, [&]<class From, class Into>(From from, Into into) {
     return cu::enqueue(to.target(), copy_by_cublas<From, Into>, blas, from, into);
+  });
+}
+
+inline Outcome enqueue_pure_cublas(const To& to, Trial& trial, Turn turn) {
+  const auto blas = std::any_cast<cublasHandle_t>(trial.prepared);
+  return trial.with_views(turn, [&]<class From, class Into>(From from, Into into) {
+    return cu::enqueue(to.target(), cu::pure(copy_by_cublas<From, Into>), blas, from, into);
   });
 }
 #endif
@@ -332,13 +353,16 @@ inline const Work works[] = {
      [](Elements e) { e.pageable = e.salt; }},
     {"to_vector", read_back, read_now, writes_vector},
     {"to_vector_async", read_back | awaited, read_later, writes_vector},
-    {"raw launch", raw_call, enqueue_raw, combines},
+    {"raw launch", raw_call | impure, enqueue_raw, combines},
+    {"pure raw launch", raw_call, enqueue_pure, combines},
+    {"raw launch by a closure", raw_call | impure, enqueue_closure, combines},
     {"batch on the device", batch, batch_on_device, copies_across, load_batch_kernel},
     {"batch from pinned memory", batch, batch_up, reads_pinned},
     {"graph launch", graph_launch, launch_graph,
      [](Elements e) { e.to = combined(e.from, e.to, 0); }, make_graphs},
 #if defined(CULVERT_HAVE_CUBLAS)
-    {"cuBLAS call", raw_call | bound_handle, enqueue_cublas, copies_across, make_cublas},
+    {"cuBLAS call", raw_call | impure | bound_handle, enqueue_cublas, copies_across, make_cublas},
+    {"pure cuBLAS call", raw_call | bound_handle, enqueue_pure_cublas, copies_across, make_cublas},
 #endif
 #if defined(CULVERT_HAVE_PLANS)
     {"matrix product", raw_call | shapeless, run_a_plan<false>, doubles_low_byte, make_plans},

@@ -67,23 +67,23 @@ inline std::shared_ptr<CountingResource> watched(cu::MemoryKind kind = cu::Memor
 inline void try_to_release() { static_cast<void>(cu::collect(30ms)); }
 
 /// Whether `holds()` within 10 seconds of collecting. CUDA tells that a graph is gone only a
-/// little afterwards, on a thread of its own. What raw work could be using needs a barrier, which waits
-/// for any closed gate, and so comes late.
+/// little afterwards, on a thread of its own. What raw work could be using needs a barrier, which
+/// waits for any closed gate, and so comes late.
 template <class Predicate>
 bool eventually(Predicate holds) {
   const auto deadline = std::chrono::steady_clock::now() + 10s;
   while (std::chrono::steady_clock::now() < deadline) {
     try_to_release();
     if (holds()) return true;
- if (deadline - std::chrono::steady_clock::now() < 9700ms) static_cast<void>(cu::detail::await_raw_work());
+    if (deadline - std::chrono::steady_clock::now() < 9700ms)
+      static_cast<void>(cu::detail::await_raw_work());
     std::this_thread::sleep_for(200us);
   }
   return false;
 }
 
 inline bool drains(const CountingResource& resource) {
- return eventually([&] {return resource.live == 0 && resource.live_bytes == 0;
-  });
+  return eventually([&] { return resource.live == 0 && resource.live_bytes == 0; });
 }
 
 /// Whether the work on `stream` is held up, as by a gate.

@@ -2,6 +2,7 @@
 
 #include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/graph/capture.hpp>
+#include <culvert/graph/replay_counters.hpp>
 #include <culvert/stream/recorder.hpp>
 
 #include <concepts>
@@ -15,9 +16,10 @@ enum class Dependencies : unsigned char {
   /// As written, like a stream.
   in_order,
   /// Only those that conflict on some byte. A buffer or span is read if its parameter is to const,
-  /// and written otherwise. An operation with a raw pointer, a struct or a closure is ordered
-  /// against all others, unless `Recorder::touching` declares it. Device globals, raw texture
-  /// handles, addresses passed as integers and pointers stored in memory are not seen.
+  /// and written otherwise. An operation with a raw pointer, a struct, a closure or a
+  /// `ForeignHandle` is ordered against all others, unless `Recorder::touching` declares it. Device
+  /// globals, raw texture handles, addresses passed as integers and pointers stored in memory are
+  /// not seen.
   from_data,
 };
 
@@ -28,26 +30,6 @@ struct ReplayOptions {
   /// Lets the kernel of a functor or lambda start while the kernel before it still runs. It waits
   /// before it touches memory, so results are the same.
   bool programmatic_edges = true;
-};
-
-/// What a `Replay` did. Each round that enqueued work counts under one of the first four.
-struct ReplayCounters {
-  std::size_t plain = 0;          ///< Rounds enqueued one operation at a time.
-  std::size_t built = 0;          ///< Rounds for which a graph was built.
-  std::size_t patched = 0;        ///< Rounds that changed some nodes of a graph.
-  std::size_t reused = 0;         ///< Rounds that launched a graph as it was.
-  std::size_t patched_nodes = 0;  ///< Over all patched rounds.
-  std::size_t graphs = 0;         ///< In the cache now.
-
-  // Each plain round also counts under one of these four.
-  std::size_t plain_as_new = 0;      ///< It had not repeated yet, or was split into short parts.
-  std::size_t plain_as_refused = 0;  ///< No graph could be had, or there was no room for one.
-  std::size_t plain_as_faster = 0;   ///< Plain launches were measured to be faster.
-  std::size_t plain_as_trial = 0;    ///< It was timed, to compare it with a graph.
-
-  std::size_t ordered_as_faster = 0;  ///< Rounds whose graph was faster without its branches.
-  std::size_t captures = 0;           ///< Times that an `enqueue` or a section was captured.
-  std::size_t splits = 0;  ///< Times that notes were enqueued early, for work that came after them.
 };
 
 /// Runs a loop's body at the speed of a graph, although its arguments change from round to round.
@@ -77,7 +59,8 @@ class Replay {
   /// noted. Blocks only as a `copy` of pageable memory does. What the body gives straight to the
   /// stream runs where it is written, so what was noted before it is enqueued then. If the body or
   /// any operation in it fails or throws, nothing more is enqueued. In a capture of the stream, the
-  /// operations simply go into that.
+  /// operations simply go into that. Raw calls on the stream belong in an `enqueue`: a round fails
+  /// if it notices one that has overtaken its notes.
   template <std::invocable<Recorder&> Body>
   Result<void> run(Body&& body, Location where = Location::current()) {
     const Target target{stream_, where};

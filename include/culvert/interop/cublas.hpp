@@ -4,7 +4,7 @@
 /// cuBLAS handles and statuses. Link `CUDA::cublas`.
 
 #include <culvert/interop/detail/math/library_handle.hpp>
-#include <culvert/memory/buffer.hpp>
+#include <culvert/interop/detail/math/stream_binding.hpp>
 
 #include <cublas_v2.h>
 
@@ -31,6 +31,29 @@ inline Result<void> check(cublasStatus_t status, const char* operation = "a cuBL
 
 namespace detail {
 
+class CublasBinding final : public StreamBinding {
+ public:
+  CublasBinding(cublasHandle_t handle, const Resources& resources, Buffer<std::byte>& workspace)
+      : StreamBinding(handle, resources, Shares::workspace),
+        handle_(handle),
+        own_{home, workspace.data(), workspace.size()},
+        others_(resources.large_workspace()) {}
+
+ private:
+  Result<void> bind(const Binding& binding) override {
+    // In this order: setting the stream resets the workspace.
+    CULVERT_DETAIL_TRY(culvert::check(cublasSetStream(handle_, binding.stream), "cublasSetStream"));
+    return culvert::check(cublasSetWorkspace(handle_, binding.workspace, binding.workspace_bytes),
+                          "cublasSetWorkspace");
+  }
+  [[nodiscard]] Binding at_home() const override { return own_; }
+  Result<Binding> prepare(Operation& operation) override { return others_.find(operation, own_); }
+
+  cublasHandle_t handle_;
+  Binding own_;
+  Workspaces others_;
+};
+
 struct Cublas {
   static Result<Cublas> create(const Resources& resources, const StreamRef& setup) {
     CULVERT_DETAIL_ASSIGN(const Device device, resources.device());
@@ -43,24 +66,22 @@ struct Cublas {
     cublasHandle_t raw = nullptr;
     CULVERT_DETAIL_TRY(blame_memory(culvert::check(cublasCreate(&raw), "cublasCreate")));
     made.handle.reset(raw);
-    // In this order: setting the stream resets the workspace.
-    CULVERT_DETAIL_TRY(
-        culvert::check(cublasSetStream(raw, resources.stream().native()), "cublasSetStream"));
-    CULVERT_DETAIL_TRY(
-        culvert::check(cublasSetWorkspace(raw, made.workspace.data(), made.workspace.size()),
-                       "cublasSetWorkspace"));
+    made.binding = std::make_unique<CublasBinding>(raw, resources, made.workspace);
+    CULVERT_DETAIL_TRY(made.binding->open());
     return made;
   }
 
   Buffer<std::byte> workspace;
   LibraryHandle<cublasHandle_t, cublasDestroy> handle;
+  std::unique_ptr<CublasBinding> binding;
 };
 
 }  // namespace detail
 
-/// The cuBLAS handle of `resources`, bound to its stream; see `Resources::handle`. It has a
-/// workspace from `large_workspace`, so captured calls make no allocation nodes. Do not destroy it,
-/// or set its stream, which would discard that workspace.
+/// The cuBLAS handle of `resources`; see `Resources::handle`. It is bound to the main stream, but
+/// follows the target of an `enqueue` that is given it. It has workspaces from `large_workspace`,
+/// so captured calls make no allocation nodes. Do not destroy it, or set its stream, which would
+/// discard the workspace.
 inline Result<cublasHandle_t> cublas_handle(const Resources& resources,
                                             Location where = Location::current()) {
   CULVERT_DETAIL_ASSIGN(auto* const cublas,
@@ -68,8 +89,8 @@ inline Result<cublasHandle_t> cublas_handle(const Resources& resources,
   return cublas->handle.get();
 }
 
-/// The memory that any call on `cublas_handle` may write. List it with `writes` where a `Replay`
-/// orders such calls by what they declare.
+/// What calls on `cublas_handle` may write on the main stream. List it with `writes` where a
+/// `Replay` orders such calls by what they declare.
 inline Result<Span<std::byte>> cublas_workspace(const Resources& resources,
                                                 Location where = Location::current()) {
   CULVERT_DETAIL_ASSIGN(auto* const cublas,

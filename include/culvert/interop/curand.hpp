@@ -5,11 +5,15 @@
 
 #include <culvert/interop/detail/between_captures.hpp>
 #include <culvert/interop/detail/math/library_handle.hpp>
+#include <culvert/interop/detail/math/stream_binding.hpp>
 #include <culvert/stream/foreign_handle.hpp>
 
 #include <curand.h>
 
 #include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
@@ -50,69 +54,150 @@ inline Result<void> check(curandStatus_t status, const char* operation = "a cuRA
 
 namespace detail {
 
-/// Makes a generator's state, which its first use would do otherwise. The context of `resources` is
-/// current.
-inline Result<void> generate_seeds(const Resources& resources, const Call& call,
-                                   FunctionRef<Result<curandGenerator_t>()> prepare) {
-  return between_captures(resources, "seeding a generator", call, [&]() -> Result<void> {
-    CULVERT_DETAIL_ASSIGN(auto* const generator, prepare());
-    return blame_memory(
-        culvert::check(curandGenerateSeeds(generator), "curandGenerateSeeds", call.where));
-  });
+/// Only XORWOW is known to advance on the device. Philox and the quasirandom types count on the
+/// host, and a graph has the count from when it was captured.
+inline Result<void> check_capturable(curandRngType_t type, const Call& call) {
+  if (type == CURAND_RNG_PSEUDO_DEFAULT || type == CURAND_RNG_PSEUDO_XORWOW) return {};
+  return call.refused_in_capture(
+      "a graph would repeat the numbers of this type of generator: use the default type");
 }
+
+/// Each call advances the generator's state on the device, so it waits for the call before it.
+class CurandBinding final : public StreamBinding {
+ public:
+  CurandBinding(curandGenerator_t generator, curandRngType_t type, const Resources& resources)
+      : StreamBinding(generator, resources, Shares::state), generator_(generator), type_(type) {}
+
+ private:
+  Result<void> bind(const Binding& binding) override {
+    return culvert::check(curandSetStream(generator_, binding.stream), "curandSetStream");
+  }
+
+  Result<Binding> prepare(Operation& operation) override {
+    if (operation.capture) {
+      CULVERT_DETAIL_TRY(check_capturable(type_, operation.call));
+      if (std::exchange(capture_id_, operation.capture->id) != operation.capture->id)
+        in_capture_.reset();
+    }
+    if (const Ref<Fence>& last = operation.capture ? in_capture_ : on_streams_)
+      CULVERT_DETAIL_TRY(operation.call(last->hold_back(operation.stream)));
+    captures_.push_back(operation.capture);
+    return Binding{operation.stream};
+  }
+
+  void end_call(CUstream stream) noexcept override {
+    const Ref<CaptureState> capture = std::move(captures_.back());
+    captures_.pop_back();
+    if (capture && capture->id != capture_id_) return;
+    Ref<Fence>& last = capture ? in_capture_ : on_streams_;
+    // This fails only with the stream or the capture, whose next call says so.
+    const CUresult status =
+        run_in(*owner.context, [&] { return Fence::record(*owner.context, stream, last); });
+    if (status == CUDA_SUCCESS && capture) capture->reserve(last);
+  }
+
+  curandGenerator_t generator_;
+  curandRngType_t type_;
+  List<Ref<CaptureState>> captures_;  ///< Of each call that is running. Null on a stream.
+  Ref<Fence> on_streams_;             ///< Behind the last call outside a capture.
+  Ref<Fence> in_capture_;             ///< Behind the last call in the capture `capture_id_`.
+  cuuint64_t capture_id_ = 0;
+};
+
+/// What the generators of a `Resources` have in common.
+struct Generators {
+  static constexpr auto release_mode = ReleaseMode::when_idle;
+
+  static Result<Generators> create(const Resources& /*resources*/, const StreamRef& /*setup*/) {
+    return Generators{};
+  }
+
+  /// Starts the sequence of `generator`, and makes its state, which its first use would do
+  /// otherwise. That is done on return, so any stream may follow. Needs `mutex`, and a ban on
+  /// captures.
+  Result<void> start(curandGenerator_t generator, const Resources& resources,
+                     const Call& call) const {
+    if (seed) {
+      const curandStatus_t status = curandSetPseudoRandomGeneratorSeed(generator, *seed);
+      // The quasirandom types have no seed, and some others no offset.
+      if (status != CURAND_STATUS_TYPE_ERROR)
+        CULVERT_DETAIL_TRY(culvert::check(status, call.operation, call.where));
+      static_cast<void>(curandSetGeneratorOffset(generator, 0));
+    }
+    CULVERT_DETAIL_TRY(blame_memory(
+        culvert::check(curandGenerateSeeds(generator), "curandGenerateSeeds", call.where)));
+    return call(driver().StreamSynchronize(Internals::sink(resources).stream));
+  }
+
+  std::unique_ptr<std::mutex> mutex = std::make_unique<std::mutex>();
+  std::optional<std::uint64_t> seed;
+  List<curandGenerator_t> all;
+};
 
 template <curandRngType_t Type>
 struct Curand {
   static constexpr auto release_mode = ReleaseMode::when_idle;  // `generator` defers its own.
 
   static Result<Curand> create(const Resources& resources, const StreamRef& /*setup*/) {
+    const Call call{"curand_generator", Location::current()};
+    CULVERT_DETAIL_ASSIGN(Generators* const generators, resources.handle<Generators>());
+    const std::scoped_lock lock{*generators->mutex};
     Curand made;
-    CULVERT_DETAIL_TRY(detail::generate_seeds(
-        resources, {"curand_generator", Location::current()}, [&]() -> Result<curandGenerator_t> {
+    CULVERT_DETAIL_TRY(
+        detail::between_captures(resources, "seeding a generator", call, [&]() -> Result<void> {
           curandGenerator_t raw = nullptr;
           CULVERT_DETAIL_TRY(
               culvert::check(curandCreateGenerator(&raw, Type), "curandCreateGenerator"));
           CULVERT_DETAIL_ASSIGN(
               made.generator, ForeignHandle<curandGenerator_t>::adopt(raw, curandDestroyGenerator));
-          CULVERT_DETAIL_TRY(
-              culvert::check(curandSetStream(raw, resources.stream().native()), "curandSetStream"));
-          return raw;
+          made.binding = std::make_unique<CurandBinding>(raw, Type, resources);
+          CULVERT_DETAIL_TRY(made.binding->open());
+          return generators->start(raw, resources, call);
         }));
+    generators->all.push_back(made.generator.native());
     return made;
   }
 
   ForeignHandle<curandGenerator_t> generator;
+  std::unique_ptr<CurandBinding> binding;
 };
 
 }  // namespace detail
 
-/// The generator of that type of `resources`, bound to its stream and seeded with cuRAND's default;
-/// see `Resources::handle`. Generating with the default type can be captured. But the first call
-/// waits for running kernels and for other threads' captures, and is refused in a capture.
+/// The generator of that type of `resources`; see `Resources::handle`. It has the seed of the last
+/// `seed_curand`, or else cuRAND's default. It is bound to the main stream, but follows the target
+/// of an `enqueue` that is given it.
+///
+/// The first call waits for running kernels and for other threads' captures, and is refused in a
+/// capture. So is every call for a type other than the default, whose numbers a graph may repeat.
 template <curandRngType_t Type = CURAND_RNG_PSEUDO_DEFAULT>
 Result<curandGenerator_t> curand_generator(const Resources& resources,
                                            Location where = Location::current()) {
   CULVERT_DETAIL_ASSIGN(auto* const curand,
                         detail::library_handle<detail::Curand<Type>>(resources, where));
+  const Result<void> capturable = detail::check_capturable(Type, {"curand_generator", where});
+  if (!capturable && resources.stream().is_capturing(where).value_or(false))
+    return detail::refuse({resources, where}, capturable.error());
   return curand->generator.native();
 }
 
-/// Starts the sequence of that generator again, from `seed`. It waits for running kernels and for
-/// other threads' captures, and is refused in a capture, which stays valid. After a raw call that
-/// seeds, the next generation would ruin those captures instead.
-template <curandRngType_t Type = CURAND_RNG_PSEUDO_DEFAULT>
-Result<void> seed_curand(const Resources& resources, std::uint64_t seed,
-                         Location where = Location::current()) {
+/// Starts every generator of `resources` again from `seed`, and those that are made later too. It
+/// makes the default one. It waits for running kernels and for other threads' captures, and is
+/// refused in a capture, which stays valid. After a raw call that seeds, the next generation would
+/// ruin those captures instead.
+inline Result<void> seed_curand(const Resources& resources, std::uint64_t seed,
+                                Location where = Location::current()) {
   const detail::Call call{"seed_curand", where};
   detail::StreamAccess access{detail::Internals::sink(resources), call};
   CULVERT_DETAIL_TRY(access.open_outside_capture());
-  CULVERT_DETAIL_ASSIGN(auto* const generator, culvert::curand_generator<Type>(resources, where));
-  return detail::generate_seeds(resources, call, [&]() -> Result<curandGenerator_t> {
-    CULVERT_DETAIL_TRY(
-        culvert::check(curandSetPseudoRandomGeneratorSeed(generator, seed), call.operation, where));
-    // Some types have no offset.
-    static_cast<void>(curandSetGeneratorOffset(generator, 0));
-    return generator;
+  CULVERT_DETAIL_TRY(culvert::curand_generator(resources, where));
+  CULVERT_DETAIL_ASSIGN(auto* const generators, resources.handle<detail::Generators>(where));
+  const std::scoped_lock lock{*generators->mutex};
+  return detail::between_captures(resources, "seeding a generator", call, [&]() -> Result<void> {
+    generators->seed = seed;
+    for (curandGenerator_t generator : generators->all)
+      CULVERT_DETAIL_TRY(generators->start(generator, resources, call));
+    return {};
   });
 }
 

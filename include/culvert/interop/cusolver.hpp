@@ -4,6 +4,7 @@
 /// Dense cuSOLVER handles, and cuSOLVER's statuses. Link `CUDA::cusolver`.
 
 #include <culvert/interop/detail/math/library_handle.hpp>
+#include <culvert/interop/detail/math/stream_binding.hpp>
 
 #include <cusolverDn.h>
 
@@ -51,24 +52,32 @@ inline Result<void> check(cusolverStatus_t status, const char* operation = "a cu
 
 namespace detail {
 
+inline Result<void> set_cusolver_stream(cusolverDnHandle_t handle, CUstream stream) {
+  return culvert::check(cusolverDnSetStream(handle, stream), "cusolverDnSetStream");
+}
+
 struct Cusolver {
+  using Bound = PlainBinding<cusolverDnHandle_t, set_cusolver_stream>;
+
   static Result<Cusolver> create(const Resources& resources, const StreamRef& /*setup*/) {
     Cusolver made;
     cusolverDnHandle_t raw = nullptr;
     CULVERT_DETAIL_TRY(blame_memory(culvert::check(cusolverDnCreate(&raw), "cusolverDnCreate")));
     made.handle.reset(raw);
-    CULVERT_DETAIL_TRY(
-        check(cusolverDnSetStream(raw, resources.stream().native()), "cusolverDnSetStream"));
+    made.binding = std::make_unique<Bound>(raw, resources);
+    CULVERT_DETAIL_TRY(made.binding->open());
     return made;
   }
 
   LibraryHandle<cusolverDnHandle_t, cusolverDnDestroy> handle;
+  std::unique_ptr<Bound> binding;
 };
 
 }  // namespace detail
 
-/// The dense cuSOLVER handle of `resources`, bound to its stream; see `Resources::handle`.
-/// Do not destroy it.
+/// The dense cuSOLVER handle of `resources`; see `Resources::handle`. It is bound to the main
+/// stream, but follows the target of an `enqueue` that is given it. Do not destroy it, or set its
+/// stream.
 inline Result<cusolverDnHandle_t> cusolver_dense_handle(const Resources& resources,
                                                         Location where = Location::current()) {
   CULVERT_DETAIL_ASSIGN(auto* const cusolver,

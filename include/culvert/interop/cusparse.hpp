@@ -4,6 +4,7 @@
 /// cuSPARSE handles and statuses. Link `CUDA::cusparse`.
 
 #include <culvert/interop/detail/math/library_handle.hpp>
+#include <culvert/interop/detail/math/stream_binding.hpp>
 
 #include <cusparse.h>
 
@@ -33,24 +34,31 @@ inline Result<void> check(cusparseStatus_t status, const char* operation = "a cu
 
 namespace detail {
 
+inline Result<void> set_cusparse_stream(cusparseHandle_t handle, CUstream stream) {
+  return culvert::check(cusparseSetStream(handle, stream), "cusparseSetStream");
+}
+
 struct Cusparse {
+  using Bound = PlainBinding<cusparseHandle_t, set_cusparse_stream>;
+
   static Result<Cusparse> create(const Resources& resources, const StreamRef& /*setup*/) {
     Cusparse made;
     cusparseHandle_t raw = nullptr;
     CULVERT_DETAIL_TRY(blame_memory(culvert::check(cusparseCreate(&raw), "cusparseCreate")));
     made.handle.reset(raw);
-    CULVERT_DETAIL_TRY(
-        check(cusparseSetStream(raw, resources.stream().native()), "cusparseSetStream"));
+    made.binding = std::make_unique<Bound>(raw, resources);
+    CULVERT_DETAIL_TRY(made.binding->open());
     return made;
   }
 
   LibraryHandle<cusparseHandle_t, cusparseDestroy> handle;
+  std::unique_ptr<Bound> binding;
 };
 
 }  // namespace detail
 
-/// The cuSPARSE handle of `resources`, bound to its stream; see `Resources::handle`.
-/// Do not destroy it.
+/// The cuSPARSE handle of `resources`; see `Resources::handle`. It is bound to the main stream, but
+/// follows the target of an `enqueue` that is given it. Do not destroy it, or set its stream.
 inline Result<cusparseHandle_t> cusparse_handle(const Resources& resources,
                                                 Location where = Location::current()) {
   CULVERT_DETAIL_ASSIGN(auto* const cusparse,

@@ -2,22 +2,42 @@
 
 #include <culvert/kernel/detail/launch/call_rules.hpp>
 #include <culvert/kernel/detail/launch/communicator_hook.hpp>
+#include <culvert/work/following_handle.hpp>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 
+/// A callable whose work depends on its arguments alone. Made by `pure`.
+template <class F>
+struct Pure {
+  F callable;  ///< A function, or an object that captures nothing.
+};
+
+/// Promises `enqueue` that `callable` enqueues the same work whenever the bytes of its arguments
+/// are the same, and does nothing else that matters. A `Replay` may then capture it once.
+///
+/// That rules out a global, a host value behind a pointer, and a handle or plan that is changed or
+/// made again. Work that a graph cannot repeat still runs each time.
+template <class F>
+constexpr Pure<F> pure(F callable) {
+  return {callable};
+}
+
 namespace detail {
 
-/// `converted` is the outcome of converting the arguments.
-inline Result<void> enqueue_call(const Target& target, const Result<void>& converted,
-                                 const Footprint& footprint, const CallIdentity& identity,
+/// `converted` is the outcome of converting the arguments. `identity` is null unless it is pure.
+inline Result<void> enqueue_call(const Target& target, const Result<void>& converted, bool is_null,
+                                 const Footprint& footprint, const CallIdentity* identity,
                                  RawBody body) {
   return submit_to(target, "enqueue", [&](Operation& operation) -> Result<void> {
     const Call& call = operation.call;
     if (!converted) return call.fail(converted.error().code(), {converted.error().cause()});
-    if (identity.code == nullptr) return call.invalid({"the function is null"});
+    if (is_null) return call.invalid({"the function is null"});
     CULVERT_DETAIL_TRY(check_reach(footprint.uses, Accessor::kernel, *operation.context, call));
-    return operation.submit(RawWork{body, RawCaller::library, &identity}, footprint);
+    const auto run = [&](CUstream /*stream*/) {
+      return run_with_handles(operation, footprint.candidates, body);
+    };
+    return operation.submit(RawWork{run, RawCaller::library, identity}, footprint);
   });
 }
 
@@ -25,48 +45,57 @@ inline Result<void> enqueue_call(const Target& target, const Result<void>& conve
 template <class F>
 inline char callable_key = 0;
 
-template <class F, class... Params>
+/// `searches` has one more entry than there are values, for the callable.
+template <bool IsPure, class F, class... Params>
 Result<void> enqueue_lowered(const Target& target, F& callable, const Lowering& lowering,
                              const Search* searches, const CallParameter* parameters,
                              const Params&... values) {
-  const void* const addresses[] = {static_cast<const void*>(std::addressof(values))..., nullptr};
-  const void* code = &callable_key<F>;
-  if constexpr (std::is_pointer_v<F>) code = reinterpret_cast<const void*>(callable);
-  return detail::enqueue_call(
-      target, lowering.outcome(), lowering.footprint({addresses, searches, sizeof...(Params)}),
-      {code, addresses, parameters, sizeof...(Params)},
-      [&](CUstream stream) { return detail::run_and_settle(target, callable, stream, values...); });
+  const void* const addresses[] = {static_cast<const void*>(std::addressof(values))...,
+                                   static_cast<const void*>(std::addressof(callable))};
+  CallIdentity identity{&callable_key<F>, addresses, parameters, sizeof...(Params), true};
+  if constexpr (std::is_pointer_v<F>) identity.code = reinterpret_cast<const void*>(callable);
+  return detail::enqueue_call(target, lowering.outcome(), identity.code == nullptr,
+                              lowering.footprint({addresses, searches, sizeof...(Params) + 1}),
+                              IsPure ? &identity : nullptr, [&](CUstream stream) {
+                                return detail::run_and_settle(target, callable, stream, values...);
+                              });
 }
 
-template <class... Params, std::size_t... Index, class F, class... Args>
+template <bool IsPure, class... Params, std::size_t... Index, class F, class... Args>
 Result<void> lower_and_enqueue(Types<Params...>, std::index_sequence<Index...>,
                                const Target& target, F& callable, Args&... args) {
   UseRoom<(use_count<Args&>() + ... + 1)> room;
   Lowering lowering{room.uses, target.location()};
-  static constexpr Search searches[] = {detail::search_for<Params, Args>()..., {}};
+  static constexpr Search searches[] = {detail::search_for<Params, Args>()...,
+                                        std::is_class_v<F> ? search_in<F> : Search{}};
   static constexpr CallParameter parameters[] = {
       {sizeof(Params), detail::role_of<Params, Args>(Index == 0)}..., {}};
-  return detail::enqueue_lowered<F, Params...>(
-      target, callable, lowering, searches, parameters, lowering.lower < Params,
-      parameters[Index].role == Role::handle ||
-          parameters[Index].role == Role::generator > (1 + Index, args)...);
+  return detail::enqueue_lowered<IsPure, F, Params...>(
+      target, callable, lowering, searches, parameters,
+      lowering.lower<Params, parameters[Index].role == Role::handle>(1 + Index, args)...);
 }
 
 }  // namespace detail
 
-/// Enqueues a library call, or any raw work that can be captured: `callable(stream, args...)`.
+/// Enqueues a library call, or any raw work: `callable(stream, args...)`.
 ///
-/// The callable captures nothing, and returns a `Result<void>` or nothing. It runs with the
-/// stream's context current. The arguments are converted and kept alive as those of `launch`.
+/// The callable runs now, with the stream's context current, and returns a `Result<void>` or
+/// nothing. It may capture, read globals, allocate and wait, as far as the target allows. The
+/// arguments are converted and kept alive as those of `launch`, and so are the buffers behind
+/// pointers that it captures by value. A library handle of a `Resources` among either is bound to
+/// the target for the call.
 ///
-/// A `Replay` captures the call once, and runs the callable again only for other arguments. So its
-/// work must not depend on globals, nor on later changes to a handle. A cuRAND generator makes it
-/// run in each round. So does a pointer to host memory, such as a descriptor, unless `untracked`.
+/// In a `Replay` it runs in each round, behind what was noted before it, unless it is `pure`.
 template <class F, class... Args>
   requires std::is_same_v<typename detail::EnqueueOutcome<F, Args...>::type, Result<void>>
 Result<void> enqueue(const Target& target, F callable, Args&&... args) {
-  return detail::lower_and_enqueue(typename detail::CallSignature<F>::type{},
-                                   std::index_sequence_for<Args...>{}, target, callable, args...);
+  using Params = typename detail::CallSignature<F>::type;
+  using Indices = std::index_sequence_for<Args...>;
+  if constexpr (detail::is_pure<F>) {
+    return detail::lower_and_enqueue<true>(Params{}, Indices{}, target, callable.callable, args...);
+  } else {
+    return detail::lower_and_enqueue<false>(Params{}, Indices{}, target, callable, args...);
+  }
 }
 
 /// @cond

@@ -4,6 +4,7 @@
 #include <culvert/lifetime/release_mode.hpp>
 #include <culvert/stream/detail/context_hold.hpp>
 #include <culvert/stream/stream_ref.hpp>
+#include <culvert/work/following_handle.hpp>
 
 #include <initializer_list>
 #include <span>
@@ -38,6 +39,7 @@ class Enqueue {
         lane_(std::move(other.lane_)),
         capture_(std::move(other.capture_)),
         admitted_(std::move(other.admitted_)),
+        handles_(std::move(other.handles_)),
         context_(other.context_),
         current_(std::move(other.current_)),
         where_(other.where_),
@@ -105,7 +107,8 @@ class Enqueue {
   StreamRef stream_;
   detail::LaneUser lane_;  ///< Outside a capture.
   detail::Ref<detail::CaptureState> capture_;
-  detail::Holdings admitted_;  ///< Outside a capture.
+  detail::Holdings admitted_;     ///< Outside a capture.
+  detail::BoundHandles handles_;  ///< In a capture.
   detail::Context* context_ = nullptr;
   detail::ContextHold current_;
   Location where_;

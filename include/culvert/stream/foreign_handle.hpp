@@ -35,7 +35,8 @@ class Deletion {
 ///
 /// It may be destroyed at any time: the deleter runs once the work and the graphs that were given
 /// it are done. Give it to an `Enqueue` with `keeps`, or to `launch`, where it passes as the
-/// handle.
+/// handle. A `Replay` orders work that takes it against all other work, unless
+/// `Recorder::touching` declares what that touches.
 template <std::semiregular T>
 class ForeignHandle {
  public:
@@ -90,6 +91,8 @@ struct KernelArgument;
 
 template <class T>
 struct KernelArgument<ForeignHandle<T>> {
+  static constexpr bool is_opaque = true;  // A descriptor or a plan may stand for any memory.
+
   static T lower(const ForeignHandle<T>& handle) { return handle.native(); }
   static std::array<Use, 1> uses(const ForeignHandle<T>& handle) noexcept {
     return {culvert::keeps(handle)};

@@ -9,9 +9,9 @@ namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A target that notes operations instead of enqueuing them. `Replay` hands one to its body.
-/// It notes `launch`, `enqueue`, `copy`, `fill`, `launch_host` and the buffer factories. Other
-/// work, such as an event, is enqueued at once, behind what was noted. An operation that fails
-/// makes the round fail, even if its result is ignored.
+/// It notes `launch`, `copy`, `fill`, `launch_host`, the buffer factories and a `pure` `enqueue`.
+/// Other work, such as an event, is enqueued at once, behind what was noted. An operation that
+/// fails makes the round fail, even if its result is ignored.
 class Recorder {
  public:
   Recorder(const Recorder&) = delete;
@@ -29,8 +29,8 @@ class Recorder {
   }
 
   /// Takes what `body(cudaStream_t)` enqueues on the stream it is given as one operation. `body`
-  /// runs now, and returns a `Result<void>` or nothing. Prefer `enqueue`, which is not captured
-  /// anew in each round.
+  /// runs now, and returns a `Result<void>` or nothing. It is captured anew in each round, so
+  /// prefer `enqueue`.
   template <class Body>
   Result<void> section(Body body, Location where = Location::current()) {
     const auto run = [&body](CUstream stream) { return detail::run_body(body, stream); };

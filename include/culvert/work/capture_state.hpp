@@ -85,7 +85,12 @@ class CaptureState final : public Block, public Destination {
   CapturedTemporaries temporaries;
   std::atomic<bool> abandoned{false};    ///< Its `Capture` is gone.
   std::atomic<bool> has_skipped{false};  ///< It was given a launch over no elements.
-  Ref<Attachment> watched;               ///< Under the watcher's lock.
+  /// Set by a `Replay` that captures raw work, since it launches that only on the captured stream.
+  struct {
+    CUstream stream = nullptr;
+    std::uint64_t lane = 0;  ///< Its serial.
+  } replayed_on;
+  Ref<Attachment> watched;  ///< Under the watcher's lock.
 
  private:
   /// Orders a use of `block` behind those of the buffers that had its memory before.

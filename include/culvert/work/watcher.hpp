@@ -83,6 +83,8 @@ class Watcher : public WaitWatcher {
   std::atomic<std::size_t> guard_bytes{0};
   /// A `Replay` must enqueue its operations one by one, so that each can be named.
   std::atomic<bool> wants_plain_rounds{false};
+  /// A `Replay` must test that the work of a `pure` callable stays the same.
+  std::atomic<bool> doubts_promises{false};
 
  protected:
   ~Watcher() = default;

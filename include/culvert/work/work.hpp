@@ -111,7 +111,6 @@ enum class Role : unsigned char {
   handle,      ///< Calls that have the same one share a workspace.
   generator,   ///< A handle whose state on the host moves on with each call.
   collective,  ///< A communicator. Its ranks must agree on what is captured, so nothing is.
-  pointer,     ///< Begins with an address through which the host may read.
 };
 
 struct CallParameter {
@@ -119,12 +118,13 @@ struct CallParameter {
   Role role;
 };
 
-/// All that the work of an `enqueue` depends on.
+/// All that raw work depends on.
 struct CallIdentity {
   const void* code;
   const void* const* values;
   const CallParameter* parameters;
   std::size_t count;
+  bool is_promised = false;  ///< It rests on the user's word, and the work may be of any kind.
 };
 
 /// Who gets the stream's handle. With anyone but Culvert the stream becomes foreign.
@@ -136,7 +136,7 @@ using RawBody = FunctionRef<Result<void>(CUstream)>;
 struct RawWork {
   RawBody body;
   RawCaller caller = RawCaller::library;
-  const CallIdentity* identity = nullptr;  ///< Without it, the work may differ each time.
+  const CallIdentity* identity = nullptr;  ///< With it, a round may capture the work once.
 };
 
 /// One kernel, copy, fill, callback or opaque call.

@@ -214,6 +214,8 @@ cu::Result<void> graphs(const cu::Resources& resources, cu::Condition condition,
   CULVERT_TRY(cu::Replay{resources.stream()}.run(Body{}));
   CULVERT_TRY(recorder.section(Body{}));
   CULVERT_TRY(cu::enqueue(recorder, [](cudaStream_t, Item, const Item*) {}, Item{}, nullptr));
+  CULVERT_TRY(cu::enqueue(recorder, cu::pure([](cudaStream_t, Item) {}), Item{}));
+  CULVERT_TRY(cu::enqueue(recorder, [item = Item{}](cudaStream_t) { static_cast<void>(item); }));
   CULVERT_TRY(resources.handle<user::Handle>());
   return {};
 }

@@ -44,6 +44,7 @@ inline void Monitor::publish() {
   times_ = has_table_ || (has_trace_ && timeline.file.is_open());
   guard_bytes = bounds_ ? BufferNote::guard : 0;
   wants_plain_rounds = faults_ || times_;
+  doubts_promises = faults_ || races_ || bounds_;
   lifetimes().watcher = faults_ || races_ || bounds_ || times_ ? this : nullptr;
 }
 

@@ -152,7 +152,7 @@ CULVERT_DETAIL_BODY bool Tracked::block_on_uses() noexcept {
 CULVERT_DETAIL_BODY void Tracked::forget_past() noexcept {
   ready_fence.reset();
   ticket = 0;
-  
+
   if (History* const past = history_.load(std::memory_order_relaxed)) {
     past->reads.clear();
     past->writes.clear();

@@ -55,7 +55,7 @@ CULVERT_DETAIL_BODY bool close_views(Tracked& block) noexcept {
   if (key == 0) return true;
   anchor.key.store(key + Anchor::generation, std::memory_order_relaxed);
   if (key + Anchor::generation >= Anchor::error_bit) give_back_anchor(block);
- return true;
+  return true;
 }
 
 CULVERT_DETAIL_BODY void give_back_anchor(Tracked& block) noexcept {

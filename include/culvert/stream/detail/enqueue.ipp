@@ -46,6 +46,8 @@ CULVERT_DETAIL_BODY Result<Enqueue> Enqueue::begin(const Target& target,
         if (!operation.capture) {
           scope.lane_ = detail::LaneUser{detail::Ref<detail::Lane>{operation.lane}};
           ++operation.lane->open_enqueues;
+        } else if (scope.handles_.find({}, operation.stream, *operation.context)) {
+          CULVERT_DETAIL_TRY(scope.handles_.enter(operation));
         }
         return scope.admit_in(operation, uses);
       }));
@@ -82,6 +84,7 @@ CULVERT_DETAIL_BODY Result<void> Enqueue::end(Location where) {
   detail::count_scope(detail::Internals::sink(stream_).stream, -1);
   const detail::ScopeExit restore{[this] { current_.end(); }};
   if (const auto capture = std::move(capture_)) {
+    handles_.end();
     capture->unpin();
     detail::sweep(detail::Sweep::unqueued);  // Ends a Capture that was destroyed meanwhile.
     return {};

@@ -26,8 +26,9 @@ CULVERT_DETAIL_BODY Readiness Descriptor::poll() noexcept {
     auto& block = static_cast<Tracked&>(*held);
     if (block.is_proxy || block.home() == nullptr) return false;
     each_lane([&block](Lane& lane) {
-      if (!block.is_kept_by(lane)) block.keep_for(lane); });
- if (!block.is_shared()) block.raw_until = 0;  // Raw work may have used it through this since.
+      if (!block.is_kept_by(lane)) block.keep_for(lane);
+    });
+    if (!block.is_shared()) block.raw_until = 0;  // Raw work may have used it through this since.
     return true;
   });
   return await_uses();

@@ -144,7 +144,9 @@ inline Result<void> capture_into(NewNode& node, std::size_t earlier, const Strea
       if (operation.capture->has_skipped) return {};
       return call.invalid(
           {"the body enqueued nothing on the stream that it was given. If it calls a library whose "
-           "handle is bound to another stream, that work has run now: pass that stream to `add`"});
+           "handle is bound to another stream, that work has run now: pass that stream to `add`, "
+           "or "
+           "a handle of a Resources to `enqueue`"});
     }
     List<CUgraphNode> all(count);  // In the order in which they were added.
     CULVERT_DETAIL_TRY(call(driver().GraphGetNodes(edge.graph, all.data(), &count)));

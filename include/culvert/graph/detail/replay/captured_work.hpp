@@ -5,10 +5,14 @@
 
 #include <culvert/graph/capture.hpp>
 #include <culvert/graph/detail/replay/round.hpp>
+#include <culvert/graph/replay_counters.hpp>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
+
+/// One of the counters.
+using Tally = std::size_t ReplayCounters::*;
 
 struct CapturedWork {
   struct Step {
@@ -38,18 +42,94 @@ struct CapturedWork {
     if (!steps.empty()) lease->source = Ref<GraphBlock>{Internals::block(graph)};
   }
 
+  /// Why a launch of the capture might not do what its callable does. Null if there is no reason.
+  /// The context is current.
+  [[nodiscard]] Tally find_obstacle(const Call& call) const {
+    const RelaxedScope relaxed;
+    const List<CUgraphNode> all = list_nodes();
+    for (CUgraphNode node : all) {
+      switch (type_of(node)) {
+        case CU_GRAPH_NODE_TYPE_KERNEL:
+        case CU_GRAPH_NODE_TYPE_MEMSET:
+        case CU_GRAPH_NODE_TYPE_EMPTY: break;
+        case CU_GRAPH_NODE_TYPE_MEMCPY:
+          if (copies_pageable(node, call)) return &ReplayCounters::direct_as_pageable;
+          break;
+        case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+        case CU_GRAPH_NODE_TYPE_MEM_FREE: return &ReplayCounters::direct_as_allocating;
+        default: return &ReplayCounters::direct_as_uncapturable;
+      }
+    }
+    // The work of an empty capture may have gone to another stream, and must do so again.
+    return all.empty() ? &ReplayCounters::direct_as_uncapturable : nullptr;
+  }
+
+  /// A hash of what two captures of the same work surely have in common. That leaves out structs,
+  /// whose padding may hold anything, and addresses, which may be those of temporaries. The context
+  /// is current.
+  [[nodiscard]] Bits fingerprint() const {
+    const RelaxedScope relaxed;
+    Bits hash = 0;
+    for (CUgraphNode node : list_nodes()) {
+      const CUgraphNodeType type = type_of(node);
+      hash = mix(hash, static_cast<Bits>(type) + 1);
+      Step step;
+      if (type == CU_GRAPH_NODE_TYPE_MEMSET && read_fill(node, step.fill))
+        hash = mix(mix(mix(hash, step.fill.value), step.fill.width), step.fill.rows);
+      if (type != CU_GRAPH_NODE_TYPE_KERNEL || !read_kernel(node, step)) continue;
+      hash =
+          hash_of(step.shape.block, hash_of(step.shape.grid, mix(hash, address_of(step.function))));
+      for (std::size_t i = 0; i < step.parameters.size(); ++i) {
+        const std::size_t size = step.parameters[i].size;
+        Bits value = 0;
+        if (size == 4 || size == 8) pack(&value, step.arguments[i], size);
+        const bool may_be_address = value >> 32 != 0 && value >> 57 == 0;
+        hash = mix(hash, may_be_address ? 0 : value);
+      }
+    }
+    return hash;
+  }
+
   Graph graph;
   Ref<Lease> lease;
-  SectionWork whole;
+  SectionWork whole{};
   List<Step> steps;
 
  private:
+  /// Empty after a failure.
+  [[nodiscard]] List<CUgraphNode> list_nodes() const {
+    std::size_t count = whole.nodes;
+    List<CUgraphNode> nodes(count);
+    if (count != 0 && driver().GraphGetNodes(whole.graph, nodes.data(), &count) != CUDA_SUCCESS)
+      nodes.clear();
+    return nodes;
+  }
+
+  /// After a failure it gives a type that is not looked into.
+  static CUgraphNodeType type_of(CUgraphNode node) noexcept {
+    CUgraphNodeType type{};
+    return driver().GraphNodeGetType(node, &type) == CUDA_SUCCESS ? type : CU_GRAPH_NODE_TYPE_GRAPH;
+  }
+
+  static bool copies_pageable(CUgraphNode node, const Call& call) {
+    const auto is_pageable = [&](CUmemorytype type, const void* host, CUdeviceptr device) {
+      if (type == CU_MEMORYTYPE_ARRAY) return false;
+      const Result<PointerFacts> facts =
+          inspect(type == CU_MEMORYTYPE_HOST ? host : to_pointer(device), call);
+      return !facts || facts->residence == Residence::pageable;
+    };
+    CUDA_MEMCPY3D copy{};
+    return driver().GraphMemcpyNodeGetParams(node, &copy) != CUDA_SUCCESS ||
+           is_pageable(copy.srcMemoryType, copy.srcHost, copy.srcDevice) ||
+           is_pageable(copy.dstMemoryType, copy.dstHost, copy.dstDevice);
+  }
+
   bool read_chain() {
     const Driver& api = driver();
-    std::size_t count = whole.nodes;
+    const List<CUgraphNode> nodes = list_nodes();
+    const std::size_t count = nodes.size();
     std::size_t edges = 0;
-    List<CUgraphNode> nodes(count);
-    if (whole.prioritized || api.GraphGetNodes(whole.graph, nodes.data(), &count) != CUDA_SUCCESS ||
+    if (whole.prioritized ||
         api.GraphGetEdges(whole.graph, nullptr, nullptr, nullptr, &edges) != CUDA_SUCCESS ||
         edges + 1 != count) {
       return false;
@@ -62,8 +142,7 @@ struct CapturedWork {
       return false;
     for (std::size_t i = 0; i < count; ++i) {
       Step& step = steps.push_back({});
-      CUgraphNodeType type{};
-      if (api.GraphNodeGetType(nodes[i], &type) != CUDA_SUCCESS) return false;
+      const CUgraphNodeType type = type_of(nodes[i]);
       const bool is_read = type == CU_GRAPH_NODE_TYPE_KERNEL ? read_kernel(nodes[i], step)
                                                              : type == CU_GRAPH_NODE_TYPE_MEMSET &&
                                                                    read_fill(nodes[i], step.fill);

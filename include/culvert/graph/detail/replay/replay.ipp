@@ -71,6 +71,10 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const ReplayCounters& counters)
   add(counters.plain_as_trial, " plain on trial");
   add(counters.ordered_as_faster, " faster in order");
   add(counters.splits, " splits");
+  add(counters.direct_as_impure, " calls not pure");
+  add(counters.direct_as_allocating, " calls that allocate");
+  add(counters.direct_as_pageable, " calls with pageable memory");
+  add(counters.direct_as_uncapturable, " calls that cannot be captured");
   return all;
 }
 

@@ -2,6 +2,7 @@
 
 // Enqueues the notes of a round, as a graph or one by one, and counts what it did.
 
+#include <culvert/graph/detail/replay/captured_work.hpp>
 #include <culvert/graph/detail/replay/round_cache.hpp>
 #include <culvert/graph/detail/replay/round_graph.hpp>
 #include <culvert/graph/detail/replay/round_holdings.hpp>
@@ -79,8 +80,9 @@ class RoundPlayer {
     ++counters_.splits;
     now_.traits.is_irregular = true;
   }
-  /// Raw work went straight to the stream.
-  void note_direct_work() noexcept {
+  /// Raw work went straight to the stream. `reason` is null if the whole round runs so.
+  void note_direct_work(Tally reason) noexcept {
+    if (reason != nullptr) ++(counters_.*reason);
     ++now_.traits.operations;
     now_.is_refused = now_.is_refused || !now_.may_replay;
   }
@@ -119,7 +121,6 @@ class RoundPlayer {
 
  private:
   using Cache = RoundCache<RoundGraph>;
-  using Tally = std::size_t ReplayCounters::*;
   static constexpr std::size_t shortest_part = 4;
 
   struct Body {

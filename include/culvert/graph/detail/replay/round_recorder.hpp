@@ -4,6 +4,7 @@
 
 #include <culvert/core/detail/hooks.hpp>
 #include <culvert/graph/detail/replay/call_cache.hpp>
+#include <culvert/graph/detail/replay/raw_work_probe.hpp>
 #include <culvert/graph/detail/replay/round_player.hpp>
 #include <culvert/stream/detail/context_hold.hpp>
 
@@ -45,6 +46,8 @@ class RoundRecorder final : public Recording, public OpenRound {
       scopes = captured.capture ? captured.capture->pins() : 0;
     } else {
       scopes = access.lane->open_enqueues;
+      lane_serial_ = access.lane->serial;
+      probe_.begin_round(access);
     }
     player_.begin(*context, access.stream, in_capture_, where_);
     stream = access.stream;
@@ -57,6 +60,7 @@ class RoundRecorder final : public Recording, public OpenRound {
   Result<void> end(const Result<void>& returned) {
     close();
     if (!returned) holdings_.note_failure(returned.error());
+    look_for_raw_work();
     if (outcome() && round_.size() == 0 && !is_split_) return {};
     return operate_in(*context, below, {"Replay::run", where_},
                       [&](Operation& operation) -> Result<void> {
@@ -88,6 +92,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     temporaries.clear();
     holdings_.end_round();
     calls_.end_round();
+    probe_.end_round();
   }
 
  private:
@@ -134,6 +139,7 @@ class RoundRecorder final : public Recording, public OpenRound {
   void note_allocation(Tracked& block) override {
     holdings_.hold_new(block);
     has_new_buffers = true;
+    probe_.forget();
     end_declaration();
   }
 
@@ -162,22 +168,87 @@ class RoundRecorder final : public Recording, public OpenRound {
     } else {
       add(work.host, footprint);
     }
+    look_for_raw_work();
     if (scopes != 0) split_early(*this);  // Raw calls may follow at any time.
   }
 
+  CULVERT_DETAIL_HOT void look_for_raw_work() {
+    if (probe_.is_on() && round_.size() != 0 && probe_.has_seen_work()) fail_as_overtaken();
+  }
+  CULVERT_DETAIL_COLD void fail_as_overtaken() {
+    holdings_.note_failure(Call{"Replay::run", where_}.fail(
+        cudaErrorIllegalState,
+        {"a raw call gave the stream work while the body ran, so that work has overtaken the "
+         "operations that were noted before it: make the call through enqueue"}));
+  }
+
   Result<void> take_raw(const RawWork& work, const Footprint& footprint, Operation& operation) {
-    const CallIdentity* const identity = work.identity;
-    if (in_capture_ || scopes != 0 || stream == CU_STREAM_LEGACY || is_collective(identity))
-      return run_directly(work, footprint, operation.call);
+    const Call& call = operation.call;
+    if (in_capture_ || scopes != 0 || stream == CU_STREAM_LEGACY)
+      return run_directly(work, footprint, call);
+    if (work.identity == nullptr && work.caller == RawCaller::library)
+      return run_directly(work, footprint, call, &ReplayCounters::direct_as_impure);
+    look_for_raw_work();
+    probe_.forget();  // A timed round begins with an event.
     const bool is_plain = player_.way() == Way::plain && !needs_graphs_;
-    CapturedWork* captured = identity != nullptr ? calls_.find(*identity, footprint) : nullptr;
-    if (is_plain && (captured == nullptr || captured->steps.empty()))
-      return run_directly(work, footprint, operation.call);
-    if (captured == nullptr) {
-      CULVERT_DETAIL_ASSIGN(captured, capture_now(work, operation.call));
-      if (captured == nullptr) return {};
+    if (work.identity != nullptr) return take_pure(work, footprint, operation, is_plain);
+    if (is_plain) return run_directly(work, footprint, call);
+    CULVERT_DETAIL_ASSIGN(CapturedWork captured, capture_now(work, call));
+    player_.note_capture();
+    if (captured.whole.nodes == 0) return {};
+    return note_captured(captures_.push_back(std::move(captured)), work, footprint, operation);
+  }
+
+  Result<void> take_pure(const RawWork& work, const Footprint& footprint, Operation& operation,
+                         bool is_plain) {
+    const Call& call = operation.call;
+    const bool is_promised = work.identity->is_promised;
+    if (has_host_state(*work.identity))
+      return run_directly(work, footprint, call, &ReplayCounters::direct_as_uncapturable);
+    CallCache::Entry& entry = calls_.find(*work.identity, footprint);
+    if (entry.obstacle != nullptr) return run_directly(work, footprint, call, entry.obstacle);
+    // A library may allocate at its first call, which the capture of a promised call forbids.
+    if (is_promised && !std::exchange(entry.has_run, true))
+      return run_directly(work, footprint, call, &ReplayCounters::direct_as_new);
+    if (is_plain && entry.work.steps.empty()) return run_directly(work, footprint, call);
+
+    if (!entry.is_captured()) {
+      Result<CapturedWork> captured =
+          is_promised ? try_capture(work, call) : capture_now(work, call);
+      if (!captured && !is_promised) return captured.error();
+      player_.note_capture();
+      ContextScope scope;
+      CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
+      entry.obstacle =
+          captured ? captured->find_obstacle(call) : &ReplayCounters::direct_as_uncapturable;
+      if (captured && captured->whole.nodes == 0) return {};
+      if (entry.obstacle == nullptr) {
+        entry.work = *std::move(captured);
+        entry.work.take_apart();
+      }
+    } else if (const Watcher* const watching = watcher();
+               is_promised && watching != nullptr && watching->doubts_promises) {
+      check_promise(entry, work, call);
     }
-    const GraphContents& contents = *captured->lease->contents;
+    if (entry.obstacle != nullptr) return run_directly(work, footprint, call, entry.obstacle);
+    return note_captured(entry.work, work, footprint, operation);
+  }
+
+  /// Captures the call again. If its work has changed, reports that and has it run directly.
+  void check_promise(CallCache::Entry& entry, const RawWork& work, const Call& call) {
+    const Result<CapturedWork> again = try_capture(work, call);
+    ContextScope scope;
+    if (scope.enter(context->handle) != CUDA_SUCCESS) return;
+    if (again && again->fingerprint() == entry.work.fingerprint()) return;
+    entry.obstacle = &ReplayCounters::direct_as_impure;
+    report_error(call.fail(cudaErrorIllegalState,
+                           {"the callable is marked pure, but enqueued other work for the same "
+                            "arguments: pass what changes as an argument, or leave out pure"}));
+  }
+
+  Result<void> note_captured(CapturedWork& captured, const RawWork& work,
+                             const Footprint& footprint, Operation& operation) {
+    const GraphContents& contents = *captured.lease->contents;
     if (holdings_.has(Effect::host_work) && contents.holdings.has(Effect::pageable_source)) {
       return operation.call.refused_in_capture(
           "a section would read pageable memory before the callback ahead of it has run: give the "
@@ -190,14 +261,16 @@ class RoundRecorder final : public Recording, public OpenRound {
     operation.watch(work.caller == RawCaller::section
                         ? Activity{.kind = Activity::Kind::graph, .graph = &contents}
                         : Activity{Activity::Kind::raw, &footprint});
-    add_captured(*captured, footprint, identity);
+    add_captured(captured, footprint, work.identity);
     if (work.caller == RawCaller::section) round_.share_any();  // It may use any handle.
+    look_for_raw_work();
     return {};
   }
 
-  static bool is_collective(const CallIdentity* identity) noexcept {
-    for (std::size_t i = 0; identity != nullptr && i < identity->count; ++i) {
-      if (identity->parameters[i].role == Role::collective) return true;
+  static bool has_host_state(const CallIdentity& identity) noexcept {
+    for (std::size_t i = 0; i < identity.count; ++i) {
+      const Role role = identity.parameters[i].role;
+      if (role == Role::generator || role == Role::collective) return true;
     }
     return false;
   }
@@ -221,7 +294,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     const auto share_handles = [&] {
       for (std::size_t i = 0; identity != nullptr && i < identity->count; ++i) {
         const auto& [size, role] = identity->parameters[i];
-        if (role != Role::handle && role != Role::generator) continue;
+        if (role != Role::handle) continue;
         Bits handle = 0;
         pack(&handle, identity->values[i], size);
         round_.share(2 * handle);
@@ -251,46 +324,59 @@ class RoundRecorder final : public Recording, public OpenRound {
     return work.body(stream);
   }
 
-  Result<void> run_directly(const RawWork& work, const Footprint& footprint, const Call& call) {
+  Result<void> run_directly(const RawWork& work, const Footprint& footprint, const Call& call,
+                            Tally reason = nullptr) {
     split_early(*this);
     CULVERT_DETAIL_TRY(outcome());
     is_split_ = true;
-    player_.note_direct_work();
+    player_.note_direct_work(reason);
     if (watcher() == nullptr || work.caller == RawCaller::section) return run(work, call);
     const Setting aside{innermost_round(), outer};
     return operate_in(*context, below, call,
                       [&](Operation& operation) { return operation.submit(work, footprint); });
   }
 
-  /// Null if the callable enqueued nothing. That is not remembered: its work may have gone to
-  /// another stream, and must do so again.
-  Result<CapturedWork*> capture_now(const RawWork& work, const Call& call) {
+  Result<CapturedWork> capture_now(const RawWork& work, const Call& call) {
     const Setting aside{innermost_round(), outer};
     ContextScope scope;
     CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
     const Setting hidden{this_thread().hides_captures, true};
-    // A library may allocate at its first call.
-    const CaptureMode mode =
-        work.caller == RawCaller::section ? CaptureMode::this_thread : CaptureMode::relaxed;
-    CULVERT_DETAIL_ASSIGN(Graph graph, culvert::capture(
-                                           Internals::make<Target>(below, call.where),
-                                           [&] { return run(work, call); }, mode));
-    CULVERT_DETAIL_ASSIGN(CapturedWork captured, CapturedWork::of(std::move(graph), call));
-    player_.note_capture();
-    if (captured.whole.nodes == 0) return static_cast<CapturedWork*>(nullptr);
-    if (work.identity != nullptr) {
-      captured.take_apart();
-      if (CallCache::is_repeatable(*work.identity, call))
-        return &calls_.insert(std::move(captured));
+    // Users' code must not get away with a `cudaMalloc` or a `cudaFree` that no launch repeats.
+    const bool is_strict = work.caller == RawCaller::section ||
+                           (work.identity != nullptr && work.identity->is_promised);
+    CULVERT_DETAIL_ASSIGN(
+        Capture open, Capture::begin(Internals::make<Target>(below, call.where),
+                                     is_strict ? CaptureMode::this_thread : CaptureMode::relaxed));
+    CaptureState& state = *Internals::block(open)->state;
+    state.replayed_on.stream = stream;
+    state.replayed_on.lane = lane_serial_;
+    if (const Result<void> ran = run(work, call); !ran) return first_cause(ran.error(), state);
+    CULVERT_DETAIL_ASSIGN(Graph graph, open.end(call.where));
+    return CapturedWork::of(std::move(graph), call);
+  }
+
+  /// For a call that runs directly if this fails, and then gives any error that is its own. So a
+  /// failure leaves nothing behind: no exception, and no error for `cudaGetLastError`.
+  Result<CapturedWork> try_capture(const RawWork& work, const Call& call) {
+#if CULVERT_DETAIL_EXCEPTIONS
+    try {
+#endif
+      if (Result<CapturedWork> captured = capture_now(work, call)) return captured;
+#if CULVERT_DETAIL_EXCEPTIONS
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): Thrust's way to fail
     }
-    return &captures_.push_back(std::move(captured));
+#endif
+    static_cast<void>(cudaGetLastError());
+    return call.fail(cudaErrorStreamCaptureUnsupported);
   }
 
   /// Enqueues the notes so far. The holdings stay, so one fence at the round's end does for all.
   static void split_early(OpenRound& open) {
     auto& self = static_cast<RoundRecorder&>(open);
-    if (!self.outcome() || in_callback() || releasing().sweeping) return;
-    if (self.round_.size() == 0 && !self.holdings_.has_unadmitted()) return;
+    if (in_callback() || releasing().sweeping) return;
+    self.look_for_raw_work();
+    self.probe_.forget();
+    if (!self.outcome() || (self.round_.size() == 0 && !self.holdings_.has_unadmitted())) return;
     const Setting aside{innermost_round(), self.outer};
     const Result<void> result = operate_in(
         *self.context, self.below, {"Replay::run", self.where_}, [&](Operation& operation) {
@@ -332,9 +418,11 @@ class RoundRecorder final : public Recording, public OpenRound {
   Round round_;
   RoundHoldings holdings_;
   CallCache calls_;
+  RawWorkProbe probe_;
   List<CapturedWork> captures_;  ///< Those that serve this round alone.
   List<Use> declared_;
   Location where_ = Location::current();
+  std::uint64_t lane_serial_ = 0;
   bool is_open_ = false;   ///< The body is running.
   bool declares_ = false;  ///< `touching` came before this operation.
   bool in_capture_ = false;

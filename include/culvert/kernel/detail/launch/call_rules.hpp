@@ -17,6 +17,10 @@ struct ncclComm;
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
+
+template <class F>
+struct Pure;
+
 namespace detail {
 
 template <class Param, class Arg>
@@ -28,12 +32,6 @@ constexpr Role role_of(bool is_first) {
   } else if constexpr (OneOf<Param, cublasContext*, cublasLtContext*, cudnnContext*,
                              cusolverDnContext*, cusolverSpContext*, cusparseContext*>) {
     return Role::handle;
-  } else if constexpr (std::is_pointer_v<Param> || is_span<Param>) {
-    using Pointed = typename Pointee<Param>::type;
-    constexpr bool is_output = MemoryOrResult<std::remove_cv_t<Arg>> && !std::is_const_v<Pointed>;
-    return is_output || std::is_function_v<Pointed> || is_untracked<std::remove_cv_t<Arg>>
-               ? Role::value
-               : Role::pointer;
   } else {
     // A cuFFT plan is an int. Ordering calls whose first count is equal does no harm.
     return is_first && std::is_same_v<Param, int> && std::is_same_v<std::remove_cv_t<Arg>, int>
@@ -47,16 +45,16 @@ enum class CallFault : unsigned char { none, captures, unknown_parameters, no_st
 template <CallFault Fault>
 struct CallableRefusal : Result<void> {
   static_assert(Fault != CallFault::captures,
-                "culvert: the callable of enqueue must capture nothing: a Replay repeats its work "
-                "until an argument changes, and would miss a change of a captured variable. Pass "
-                "each as an argument");
+                "culvert: a pure callable must capture nothing: a Replay repeats its work until an "
+                "argument changes, and would miss a change of a captured variable. Pass each as an "
+                "argument, or leave out pure");
   static_assert(Fault != CallFault::unknown_parameters,
                 "culvert: the callable of enqueue must name the types of its parameters, not auto");
   static_assert(Fault != CallFault::no_stream,
                 "culvert: the first parameter of enqueue's callable must be a cudaStream_t");
   static_assert(Fault != CallFault::not_plain,
-                "culvert: the parameters of enqueue's callable must be trivially copyable, so that "
-                "a Replay can compare them: take a buffer as a pointer or a Span");
+                "culvert: the parameters of enqueue's callable must be trivially copyable: take a "
+                "buffer as a pointer or a Span, and capture other objects");
 };
 
 template <class F>
@@ -71,6 +69,19 @@ template <class R, class... Params, bool Noexcept>
 struct CallableParameters<R (*)(Params...) noexcept(Noexcept)> {
   using type = KernelParameters<Params...>;
 };
+
+template <class F>
+struct CallableParameters<Pure<F>> : CallableParameters<F> {};
+
+template <class F>
+inline constexpr bool is_pure = false;
+template <class F>
+inline constexpr bool is_pure<Pure<F>> = true;
+
+template <class F>
+inline constexpr bool is_pure_with_captures = false;
+template <class F>
+inline constexpr bool is_pure_with_captures<Pure<F>> = std::is_class_v<F> && !std::is_empty_v<F>;
 
 template <class All>
 struct AfterStream {
@@ -92,7 +103,7 @@ using CallSignature = AfterStream<typename CallableParameters<F>::type>;
 template <class F, class... Args>
 struct EnqueueOutcome {
   static constexpr CallFault fault =
-      std::is_class_v<F> && !std::is_empty_v<F> ? CallFault::captures : CallSignature<F>::fault;
+      is_pure_with_captures<F> ? CallFault::captures : CallSignature<F>::fault;
   using type = typename std::conditional_t<
       fault == CallFault::none,
       LaunchOutcome<typename CallSignature<F>::type, std::remove_reference_t<Args>...>,

@@ -111,6 +111,7 @@ class Lowering {
       if constexpr (NamesUses<Arg&>) {
         for (const Use& use : Customization<Arg>::uses(argument)) add(position, use);
       }
+      if constexpr (requires { requires Customization<Arg>::is_opaque; }) opaque_ = true;
       auto&& lowered = Customization<Arg>::lower(argument);
       return lower < Param, Declared || NamesUses < Arg& >> (position, lowered);
     } else if constexpr (Memory<A>) {

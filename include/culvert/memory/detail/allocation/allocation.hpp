@@ -30,7 +30,7 @@ class Allocation : public Tracked {
   Readiness poll() noexcept;
 
   [[nodiscard]] ReleaseMode mode() const noexcept { return mode_; }
- [[nodiscard]] Use whole() noexcept { return {data, bytes, Access::write, this}; }
+  [[nodiscard]] Use whole() noexcept { return {data, bytes, Access::write, this}; }
 
   void* data = nullptr;
   std::size_t bytes = 0;

@@ -28,9 +28,9 @@ CULVERT_DETAIL_BODY Ownership::Ownership(Ref<Allocation> block) : block_(std::mo
 
 CULVERT_DETAIL_BODY void Ownership::end() noexcept {
   if (close_views(*block_) && block_->mode() != ReleaseMode::blocking) {
- block_->raw_until = 0;
- block_->expect_raw_work();
-}
+    block_->raw_until = 0;
+    block_->expect_raw_work();
+  }
   if (block_->home() == nullptr && !block_->is_on_unknown_stream) block_->note_raw_streams();
   block_.reset();
 }

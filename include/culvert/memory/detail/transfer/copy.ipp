@@ -157,7 +157,7 @@ inline Result<void> check_operands(const Use& source, const Use& destination,
                          " elements and the destination has ", destination.bytes / element_size});
   }
   const auto range = [](const Use& use) { return Region::range(address_of(use.data), use.bytes); };
- if (!overlaps(range(source), range(destination))) return {};
+  if (!overlaps(range(source), range(destination))) return {};
   return call.invalid({"the source at ", source.data, " and the destination at ", destination.data,
                        " overlap; each has ", source.bytes, " bytes"});
 }

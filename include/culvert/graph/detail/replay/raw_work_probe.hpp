@@ -1,0 +1,63 @@
+#pragma once
+
+// Notices raw work that a body gives straight to the stream, where it overtakes what was noted.
+
+#include <culvert/work/operation.hpp>
+
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+
+/// A stream that was idle, and is busy although Culvert gave it nothing, has had raw work. Asking
+/// changes nothing for the body, as a capture would, but tells nothing while the stream is busy.
+class RawWorkProbe {
+ public:
+  /// `access` is open, and not capturing.
+  void begin_round(const StreamAccess& access) noexcept {
+    if (rounds_left_ == 0) return;
+    --rounds_left_;
+    // The legacy stream is busy whenever a blocking stream is.
+    if (access.stream == CU_STREAM_LEGACY) return;
+    if (access.sink.lane != nullptr && !access.sink.lane->is_given_out) return;
+    lane_ = LaneUser{Ref<Lane>{access.lane}};
+    stream_ = access.stream;
+  }
+  void end_round() noexcept {
+    if (is_on()) lane_ = {};
+    forget();
+  }
+
+  [[nodiscard]] bool is_on() const noexcept { return lane_.get() != nullptr; }
+  /// Call it when no note is left to overtake, or Culvert may have given the stream work.
+  void forget() noexcept { was_idle_ = false; }
+
+  /// Whether raw work came since the last call. Only while it `is_on`.
+  CULVERT_DETAIL_COLD bool has_seen_work() noexcept {
+    const Lane& lane = *lane_.get();
+    const Tick before = std::exchange(issued_, lane.clock->issued);
+    const CUresult status = run_in(lane.stream_context, [this] {
+      CUstreamCaptureStatus capture{};
+      const bool may_ask = driver().StreamIsCapturing(stream_, &capture) == CUDA_SUCCESS &&
+                           capture == CU_STREAM_CAPTURE_STATUS_NONE;
+      return may_ask ? driver().StreamQuery(stream_) : CUDA_ERROR_ILLEGAL_STATE;
+    });
+    if (!std::exchange(was_idle_, status == CUDA_SUCCESS) || status != CUDA_ERROR_NOT_READY)
+      return false;
+    // Another thread's call counts its work only after the driver has it.
+    for (const Deadline deadline{std::chrono::milliseconds{5}}; lane.clock->issued == before;) {
+      if (!deadline.pause()) return true;
+    }
+    return false;
+  }
+
+ private:
+  int rounds_left_ = 4;  ///< Later ones may be timed.
+  LaneUser lane_;
+  CUstream stream_ = nullptr;
+  Tick issued_ = 0;
+  bool was_idle_ = false;
+};
+
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -1,0 +1,78 @@
+#pragma once
+
+// A library's handle is bound to one stream. Those that Culvert made are known by their value, so
+// that raw work on another stream can have them bound there while it runs.
+
+#include <culvert/work/operation.hpp>
+
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+
+/// A handle of a `Resources`. interop/ says how each kind is bound.
+class FollowingHandle {
+ public:
+  /// What its calls share on the device.
+  enum class Shares : unsigned char { nothing, workspace, state };
+
+  FollowingHandle(const FollowingHandle&) = delete;
+  FollowingHandle& operator=(const FollowingHandle&) = delete;
+
+  /// Binds it for work in `operation`, which is on a stream or in a capture.
+  virtual Result<void> enter(Operation& operation) = 0;
+  /// Undoes one `enter` that succeeded.
+  virtual void leave() noexcept = 0;
+
+  const std::uint64_t value;
+  Tracked& owner;  ///< The block of the `Resources`.
+  CUstream const home;
+  const Shares shares;
+  std::atomic<const void*> user{nullptr};  ///< The thread that has entered it, if any.
+  FollowingHandle* older = nullptr;        ///< The next in `FollowingHandles`.
+
+ protected:
+  FollowingHandle(const void* handle, Tracked& block, CUstream stream, Shares shared) noexcept
+      : value(address_of(handle)), owner(block), home(stream), shares(shared) {}
+  ~FollowingHandle() = default;
+};
+
+/// Each leaves this list before its library may give the value out again.
+struct FollowingHandles {
+  static constexpr char part[] = "FollowingHandles";
+
+  std::mutex mutex;
+  std::atomic<FollowingHandle*> newest{nullptr};
+};
+
+/// The handles that one piece of raw work may use. It keeps them alive, and bound until it ends.
+class BoundHandles {
+ public:
+  BoundHandles() = default;
+  BoundHandles(BoundHandles&& other) noexcept
+      : handles_(std::move(other.handles_)), entered_(std::exchange(other.entered_, 0)) {}
+  BoundHandles& operator=(BoundHandles&&) = delete;
+  ~BoundHandles() { end(); }
+
+  /// Takes those among `values` and, if `stream` is being captured, those whose workspace belongs
+  /// to it. Says whether any needs `enter`.
+  bool find(const PointerCandidates& values, CUstream stream, const Context& context);
+  Result<void> enter(Operation& operation);
+  void end() noexcept;
+
+ private:
+  List<FollowingHandle*> handles_;  ///< Each holds a reference to its owner.
+  std::size_t entered_ = 0;
+};
+
+/// Runs `body` for the raw work of `operation`, with the handles among `values` bound to its
+/// stream.
+Result<void> run_with_handles(const Operation& operation, const PointerCandidates& values,
+                              RawBody body);
+
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/work/following_handle.ipp>
+#endif
