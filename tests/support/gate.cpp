@@ -1,6 +1,7 @@
 #include "support/gate.hpp"
 
 #include "support/kernels.hpp"
+#include "support/raw_calls.hpp"
 #include "support/testing.hpp"
 
 #include <culvert/kernel/launch.hpp>
@@ -37,6 +38,10 @@ Gate::~Gate() {
 }
 
 void Gate::hold(const cu::Target& stream) { must(cu::launch(stream, {1, 1}, spin, flags_)); }
+
+void Gate::hold_unseen(cudaStream_t stream) {
+  must_succeed(launch_raw(stream, 1, 1, spin, flags_));
+}
 
 void Gate::free_all() noexcept {
   for (int* page : std::exchange(pages, {})) cudaFreeHost(page);

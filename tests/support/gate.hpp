@@ -17,6 +17,8 @@ class Gate {
   Gate& operator=(const Gate&) = delete;
 
   void hold(const culvert::Target& stream);
+  /// By a raw launch, so that Culvert learns nothing of the stream or its work.
+  void hold_unseen(cudaStream_t stream);
   void open() noexcept;
 
   /// Frees the memory of all gates, once none is left.

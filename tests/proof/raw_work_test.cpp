@@ -1,0 +1,168 @@
+// Raw work that nobody declared, on a stream whose handle is out. It is right with cudaMallocAsync
+// and cudaMallocHost, so it must be right with buffers.
+
+#include "proof/random_program_parts.hpp"
+#include "support/beside_capture.hpp"
+#include "support/raw_calls.hpp"
+
+#include <algorithm>
+#include <future>
+
+using namespace testing;
+
+namespace {
+
+constexpr std::size_t mebibyte = std::size_t{1} << 20;
+
+enum class Release { nothing, timed_collect, collect, trim, out_of_memory };
+
+Status make_release(Release how, cu::PoolResource& pool, const cu::StreamRef& stream) {
+  switch (how) {
+    case Release::nothing: return {};
+    case Release::timed_collect: return allowing(cudaErrorTimeout, cu::collect(5ms));
+    case Release::collect: return cu::collect();
+    case Release::trim: pool.trim(); return {};
+    default: return be_refused_memory(stream);
+  }
+}
+
+struct RawStage : Stage {
+  /// Runs the test once with an owned stream whose handle is out, and once with a borrowed one.
+  cu::StreamRef exposed_then_borrowed() const {
+    if (GENERATE(false, true)) return raw.get();
+    static_cast<void>(other.native());
+    return other;
+  }
+
+  bool is_zero(const Ints& buffer) const {
+    return std::ranges::all_of(
+        std::vector{std::size_t{0}, buffer.size() / 2, buffer.size() - 1},
+        [&](std::size_t at) { return must(cu::read_element(stream, buffer, at)) == 0; });
+  }
+
+  /// It has nothing else, so memory that goes back too early is what the next buffer gets.
+  std::shared_ptr<cu::PoolResource> pool = must(cu::PoolResource::create());
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(RawStage, "no other stream gets a temporary before its stream's raw work is done",
+                 "[raw_work][gpu][gate][threads][no_memcheck]") {
+  const cu::StreamRef on = exposed_then_borrowed();
+  const Release how = GENERATE(Release::nothing, Release::timed_collect, Release::collect,
+                               Release::trim, Release::out_of_memory);
+  const std::size_t bytes = GENERATE(std::size_t{1}, std::size_t{32}, std::size_t{128}) * mebibyte;
+  const std::size_t count = bytes / sizeof(int);
+  const std::size_t buffers = bytes == 32 * mebibyte ? 10 : 1;  // More than a stream's cache takes.
+  CAPTURE(static_cast<int>(how), bytes);
+
+  std::vector<Ints> temporaries(buffers);
+  for (Ints& each : temporaries) each = must(Ints::zeros(on, count, pool));
+  must(on.synchronize());
+  Gate gate;
+  gate.hold_unseen(on.native());
+  for (Ints& each : temporaries)
+    must_succeed(
+        launch_raw(on.native(), 64, 256, set_all, static_cast<int>(count), 7, each.data()));
+  temporaries.clear();
+
+  // A release may wait for the raw work. One that does not has finished when the gate opens.
+  std::vector<Ints> fresh(buffers);
+  auto made = std::async(std::launch::async, [&]() -> Status {
+    CULVERT_TRY(make_release(how, *pool, stream));
+    for (Ints& each : fresh) {
+      CULVERT_ASSIGN(each, Ints::zeros(stream, count, pool));
+    }
+    return stream.synchronize();
+  });
+  made.wait_for(100ms);
+  gate.open();
+  must(made.get());
+  must_succeed(cudaStreamSynchronize(on.native()));
+  for (const Ints& each : fresh) CHECK(is_zero(each));
+
+  fresh.clear();
+  must(cu::collect());
+  CHECK(must(pool->usage()).used == 0);
+}
+
+TEST_CASE_METHOD(RawStage, "a graph keeps a temporary that only its raw kernels use",
+                 "[raw_work][gpu]") {
+  const cu::StreamRef on = exposed_then_borrowed();
+  const bool begun_raw = GENERATE(false, true);
+  const int count = GENERATE(length, 32 << 20);
+  const auto body = [&] {
+    auto temporary = must(Ints::uninitialized(on, count, pool));
+    must_succeed(launch_raw(on.native(), 64, 256, set_all, count, 7, temporary.data()));
+    must_succeed(
+        launch_raw(on.native(), 1, length, scale, length, 1, 0, temporary.data(), out.data()));
+  };
+  cu::GraphExec exec;
+  if (begun_raw) {
+    RawCapture scope{on.native()};
+    body();
+    exec = must(cu::GraphExec::adopt(scope.instantiate()));
+  } else {
+    exec = executable(on, body);
+  }
+
+  must(cu::collect());
+  const auto here = must(Ints::zeros(on, count, pool));
+  const auto elsewhere = must(Ints::zeros(stream, count, pool));
+  must(stream.synchronize());
+  must(exec.launch(on));
+  CHECK(result(on) == all(7));
+  CHECK(is_zero(here));
+  CHECK(is_zero(elsewhere));
+}
+
+TEST_CASE_METHOD(RawStage, "a PinnedBuffer is not reused under a raw copy",
+                 "[raw_work][gpu][gate][no_memcheck]") {
+  const cu::StreamRef on = exposed_then_borrowed();
+  const bool collects = GENERATE(false, true);
+  std::vector<Ints> parts(3);
+  for (Ints& part : parts) part = filled(0);
+  // All that Culvert knows of a borrowed stream is that this thread has given it to a call.
+  if (on == cu::StreamRef{raw.get()}) must(cu::fill(on, out, 0));
+  must(on.synchronize());
+
+  Gate gate;
+  gate.hold_unseen(on.native());
+  int value = 0;
+  for (Ints& part : parts) {
+    if (collects) try_to_release();
+    auto staging = must(cu::PinnedBuffer<int>::filled(length, ++value));
+    must_succeed(cudaMemcpyAsync(part.data(), staging.data(), staging.size_bytes(),
+                                 cudaMemcpyHostToDevice, on.native()));
+  }
+  gate.open();
+  must_succeed(cudaStreamSynchronize(on.native()));
+  value = 0;
+  for (const Ints& part : parts) CHECK(must(cu::to_vector(stream, part)) == all(++value));
+}
+
+TEST_CASE_METHOD(RawStage,
+                 "memory that is held back for raw work is bounded, and shows in the usage",
+                 "[raw_work][gpu]") {
+  constexpr std::size_t bytes = 64 * mebibyte;
+  std::size_t peak = 0;
+  for (int request = 0; request < 100; ++request) {
+    const RawStream brief;
+    must(Ints::uninitialized(brief.get(), bytes / sizeof(int), pool));
+    const cu::PoolUsage usage = must(pool->usage());
+    if (request == 0) CHECK(usage.used + usage.cached >= bytes);
+    peak = std::max(peak, usage.reserved);
+  }
+  CHECK(peak / mebibyte <= 2048);
+  must(cu::collect());
+  CHECK(must(pool->usage()).used == 0);
+}
+
+TEST_CASE_METHOD(RawStage, "memory that is held back for raw work returns beside a capture",
+                 "[raw_work][gpu][threads]") {
+  must(Ints::zeros(raw.get(), 32 * mebibyte, pool));
+  raw.reset();
+  beside_a_capture([&] { must(be_refused_memory(stream)); });
+  const cu::PoolUsage usage = must(pool->usage());
+  CHECK(usage.used + usage.cached == 0);
+}
