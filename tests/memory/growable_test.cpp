@@ -7,6 +7,9 @@
 #include <culvert/memory/growable_buffer.hpp>
 #include <culvert/memory/memory_tracker.hpp>
 
+#include <functional>
+#include <future>
+
 using namespace testing;
 
 namespace {
@@ -19,6 +22,28 @@ constexpr std::size_t large = 16 * mebibyte;  // Elements: two mappings.
 bool shrinks_to(const Growable& buffer, std::size_t bytes) {
   return eventually([&] { return buffer.mapped_bytes() <= bytes; });
 }
+
+/// Runs a step once, between the bookkeeping of the next launch and its call to the driver.
+class BeforeNextLaunch {
+ public:
+  explicit BeforeNextLaunch(std::function<void(CUstream)> step) {
+    pending = std::move(step);
+    real = std::exchange(cu::detail::driver().LaunchKernelEx, launch);
+  }
+  ~BeforeNextLaunch() { cu::detail::driver().LaunchKernelEx = real; }
+  BeforeNextLaunch(const BeforeNextLaunch&) = delete;
+  BeforeNextLaunch& operator=(const BeforeNextLaunch&) = delete;
+
+ private:
+  static CUresult CUDAAPI launch(const CUlaunchConfig* config, CUfunction function,
+                                 void** arguments, void** extra) noexcept {
+    if (const auto step = std::exchange(pending, nullptr)) step(config->hStream);
+    return real(config, function, arguments, extra);
+  }
+
+  static inline std::function<void(CUstream)> pending;
+  static inline decltype(cu::detail::Driver::LaunchKernelEx) real = nullptr;
+};
 
 }  // namespace
 
@@ -99,6 +124,81 @@ TEST_CASE_METHOD(Stage, "shrinking and destroying wait for nothing, and keep wha
   gate.open();
   CHECK(result(user) == all(9));
   CHECK(eventually([&] { return in_use() == (destroyed ? 0 : 32 * mebibyte); }));
+}
+
+TEST_CASE_METHOD(Stage, "a launch with a pointer keeps its memory through another thread's shrink",
+                 "[growable][threads][gate][whole_gpu][gpu][no_memcheck]") {
+  const bool destroyed = GENERATE(true, false);
+  auto cache = must(Growable::create(stream, large));
+  must(cache.resize(stream, large));
+  must(cu::fill(stream, cache, 9));
+  must(stream.synchronize());
+  const int* const address = cache.data();
+  must(assign(other, address, out));
+  must(cu::fill(other, out, 0));
+  must(other.synchronize());
+
+  // The launch has looked its pointer up, and is about to reach the driver, when the shrink comes.
+  Gate gate;
+  const BeforeNextLaunch pause{[&](CUstream handle) {
+    std::async(std::launch::async, [&] { return cache.resize(stream, length); }).get().value();
+    static_cast<void>(std::async(std::launch::async, [] { return cu::collect(1s); }).get());
+    gate.hold_unseen(handle);
+  }};
+  must(assign(other, address, out));
+  CHECK(cache.mapped_bytes() == 32 * mebibyte);
+
+  if (destroyed) {
+    cache = {};
+  } else {
+    must(cache.resize(stream, 0));
+  }
+  try_to_release();
+  CHECK(cu::pending_releases() != 0);
+  gate.open();
+  CHECK(result(other) == all(9));
+}
+
+TEST_CASE_METHOD(Stage, "a graph with a bare pointer keeps what a shrink gives up",
+                 "[growable][whole_gpu][gpu]") {
+  auto cache = must(Growable::create(stream, large));
+  must(cache.resize(stream, large));
+  must(cu::fill(stream, cache, 9));
+  const int* const tail = cache.data() + large - length;
+  auto exec = executable(stream, [&] { return assign(stream, tail, out); });
+  must(cache.resize(stream, 0));
+  must(stream.synchronize());
+  try_to_release();
+  must(exec.launch(stream));
+  CHECK(result(stream) == all(9));
+  exec = {};
+  CHECK(eventually([&] { return cache.resize(stream, 0) && cache.mapped_bytes() == 0; }));
+}
+
+TEST_CASE_METHOD(Stage, "no launch pays for all of a large release",
+                 "[growable][gate][whole_gpu][gpu][no_memcheck]") {
+  constexpr std::size_t pieces = 256;
+  constexpr std::size_t piece = 2 * mebibyte;
+  const auto tracker = must(cu::MemoryTracker::start());
+  const auto in_use = [&] { return must(tracker.counters(cu::TrackedKind::device)).current; };
+  auto cache = must(cu::GrowableBuffer<char>::create(stream, pieces * piece));
+  for (std::size_t i = 1; i <= pieces; ++i) must(cache.resize(stream, i * piece));
+  Gate gate{stream};
+  must(cu::fill(stream, cache, 1));
+  if (GENERATE(true, false)) {
+    cache = {};
+  } else {
+    must(cache.resize(stream, 0));
+  }
+  REQUIRE(in_use() == pieces * piece);
+  gate.open();
+
+  for (int launches = 0; launches < 1'000'000 && in_use() != 0; ++launches) {
+    const auto before = in_use();
+    must(add(other, 1, out));
+    REQUIRE(before - in_use() <= pieces / 2 * piece);
+  }
+  CHECK(in_use() == 0);
 }
 
 TEST_CASE_METHOD(Stage, "growing again waits for the work that used those bytes",

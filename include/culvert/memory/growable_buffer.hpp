@@ -49,8 +49,9 @@ class GrowableBuffer {
   /// pointer on another stream does not.
   ///
   /// Memory that is no longer needed goes back once the work so far is done, and no graph holds the
-  /// buffer. A span that reaches beyond the size is stale. After an error nothing has changed. A
-  /// new size is refused in a capture and on a `Recorder`.
+  /// buffer; if a graph holds a bare pointer, at the first resize after its end. A span that
+  /// reaches beyond the size is stale. After an error nothing has changed. A new size is refused in
+  /// a capture and on a `Recorder`.
   Result<void> resize(const Target& target, Count size) {
     if (block_) return block_->resize(target, size, sizeof(T));
     const detail::Call call{"GrowableBuffer::resize", target.location()};

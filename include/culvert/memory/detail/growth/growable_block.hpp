@@ -8,6 +8,9 @@
 // - A `Growth` holds the fence behind the latest zeroing, for a first use elsewhere to wait for.
 //
 // The quick path does not resolve the proxy on its home lane. Every extent has that home too.
+//
+// A bare pointer finds neither, but the `Addresses`, which are never replaced: a launch takes no
+// reference to a block that already knows its lane, so another thread must not retire that block.
 
 #include <culvert/memory/detail/growth/reservation.hpp>
 #include <culvert/memory/fill.hpp>
@@ -38,9 +41,17 @@ class GrowableBlock final : public Proxy {
     Extent(Ref<Reservation> reservation, Lane* lane);
     ~Extent();
 
+    Readiness poll() noexcept;
+
     const Ref<Reservation> memory;
-    AddressEntry entry;
     std::size_t pinned = 0;  ///< Set when it is retired.
+    bool is_unmapping = false;
+  };
+  struct Addresses final : Tracked {
+    Addresses(Ref<Reservation> reservation, Lane* lane);
+
+    const Ref<Reservation> memory;
+    AddressEntry entry;  ///< Last, so that it is removed before the addresses are freed.
   };
   struct Growth final : Tracked {
     using Tracked::Tracked;
@@ -57,6 +68,7 @@ class GrowableBlock final : public Proxy {
   void retire_extent();
 
   const Ref<Reservation> memory_;
+  const Ref<Addresses> addresses_;
   const std::size_t most_bytes_;
   std::size_t bytes_ = 0;
   std::size_t reach_ = 0;  ///< The largest size that work on `extent_` may have seen.

@@ -12,20 +12,37 @@ CULVERT_DETAIL_BODY GrowableBlock::Extent::Extent(Ref<Reservation> reservation, 
 }
 
 CULVERT_DETAIL_BODY GrowableBlock::Extent::~Extent() {
-  entry.remove();
-  if (pinned != 0) memory->unpin(pinned);
+  if (pinned == 0) return;
+  memory->unpin(pinned);
+  memory->unmap_spare();
+}
+
+CULVERT_DETAIL_BODY Readiness GrowableBlock::Extent::poll() noexcept {
+  if (!is_unmapping) {
+    const Readiness uses = Tracked::poll();
+    if (uses != Readiness::ready || pinned == 0) return uses;
+    memory->unpin(std::exchange(pinned, 0));
+    is_unmapping = true;
+  }
+  return memory->unmap_share();
+}
+
+CULVERT_DETAIL_BODY GrowableBlock::Addresses::Addresses(Ref<Reservation> reservation, Lane* lane)
+    : Tracked(reservation->context), memory(std::move(reservation)) {
+  set_home(lane);
 }
 
 CULVERT_DETAIL_BODY GrowableBlock::GrowableBlock(Ref<Reservation> reservation, Lane* lane,
                                                  std::size_t most_bytes)
     : Proxy(reservation->context, &stand_for),
       memory_(std::move(reservation)),
+      addresses_(make_block<Addresses>(memory_, lane)),
       most_bytes_(most_bytes),
       extent_(make_block<Extent>(memory_, lane)) {
   residence = Residence::device;
   serial = next_serial();
   set_home(lane);
-  extent_->entry.add(*extent_, data(), memory_->length);
+  addresses_->entry.add(*addresses_, data(), memory_->length);
   open_views(*this);
   set_bytes(0);
 }
@@ -108,21 +125,30 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const Target& target,
 
 CULVERT_DETAIL_BODY void GrowableBlock::note_last_uses() {
   last_uses_.prune();
-  extent_->each_lane([this](Lane& lane) {
+  const auto note = [this](Lane& lane) {
     if (Position last; lane.cover(last)) last_uses_.note(std::move(last));
-  });
+  };
+  extent_->each_lane(note);
+  addresses_->each_lane(note);
 }
 
 CULVERT_DETAIL_BODY void GrowableBlock::retire_extent() {
   // An `Enqueue`, a round or a texture that holds the proxy may use the memory at any later time.
-  if (reach_ == bytes_ || is_shared() || !memory_->has_spare_beyond(bytes_)) return;
+  // So may whatever holds the addresses, such as a graph that was given a bare pointer.
+  if (reach_ == bytes_ || is_shared() || addresses_->is_shared() ||
+      !memory_->has_spare_beyond(bytes_))
+    return;
   Ref<Extent> other = make_block<Extent>(memory_, extent_->home());
-  other->entry.add(*other, data(), memory_->length);
   {
     const std::scoped_lock lock{mutex};
     std::swap(other, extent_);
   }
-  other->entry.remove();
+  List<Ref<Block>> lanes;
+  addresses_->each_lane([&lanes](Lane& lane) { lanes.push_back(Ref<Block>{&lane}); });
+  for (const Ref<Block>& each : lanes) {
+    if (auto& lane = static_cast<Lane&>(*each); !other->is_kept_by(lane)) other->keep_for(lane);
+  }
+  if (addresses_->has_unseen_users) other->has_unseen_users = true;
   // A graph that holds the old extent may be launched after any later growth, and use that too.
   other->pinned = other->is_shared() ? unbounded : reach_;
   memory_->pin(other->pinned);

@@ -19,20 +19,31 @@ class Reservation final : public Block {
   using Block::Block;
   ~Reservation();
 
+  Readiness poll() noexcept {
+    need(0);
+    return unmap_share();
+  }
+
   Result<void> reserve(std::size_t bytes, const Call& call);
 
   /// Gives the first `bytes` memory. After a failure nothing has changed.
   CUresult map(std::size_t bytes, const std::shared_ptr<MemoryResource>& counter) noexcept;
 
-  /// Unmaps what lies beyond both `bytes` and all pins.
+  /// Makes what lies beyond both `bytes` and all pins spare.
   void need(std::size_t bytes) noexcept;
+
+  /// Unmaps up to `most_pieces` of what is spare, from the end. Says whether that was all.
+  bool unmap_spare(std::size_t most_pieces = unbounded) noexcept;
+  /// The same for a `poll`, which says `waiting` while some is left. There may be thousands of
+  /// pieces, so a call that only sweeps in passing unmaps a few.
+  Readiness unmap_share() noexcept;
 
   /// Keeps whatever is mapped among the first `bytes`, now or later, until the matching `unpin`.
   void pin(std::size_t bytes);
   void unpin(std::size_t bytes) noexcept;
 
   [[nodiscard]] std::size_t mapped() noexcept;
-  /// Whether `need(bytes)` would unmap anything, if there were no pins.
+  /// Whether `need(bytes)` would make anything spare, if there were no pins.
   [[nodiscard]] bool has_spare_beyond(std::size_t bytes) noexcept;
 
   CUdeviceptr start = 0;
@@ -53,8 +64,7 @@ class Reservation final : public Block {
   }
   // These need `mutex_`.
   CUresult add_piece(std::size_t begin, std::size_t end) noexcept;
-  void unmap_from(std::size_t offset, List<TrackedBytes>& ended) noexcept;
-  void trim(List<TrackedBytes>& ended) noexcept;
+  bool unmap_from(std::size_t offset, std::size_t most_pieces, List<TrackedBytes>& ended) noexcept;
 
   std::size_t granularity_ = 1;
   std::mutex mutex_;

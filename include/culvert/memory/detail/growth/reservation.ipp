@@ -7,7 +7,6 @@ inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
 CULVERT_DETAIL_BODY Reservation::~Reservation() {
-  need(0);
   if (start != 0) report_release(driver().MemAddressFree(start, length), "freeing addresses");
 }
 
@@ -72,7 +71,7 @@ Reservation::map(std::size_t bytes, const std::shared_ptr<MemoryResource>& count
   for (std::size_t begin = first; begin < goal; begin = pieces_.back().end) {
     const std::size_t most = round_up(begin / 4 > small_piece ? begin / 4 : small_piece);
     if (const CUresult status = add_piece(begin, goal - begin < most ? goal : begin + most)) {
-      unmap_from(first, ended);
+      unmap_from(first, unbounded, ended);
       return status;
     }
   }
@@ -83,29 +82,37 @@ Reservation::map(std::size_t bytes, const std::shared_ptr<MemoryResource>& count
   return CUDA_SUCCESS;
 }
 
-CULVERT_DETAIL_BODY void Reservation::unmap_from(std::size_t offset,
+CULVERT_DETAIL_BODY bool Reservation::unmap_from(std::size_t offset, std::size_t most_pieces,
                                                  List<TrackedBytes>& ended) noexcept {
   const PostponedReleases postponed;  // The error handler may run.
   for (; !pieces_.empty() && pieces_.back().begin >= offset; pieces_.pop_back()) {
+    if (most_pieces-- == 0) return false;
     Mapping& last = pieces_.back();
     report_release(driver().MemUnmap(start + last.begin, last.end - last.begin),
                    "unmapping memory");
     report_release(driver().MemRelease(last.memory), "freeing mapped memory");
     ended.push_back(std::move(last.tally));
   }
+  return true;
 }
 
-CULVERT_DETAIL_BODY void Reservation::trim(List<TrackedBytes>& ended) noexcept {
+CULVERT_DETAIL_BODY bool Reservation::unmap_spare(std::size_t most_pieces) noexcept {
+  List<TrackedBytes> ended;  // They may hold the last reference to a user's resource.
+  const std::scoped_lock lock{mutex_};
   std::size_t kept = needed_;
   for (const std::size_t pinned : pins_) kept = pinned > kept ? pinned : kept;
-  unmap_from(kept, ended);
+  return unmap_from(kept, most_pieces, ended);
+}
+
+CULVERT_DETAIL_BODY Readiness Reservation::unmap_share() noexcept {
+  constexpr std::size_t few = 32;
+  const bool in_passing = releasing().sweeping && !releasing().collecting;
+  return unmap_spare(in_passing ? few : unbounded) ? Readiness::ready : Readiness::waiting;
 }
 
 CULVERT_DETAIL_BODY void Reservation::need(std::size_t bytes) noexcept {
-  List<TrackedBytes> ended;  // They may hold the last reference to a user's resource.
   const std::scoped_lock lock{mutex_};
   needed_ = bytes;
-  trim(ended);
 }
 
 CULVERT_DETAIL_BODY void Reservation::pin(std::size_t bytes) {
@@ -114,12 +121,10 @@ CULVERT_DETAIL_BODY void Reservation::pin(std::size_t bytes) {
 }
 
 CULVERT_DETAIL_BODY void Reservation::unpin(std::size_t bytes) noexcept {
-  List<TrackedBytes> ended;
   const std::scoped_lock lock{mutex_};
   std::size_t index = 0;
   while (pins_[index] != bytes) ++index;
   pins_.erase_at(index);
-  trim(ended);
 }
 
 CULVERT_DETAIL_BODY std::size_t Reservation::mapped() noexcept {
