@@ -1,6 +1,7 @@
 #include "interop/dlpack_abi.hpp"
 #include "proof/scene.hpp"
 #include "support/beside_capture.hpp"
+#include "support/raw_calls.hpp"
 #include "support/raw_green.hpp"
 
 #include <culvert/interop/dlpack.hpp>
@@ -83,6 +84,29 @@ TEST_CASE_METHOD(Stage, "a consumer waits for the producer, and its work outlast
   CHECK(held() == 1);
   consumer.open();
   CHECK(result(raw.get()) == all(5));
+  must(cu::collect());
+  CHECK(memory->live == 0);
+}
+
+TEST_CASE_METHOD(Stage, "a consumer's work on a stream that Culvert never saw outlasts the deleter",
+                 "[dlpack][gate][gpu][no_memcheck]") {
+  const RawStream second;
+  // The default pool would hand the memory to the next buffer, and the watched one poisons it.
+  auto x = GENERATE(true, false) ? filled(5) : must(Ints::filled(stream, length, 5));
+  auto* const lent = must(cu::to_dlpack<Versioned>(stream, x, raw.get()));
+  x = {};
+  must_succeed(cudaStreamSynchronize(raw.get()));
+  Gate gate;
+  gate.hold_unseen(second.get());
+  must_succeed(cudaMemcpyAsync(out.data(), lent->dl_tensor.data, out.size_bytes(),
+                               cudaMemcpyDeviceToDevice, second.get()));
+  lent->deleter(lent);
+  try_to_release();
+  const auto next = must(Ints::filled(stream, length, 6));
+  must(stream.synchronize());
+  gate.open();
+  must_succeed(cudaStreamSynchronize(second.get()));
+  CHECK(result(stream) == all(5));
   must(cu::collect());
   CHECK(memory->live == 0);
 }

@@ -63,6 +63,28 @@ def check_lending(versioned):
     expect("the buffers are freed", finish() == 0)
 
 
+def check_second_stream(versioned):
+    stream, second = torch.cuda.current_stream(), torch.cuda.Stream()
+    capsule = wrap(lend(versioned, 100, 30, 7, stream.cuda_stream), NAMES[versioned], None)
+    rows = torch.from_dlpack(capsule)
+    with torch.cuda.stream(second):
+        late = torch.empty(30, 100, device="cuda")
+        second.wait_stream(stream)
+        for _ in range(3):
+            lag()
+        late.copy_(rows)
+    rows.record_stream(second)
+    stream.synchronize()
+    del rows, capsule
+    other = torch.from_dlpack(
+        wrap(lend(versioned, 100, 30, 9, stream.cuda_stream), NAMES[versioned], None)
+    )
+    second.synchronize()
+    expect("work on a second stream outlasts the deleter", bool((late == 7).all()))
+    del other
+    expect("the buffers are freed", finish() == 0)
+
+
 def check_taking(versioned):
     stream = torch.cuda.current_stream().cuda_stream
     copy = torch.zeros(50, 60, device="cuda")
@@ -88,4 +110,5 @@ for versioned, stream in ((0, torch.cuda.default_stream()), (1, torch.cuda.Strea
         warm += 1
         torch.cuda._sleep(1)
         check_lending(versioned)
+        check_second_stream(versioned)
         check_taking(versioned)

@@ -106,8 +106,8 @@ inline Result<std::size_t> count_dense(int axes, const std::int64_t* shape,
 ///
 /// `consumer` is the stream that the other library will use it on, which is made to wait for the
 /// work on `producer`. The memory stays until the tensor's deleter has run and the work that
-/// `consumer` had by then is done. That counts as a call on `consumer`, so a borrowed one must
-/// outlast the tensor. Const elements are flagged read-only, which needs a versioned tensor.
+/// any stream had by then is done. The deleter counts as a call on `consumer`, so a borrowed one
+/// must outlast the tensor. Const elements are flagged read-only, which needs a versioned tensor.
 template <detail::ManagedTensor Managed, detail::MemoryOrResult Source>
 Result<Managed*> to_dlpack(const Target& producer, Source&& source, const Target& consumer) {
   using T = detail::BoxElement<Source>;

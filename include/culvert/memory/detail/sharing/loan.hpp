@@ -10,7 +10,8 @@ namespace detail {
 
 class Loan {
  public:
-  /// Makes `borrower` wait for the work on `lender`, and for the allocation.
+  /// Makes `borrower` wait for the work on `lender`, and for the allocation. From then on the
+  /// memory counts as used on streams that Culvert does not see.
   static Result<Loan> begin(const Target& lender, const Target& borrower, const Use& use,
                             const Call& call);
 

@@ -30,6 +30,22 @@ struct UntrackedLoan final : Block {
   List<Ref<Block>> blocks;
 };
 
+/// The borrower may go on to other streams, and a deleter does not wait for those: PyTorch's
+/// `record_stream` ignores memory that is not its own. A proxy that is lent keeps its blocks.
+inline void note_unseen_users(Tracked& block) {
+  if (block.residence == Residence::pageable) return;
+  if (!block.is_proxy) {
+    block.has_unseen_users = true;
+    return;
+  }
+  auto& proxy = static_cast<Proxy&>(block);
+  List<Ref<Block>> meant;
+  proxy.resolve(proxy, meant);
+  for (const Ref<Block>& each : meant) {
+    if (each->context != nullptr) static_cast<Tracked&>(*each).has_unseen_users = true;
+  }
+}
+
 CULVERT_DETAIL_BODY Result<Loan> Loan::begin(const Target& lender, const Target& borrower,
                                              const Use& use, const Call& call) {
   if (is_owner_error(use.owner)) return explain_owner_error(use.owner, call);
@@ -53,6 +69,7 @@ CULVERT_DETAIL_BODY Result<Loan> Loan::begin(const Target& lender, const Target&
     loan.context_ = operation.context;
     return operation.admit(use.owner);
   }));
+  for (const Ref<Block>& block : loan.blocks_) note_unseen_users(static_cast<Tracked&>(*block));
   const Context* const home = loan.blocks_.empty() ? nullptr : loan.blocks_[0]->context;
   loan.device_ = (home != nullptr ? home : loan.context_)->device;
   return loan;
