@@ -1,7 +1,10 @@
 // Creating and destroying buffers, beside CUDA's pool, CUB's caching allocator and RMM's pool.
 
+#include "support/lag.cuh"
 #include "support/rmm/pool.hpp"
 #include "support/team.hpp"
+
+#include <culvert/texture/array.hpp>
 
 #include <cub/util_allocator.cuh>
 
@@ -16,6 +19,7 @@ using namespace bench;
 using Bytes = cu::Buffer<std::byte>;
 
 constexpr std::size_t buffer_bytes = std::size_t{4} << 20;
+constexpr std::size_t small_bytes = 4096;
 
 /// The sizes that one thread asks for in turn, and how many of its allocations live at a time.
 struct Pattern {
@@ -28,6 +32,16 @@ Pattern mixed_sizes() {
   std::mt19937 random{1};
   for (std::size_t& bytes : pattern.sizes) {
     const std::size_t scale = std::size_t{256} << random() % 14;  // Sizes reach 4 MiB.
+    bytes = scale + random() % scale;
+  }
+  return pattern;
+}
+
+Pattern large_sizes() {
+  Pattern pattern{std::vector<std::size_t>(997), 16};
+  std::mt19937 random{1};
+  for (std::size_t& bytes : pattern.sizes) {
+    const std::size_t scale = std::size_t{1} << (20 + random() % 8);  // Sizes reach 256 MiB.
     bytes = scale + random() % scale;
   }
   return pattern;
@@ -76,7 +90,7 @@ struct CudaPool {
 struct CubCache {
   /// Its default bins end at 2 MiB, and it keeps 6 MiB. These settings let it keep all.
   static cub::CachingDeviceAllocator& cache() {
-    static auto* const lasting = new cub::CachingDeviceAllocator{2, 8, 26};
+    static auto* const lasting = new cub::CachingDeviceAllocator{2, 8, 28};
     return *lasting;
   }
   static void* allocate(std::size_t bytes, cudaStream_t stream) {
@@ -155,6 +169,87 @@ void compare(Report& report, const std::string& work, const Pattern& pattern, st
   report.add({"the same, after native()", "raw pool calls", pool.host, exposed.host});
   report.add(
       {"the same, borrowed stream", "raw pool calls", pool.host, borrowed.host, when_borrowed});
+  report.add_noise("raw pool calls", pool.host, pool_again.host);
+}
+
+/// Threads that allocate while one release, which has nothing to do with them, is deferred.
+void beside_a_release(Report& report) {
+  constexpr std::size_t threads = 8;
+  const Pattern small{{small_bytes}, 1};
+  const auto home = must(cu::Stream::create());
+  const auto busy = must(cu::Stream::create());
+  const auto after = [&](auto defer) {
+    return [defer, round = churn<BufferHolder<&Streams::owned>>(small, threads)] {
+      defer();
+      const Time time = round();
+      must(cu::collect());
+      return time;
+    };
+  };
+  const auto behind_kernel = [&] {
+    must(cu::launch(busy, {1, 1}, lag, must(Bytes::uninitialized(home, small_bytes)), 10'000U));
+    require(cu::pending_releases() != 0, "the buffer's release was not deferred");
+  };
+  const auto until_collect = [&] {
+    must(cu::Array<float>::uninitialized(home, {64, 64}));
+    require(cu::pending_releases() != 0, "the array's release was not deferred");
+  };
+
+  Race race;
+  const Time& pool = race.add(churn<RawHolder<CudaPool>>(small, threads));
+  const Time& none = race.add(after([] {}));
+  const Time& none_again = race.add(after([] {}));
+  const Time& buffer = race.add(after(behind_kernel));
+  const Time& array = race.add(after(until_collect));
+  race.run({800ms});
+  report.add({"4 KiB, a buffer waits for a kernel", "raw pool calls", pool.host, buffer.host});
+  report.add({"the same", "none pending", none.host, buffer.host, at_most(1.5)});
+  report.add({"4 KiB, an array waits for collect()", "raw pool calls", pool.host, array.host});
+  report.add({"the same", "none pending", none.host, array.host, at_most(1.5)});
+  report.add_noise("none pending", none.host, none_again.host);
+}
+
+__global__ void touch(std::byte* memory) { *memory = {}; }
+
+template <class Allocator>
+auto launch_on_each(cudaStream_t stream) {
+  const auto call = [stream] {
+    void* const memory = Allocator::allocate(small_bytes, stream);
+    touch<<<1, 1, 0, stream>>>(static_cast<std::byte*>(memory));
+    Allocator::deallocate(memory, small_bytes, stream);
+  };
+  return burst(128, call, [stream] { finish(stream); });
+}
+
+auto launch_on_each(const cu::StreamRef& stream) {
+  const auto call = [stream] {
+    auto buffer = must(Bytes::uninitialized(stream, small_bytes));
+    must(cu::launch(stream, {1, 1}, touch, buffer));
+  };
+  return burst(128, call, [stream] { finish(stream); });
+}
+
+void with_launches(Report& report) {
+  const RawStream raw;
+  const Streams streams;
+  Race race;
+  const Time& pool = race.add(launch_on_each<CudaPool>(raw.get()));
+  const Time& pool_again = race.add(launch_on_each<CudaPool>(raw.get()));
+#ifdef CULVERT_HAVE_RMM
+  const Time& rmm = race.add(launch_on_each<RmmPool>(raw.get()));
+#endif
+  const Time& owned = race.add(launch_on_each(streams.owned));
+  const Time& exposed = race.add(launch_on_each(streams.exposed));
+  const Time& borrowed = race.add(launch_on_each(streams.borrowed));
+  race.run({600ms});
+
+  const std::string work = "create, launch on and destroy 4 KiB";
+  report.add({work, "raw pool calls", pool.host, owned.host, at_most(1)});
+#ifdef CULVERT_HAVE_RMM
+  report.add({work, "RMM's pool", rmm.host, owned.host, at_most(1)});
+#endif
+  report.add({"the same, after native()", "raw pool calls", pool.host, exposed.host});
+  report.add({"the same, borrowed stream", "raw pool calls", pool.host, borrowed.host});
   report.add_noise("raw pool calls", pool.host, pool_again.host);
 }
 
@@ -247,6 +342,13 @@ int main(int argc, char** argv) {
       compare(r, "create and destroy 4 MiB", one, 8, at_most(0.05), at_most(0.5));
       compare(r, "mixed sizes, 32 alive", mixed, 8, at_most(0.05), at_most(0.5));
     });
+    report.section("large", [](Report& r) {
+      const Pattern one_large{{std::size_t{128} << 20}, 1};
+      compare(r, "create and destroy 128 MiB", one_large, 1, at_most(1.5), {});
+      compare(r, "1 to 256 MiB, 16 alive", large_sizes(), 1, at_most(1.5), {});
+    });
+    report.section("8 threads beside a pending release", beside_a_release);
+    report.section("with a launch", with_launches);
     report.section("without a pool", unpooled);
     report.section("server", server);
   });
