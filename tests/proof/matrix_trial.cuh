@@ -34,7 +34,7 @@ enum Trait : Traits {
   batch = 1U << 10,
   graph_launch = 1U << 11,
   shapeless = 1U << 12,  ///< One shape is enough: the work itself sees none, or only flat memory.
-  impure = 1U << 30,     ///< A call that runs in each round.
+  impure = 1U << 29,     ///< A call that runs in each round.
   // Of targets.
   partition = 1U << 13,
   worker = 1U << 14,

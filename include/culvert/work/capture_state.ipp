@@ -100,6 +100,7 @@ CULVERT_DETAIL_BODY Result<void> CaptureState::await_temporaries(Operation& oper
 
 CULVERT_DETAIL_BODY void CaptureState::keep_found(Operation& operation, Tracked& block) {
   contents->keep(block, Claim::found);
+  CapturedTemporaries::note_written(block);
   if (const Result<void> ordered = order_use(operation, block); !ordered)
     note_failure(ordered.error());
 }
@@ -138,6 +139,19 @@ CULVERT_DETAIL_INLINE Result<void> CaptureState::take(Operation& operation, cons
                   (work.copy.reads_pageable || work.copy.writes_pageable)))) {
     return operation.call.refused_in_capture(
         "the body of a conditional node takes no callbacks and no pageable memory");
+  }
+  for (const Use& use : footprint != nullptr ? footprint->uses : std::span<const Use>{}) {
+    if (use.owner == nullptr || !CapturedTemporaries::is_blank(*use.owner)) continue;
+    const OwnedLane* const lane = operation.sink.lane;
+    const bool sees_all_writes = lane != nullptr && !lane->is_foreign() && !use.is_concurrent &&
+                                 CapturedTemporaries::capture_of(*use.owner) == id &&
+                                 forks().empty() && !holdings->has(Effect::conditionals);
+    if (use.access == Access::read && sees_all_writes) {
+      return operation.call.invalid(
+          {"it reads a buffer that was made uninitialized in this capture, where it shares memory "
+           "with earlier temporaries: make a graph's inputs before the capture"});
+    }
+    CapturedTemporaries::note_written(*use.owner);
   }
   return operation.send(work, footprint);
 }

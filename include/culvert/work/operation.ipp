@@ -254,6 +254,7 @@ CULVERT_DETAIL_BODY Result<void> Operation::admit(std::span<const Use> uses) {
 
 CULVERT_DETAIL_BODY Result<void> Operation::admit_held(const Holdings::Entry& entry) {
   Tracked& block = entry.tracked();
+  if (capture) CapturedTemporaries::note_written(block);
   if (entry.claim != Claim::found) return admit(&block);
   if (capture) {
     capture->keep_found(*this, block);

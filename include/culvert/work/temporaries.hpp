@@ -48,6 +48,14 @@ class CapturedTemporaries {
   /// Appends that for all buffers that work on `stream` could be given.
   void list_awaited(CUstream stream, List<CUgraphNode>& awaited);
 
+  /// Whether `block` has the memory of earlier buffers, and nothing has been seen to write it yet.
+  static bool is_blank(const Tracked& block) noexcept {
+    return block.temporary && note_of(block).is_blank;
+  }
+  static void note_written(const Tracked& block) noexcept {
+    if (block.temporary) note_of(block).is_blank = false;
+  }
+
   [[nodiscard]] Tick now() const noexcept { return uses_; }
   /// Notes that `later` waits for the work that `earlier` had at `tick`.
   void note_join(CUstream earlier, CUstream later, Tick tick);
@@ -61,6 +69,7 @@ class CapturedTemporaries {
   struct Note final : Attachment {
     cuuint64_t capture_id = 0;
     CUstream stream = nullptr;
+    std::atomic<bool> is_blank{false};
     List<CUgraphNode> earlier_uses;  ///< Behind those of the buffers that had its memory before.
     List<Order> needed;              ///< The joins that would put its uses ahead of `stream`.
   };

@@ -37,6 +37,7 @@ CULVERT_DETAIL_BODY Ref<Tracked> CapturedTemporaries::take(CUstream stream,
   });
   if (block == nullptr) return {};
   note_of(*block).needed.clear();
+  note_of(*block).is_blank = true;
   note_of(*block).earlier_uses = {tail.data(), tail.data() + tail.size()};
   return Ref<Tracked>{block};
 }

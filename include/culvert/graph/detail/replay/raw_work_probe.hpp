@@ -18,7 +18,7 @@ class RawWorkProbe {
     --rounds_left_;
     // The legacy stream is busy whenever a blocking stream is.
     if (access.stream == CU_STREAM_LEGACY) return;
-    if (access.sink.lane != nullptr && !access.sink.lane->is_given_out) return;
+    if (!access.lane->is_foreign()) return;
     lane_ = LaneUser{Ref<Lane>{access.lane}};
     stream_ = access.stream;
   }

@@ -19,6 +19,8 @@ CULVERT_DETAIL_BODY GrowableBlock::Extent::~Extent() {
 
 CULVERT_DETAIL_BODY Readiness GrowableBlock::Extent::poll() noexcept {
   if (!is_unmapping) {
+    held_bytes = memory->mapped();
+    if (held_bytes != 0) expect_raw_work();
     const Readiness uses = Tracked::poll();
     if (uses != Readiness::ready || pinned == 0) return uses;
     memory->unpin(std::exchange(pinned, 0));
