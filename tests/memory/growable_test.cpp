@@ -2,6 +2,7 @@
 
 #include "proof/scene.hpp"
 #include "support/beside_capture.hpp"
+#include "support/raw_calls.hpp"
 
 #include <culvert/graph/replay.hpp>
 #include <culvert/memory/growable_buffer.hpp>
@@ -157,6 +158,31 @@ TEST_CASE_METHOD(Stage, "a launch with a pointer keeps its memory through anothe
   CHECK(cu::pending_releases() != 0);
   gate.open();
   CHECK(result(other) == all(9));
+}
+
+TEST_CASE_METHOD(Stage, "shrinking and destroying keep what raw work on the buffer's stream needs",
+                 "[growable][raw_work][gate][whole_gpu][gpu][no_memcheck]") {
+  const bool destroyed = GENERATE(true, false);
+  const auto tracker = must(cu::MemoryTracker::start());
+  const auto in_use = [&] { return must(tracker.counters(cu::TrackedKind::device)).current; };
+  auto cache = must(Growable::create(raw.get(), large));
+  must(cache.resize(raw.get(), large));
+  must(cu::fill(raw.get(), cache, 9));
+  Gate gate;
+  gate.hold_unseen(raw.get());
+  must_succeed(launch_raw(raw.get(), 1, length, scale, length, 1, 0, cache.data() + large - length,
+                          out.data()));
+  if (destroyed) {
+    cache = {};
+  } else {
+    must(cache.resize(raw.get(), 0));
+  }
+  try_to_release();
+  CHECK(in_use() == large * sizeof(int));
+  gate.open();
+  must(cu::collect());
+  CHECK(in_use() == 0);
+  CHECK(result(raw.get()) == all(9));
 }
 
 TEST_CASE_METHOD(Stage, "a graph with a bare pointer keeps what a shrink gives up",

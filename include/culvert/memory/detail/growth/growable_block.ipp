@@ -19,8 +19,8 @@ CULVERT_DETAIL_BODY GrowableBlock::Extent::~Extent() {
 
 CULVERT_DETAIL_BODY Readiness GrowableBlock::Extent::poll() noexcept {
   if (!is_unmapping) {
-    held_bytes = memory->mapped();
-    if (held_bytes != 0) expect_raw_work();
+    if (held_bytes == 0) held_bytes = memory->mapped();
+    expect_raw_work();
     const Readiness uses = Tracked::poll();
     if (uses != Readiness::ready || pinned == 0) return uses;
     memory->unpin(std::exchange(pinned, 0));
@@ -70,6 +70,7 @@ CULVERT_DETAIL_BODY Result<Ref<GrowableBlock>> GrowableBlock::create(const Targe
     CULVERT_DETAIL_TRY(stream.open());
     if (stream.context == nullptr) return stream.call.fail(cudaErrorStreamCaptureInvalidated);
     sweep(Sweep::quick);
+    bound_raw_work();
     const RelaxedScope relaxed;
     auto memory = make_block<Reservation>(&stream.context->base());
     CULVERT_DETAIL_TRY(memory->reserve(bytes, stream.call));
