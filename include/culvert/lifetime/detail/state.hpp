@@ -40,8 +40,9 @@ CULVERT_DETAIL_LOCAL inline Lifetimes& lifetimes() noexcept { return process_par
 struct Releasing {
   static constexpr char part[] = "Releasing";
 
-  bool sweeping = false;    ///< Keeps sweeps from nesting.
-  bool postponing = false;  ///< See `PostponedReleases`.
+  bool sweeping = false;     ///< Keeps sweeps from nesting.
+  bool postponing = false;   ///< See `PostponedReleases`.
+  bool is_thorough = false;  ///< The sweep is more than a call's share.
   bool collecting = false;
   std::uint64_t ticket = 0;  ///< Of the deferred release that it is making.
   const OwnedLane* visiting = nullptr;

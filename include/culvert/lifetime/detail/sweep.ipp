@@ -319,6 +319,7 @@ CULVERT_DETAIL_BODY void sweep(Sweep depth) noexcept {
   if (!may_sweep()) return;
   const Setting sweeping{releasing().sweeping, true};
   Parked& parked = parked_blocks();
+  const Setting thorough{releasing().is_thorough, depth >= Sweep::full};
   std::size_t most = unbounded;
   if (depth == Sweep::quick) {
     constexpr std::size_t least = 4;

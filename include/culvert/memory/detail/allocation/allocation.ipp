@@ -37,8 +37,8 @@ CULVERT_DETAIL_BODY void Ownership::end() noexcept {
 
 CULVERT_DETAIL_BODY void Allocation::note_raw_streams() {
   auto& streams = thread_part<RawStreams>();
-  // A blocking release waits for all work by itself.
-  if (streams.empty() || context == nullptr || data == nullptr || is_internal ||
+  // A blocking release waits for all work by itself, and adopted memory is its deleter's to order.
+  if (streams.empty() || !resource || context == nullptr || data == nullptr || is_internal ||
       mode_ == ReleaseMode::blocking || process().exiting)
     return;
   History& past = history();

@@ -106,7 +106,7 @@ CULVERT_DETAIL_BODY bool Reservation::unmap_spare(std::size_t most_pieces) noexc
 
 CULVERT_DETAIL_BODY Readiness Reservation::unmap_share() noexcept {
   constexpr std::size_t few = 32;
-  const bool in_passing = releasing().sweeping && !releasing().collecting;
+  const bool in_passing = releasing().sweeping && !releasing().is_thorough;
   return unmap_spare(in_passing ? few : unbounded) ? Readiness::ready : Readiness::waiting;
 }
 
