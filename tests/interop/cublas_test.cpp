@@ -1,4 +1,5 @@
 #include "support/counting_resource.hpp"
+#include "support/footprint.hpp"
 #include "support/fresh_thread.hpp"
 #include "support/testing.hpp"
 
@@ -6,6 +7,8 @@
 #include <culvert/graph/replay.hpp>
 #include <culvert/interop/cublas.hpp>
 #include <culvert/memory/read_back.hpp>
+
+#include <future>
 
 using namespace testing;
 
@@ -162,4 +165,38 @@ TEST_CASE("a thread that has no context captures its first product", "[cublas][g
     return {};
   });
   CHECK(corner == k);
+}
+
+TEST_CASE("cuBLAS handles do not pile up beside threads that capture without pause",
+          "[cublas][footprint][whole_gpu][threads][gpu][no_memcheck]") {
+  require_gpu();
+  std::atomic<bool> done{false};
+  const auto churn = [&]() -> cu::Result<void> {
+    CULVERT_ASSIGN(const auto own, cu::Stream::create());
+    CULVERT_ASSIGN(auto values, cu::Buffer<int>::zeros(own, n));
+    while (!done) {
+      const auto body = [&] { return cu::fill(own, values, 1); };
+      CULVERT_ASSIGN(const auto graph, cu::capture(own, body, cu::CaptureMode::this_thread));
+      CULVERT_TRY(graph.instantiate());
+    }
+    return {};
+  };
+  // How many MiB more the device holds at the peak, while `count` handles come and go.
+  const auto growth_over = [](int count) -> cu::Result<std::size_t> {
+    const std::size_t before = device_mebibytes();
+    std::size_t peak = before;
+    for (int i = 0; i < count; ++i) {
+      CULVERT_ASSIGN(const auto resources, cu::Resources::create());
+      CULVERT_TRY(cu::cublas_handle(resources));
+      peak = std::max(peak, device_mebibytes());
+    }
+    return peak - before;
+  };
+  must(growth_over(1));
+  std::vector<std::future<cu::Result<void>>> team(4);
+  for (auto& member : team) member = std::async(std::launch::async, churn);
+  const auto growth = growth_over(100);
+  done = true;
+  for (auto& member : team) must(member.get());
+  CHECK(must(growth) <= 2048);
 }

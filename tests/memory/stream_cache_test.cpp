@@ -125,7 +125,7 @@ TEST_CASE_METHOD(Cached, "caches are bounded", "[cache][gpu][no_memcheck]") {
     for (Bytes& buffer : buffers) buffer = must(Bytes::uninitialized(stream, bytes, pool));
   };
   SECTION("in bytes") {
-    free_at_once(owned, 20, 32 * mib);
+    free_at_once(owned, 160, 4 * mib);
     CHECK(usage().cached == 256 * mib);
   }
   SECTION("in blocks") {

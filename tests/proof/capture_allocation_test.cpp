@@ -43,6 +43,18 @@ TEST_CASE_METHOD(Stage, "a buffer made in a capture outlives the graph", "[guara
   CHECK(drains(*memory));
 }
 
+TEST_CASE_METHOD(Stage, "a graph's input cannot take the memory of an earlier temporary",
+                 "[guarantee5][gpu]") {
+  Ints input;
+  const auto graph = cu::capture(stream, [&] {
+    must(Ints::zeros(stream, length));
+    input = must(Ints::uninitialized(stream, length));
+    return assign(stream, input, out);
+  });
+  must_fail(graph, cudaErrorInvalidValue, {"make a graph's inputs before the capture"});
+  require_usable(stream);
+}
+
 TEST_CASE_METHOD(Stage, "a buffer made from host values in a capture gets them at each launch",
                  "[guarantee5][gpu]") {
   Ints made;

@@ -115,7 +115,8 @@ TEST_CASE_METHOD(Stage, "the wait for deferred memory is bounded", "[guarantee6]
   Gate gate{other};
   must(assign(other, in, out));
   in = {};
-  must_fail(Ints::zeros(stream, length, narrow), cudaErrorMemoryAllocation, {"256 bytes"});
+  must_fail(Ints::zeros(stream, length, narrow), cudaErrorMemoryAllocation,
+            {"asked for 256 bytes", "running work still holds up to"});
   CHECK(cudaGetLastError() == cudaSuccess);
   gate.open();
   CHECK(result(other) == all(7));
@@ -131,6 +132,7 @@ TEST_CASE_METHOD(Stage, "releases stuck behind an endless kernel hold up no othe
   {
     const Gate brief{raw.get()};
     must(Ints::zeros(raw.get(), length, later));
+    must(cu::launch_host(raw.get(), [] {}));  // Tells when any raw work on it is over.
     CHECK(later->live == 1);
   }
   must(cu::check(cudaStreamSynchronize(raw.get())));

@@ -251,7 +251,9 @@ void run_trial(const Target& target, Trial& trial) {
     if (!covers(refusal.traits, trial.traits)) continue;
     if (outcome && refusal.when == When::or_right) continue;
     if (!outcome && outcome.error() == refusal.code && testing::contains(message, refusal.cause))
-      return trial.check_unchanged();
+      // Straight on a stream, the work before the refusal has run.
+      return trial.has(captured | recorder | added | added_body | updated) ? trial.check_unchanged()
+                                                                           : void();
     expected += std::string{expected.empty() ? "" : " or "} + cudaGetErrorName(refusal.code) +
                 " with \"" + refusal.cause + "\"";
   }

@@ -78,7 +78,8 @@ class CaptureState final : public Block, public Destination {
   [[nodiscard]] bool begin_ending() noexcept;
 
   const Origin origin;
-  const cuuint64_t id;
+  const cuuint64_t id;  ///< Captures into one graph, one after another, may all have the same.
+  const std::uint64_t serial = next_serial();
   const Ref<CaptureState> parent;
   const Ref<GraphContents> contents;  ///< Shared with its conditional bodies.
   CUstream outer_stream = nullptr;    ///< For a conditional body: where its node is.

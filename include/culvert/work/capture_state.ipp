@@ -81,10 +81,10 @@ inline Result<void> await_nodes(Operation& operation, const List<CUgraphNode>& n
 }
 
 CULVERT_DETAIL_BODY Result<void> CaptureState::order_use(Operation& operation, Tracked& block) {
-  const cuuint64_t made_in = CapturedTemporaries::capture_of(block);
+  const std::uint64_t made_in = CapturedTemporaries::capture_of(block);
   CUstream stream = operation.stream;
   CaptureState* level = made_in != 0 ? this : nullptr;
-  for (; level != nullptr && level->id != made_in; level = level->parent.get())
+  for (; level != nullptr && level->serial != made_in; level = level->parent.get())
     stream = level->outer_stream;
   if (level == nullptr) return {};
   List<CUgraphNode> awaited;
@@ -144,13 +144,9 @@ CULVERT_DETAIL_INLINE Result<void> CaptureState::take(Operation& operation, cons
     if (use.owner == nullptr || !CapturedTemporaries::is_blank(*use.owner)) continue;
     const OwnedLane* const lane = operation.sink.lane;
     const bool sees_all_writes = lane != nullptr && !lane->is_foreign() && !use.is_concurrent &&
-                                 CapturedTemporaries::capture_of(*use.owner) == id &&
+                                 CapturedTemporaries::capture_of(*use.owner) == serial &&
                                  forks().empty() && !holdings->has(Effect::conditionals);
-    if (use.access == Access::read && sees_all_writes) {
-      return operation.call.invalid(
-          {"it reads a buffer that was made uninitialized in this capture, where it shares memory "
-           "with earlier temporaries: make a graph's inputs before the capture"});
-    }
+    if (use.access == Access::read && sees_all_writes) CapturedTemporaries::note_input(*use.owner);
     CapturedTemporaries::note_written(*use.owner);
   }
   return operation.send(work, footprint);

@@ -36,11 +36,11 @@ class CapturedTemporaries {
   Ref<Tracked> take(CUstream stream, std::span<const CUgraphNode> tail,
                     FunctionRef<bool(Tracked&)> fits);
   /// Call it once the capture holds `block`.
-  void add(Tracked& block, CUstream stream, cuuint64_t capture_id);
+  void add(Tracked& block, CUstream stream, std::uint64_t capture);
 
-  /// The capture that `block` was made in, or zero.
-  static cuuint64_t capture_of(const Tracked& block) noexcept {
-    return block.temporary ? note_of(block).capture_id : 0;
+  /// The serial of the capture that `block` was made in, or zero.
+  static std::uint64_t capture_of(const Tracked& block) noexcept {
+    return block.temporary ? note_of(block).capture : 0;
   }
   /// For a block of this capture. Appends what the use must wait for, since earlier buffers had its
   /// memory.
@@ -56,6 +56,11 @@ class CapturedTemporaries {
     if (block.temporary) note_of(block).is_blank = false;
   }
 
+  /// Notes that the graph reads `block` while it is blank.
+  static void note_input(const Tracked& block) noexcept { note_of(block).is_input = true; }
+  /// Whether such a buffer still has an owner, who could only fill it in vain.
+  [[nodiscard]] bool has_live_input();
+
   [[nodiscard]] Tick now() const noexcept { return uses_; }
   /// Notes that `later` waits for the work that `earlier` had at `tick`.
   void note_join(CUstream earlier, CUstream later, Tick tick);
@@ -67,9 +72,10 @@ class CapturedTemporaries {
     Tick tick;
   };
   struct Note final : Attachment {
-    cuuint64_t capture_id = 0;
+    std::uint64_t capture = 0;
     CUstream stream = nullptr;
     std::atomic<bool> is_blank{false};
+    std::atomic<bool> is_input{false};
     List<CUgraphNode> earlier_uses;  ///< Behind those of the buffers that had its memory before.
     List<Order> needed;              ///< The joins that would put its uses ahead of `stream`.
   };

@@ -38,14 +38,15 @@ CULVERT_DETAIL_BODY Ref<Tracked> CapturedTemporaries::take(CUstream stream,
   if (block == nullptr) return {};
   note_of(*block).needed.clear();
   note_of(*block).is_blank = true;
+  note_of(*block).is_input = false;
   note_of(*block).earlier_uses = {tail.data(), tail.data() + tail.size()};
   return Ref<Tracked>{block};
 }
 
 CULVERT_DETAIL_BODY void CapturedTemporaries::add(Tracked& block, CUstream stream,
-                                                  cuuint64_t capture_id) {
+                                                  std::uint64_t capture) {
   auto note = Ref<Note>::adopt(new Note);
-  note->capture_id = capture_id;
+  note->capture = capture;
   note->stream = stream;
   block.temporary = std::move(note);
   const std::scoped_lock lock{mutex_};
@@ -79,6 +80,14 @@ CULVERT_DETAIL_BODY void CapturedTemporaries::list_awaited(CUstream stream,
     if (!block->is_shared() || note_of(*block).stream == stream) continue;
     for (CUgraphNode node : note_of(*block).earlier_uses) awaited.push_back(node);
   }
+}
+
+CULVERT_DETAIL_BODY bool CapturedTemporaries::has_live_input() {
+  const std::scoped_lock lock{mutex_};
+  bool any = false;
+  for (const Tracked* block : all_.blocks())
+    any = any || (block->is_shared() && note_of(*block).is_input);
+  return any;
 }
 
 CULVERT_DETAIL_BODY void CapturedTemporaries::note_join(CUstream earlier, CUstream later,

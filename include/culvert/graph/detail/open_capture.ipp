@@ -74,6 +74,11 @@ CULVERT_DETAIL_BODY Result<Ref<GraphContents>> OpenCapture::finish(CUgraph& grap
     return call.fail(cudaErrorIllegalState,
                      {"an Enqueue or a conditional body that began in this capture is still open"});
   }
+  if (state->temporaries.has_live_input()) {
+    state->note_failure(call.invalid(
+        {"the graph reads a buffer that was made uninitialized in the capture, where it shares "
+         "memory with earlier temporaries: make a graph's inputs before the capture"}));
+  }
   Ref<GraphContents> contents = state->contents;
   const CUresult status = end(graph);
   Result<void> outcome = state->outcome();

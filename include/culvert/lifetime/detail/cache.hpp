@@ -10,7 +10,7 @@ namespace detail {
 
 /// What a cache is asked to give up. A cache never waits to do so.
 enum class Eviction : unsigned char {
-  cold,    ///< Large freed blocks, unless it has used such blocks since it was last asked.
+  cold,    ///< Freed blocks of sizes that it has not used since it was last asked.
   room,    ///< Freed blocks, to make room for others.
   spares,  ///< Freed blocks, at the user's wish or for want of memory.
   ended,   ///< Freed blocks, for good: its stream has ended.

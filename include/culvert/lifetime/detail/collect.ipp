@@ -15,8 +15,11 @@ namespace detail {
 inline Result<void> finish_backlog(Sweep depth, const Deadline& deadline, const Call& call) {
   const Backlog backlog;
   do {
-    if (depth != Sweep::full) CULVERT_DETAIL_TRY(call(await_raw_work()));
     sweep(Sweep::full);
+    if (depth != Sweep::full && backlog.awaits_raw_work()) {
+      CULVERT_DETAIL_TRY(call(await_raw_work()));
+      sweep(Sweep::full);
+    }
     if (backlog.left(Sweep::full) == 0 && depth != Sweep::full) sweep(depth);
     if (backlog.left(depth) == 0 || process().exiting) return {};
   } while (deadline.pause());
@@ -42,7 +45,13 @@ inline Result<void> finish_releases(const Timeout* timeout, const Call& call) {
     await_user_objects();
     if (lifetimes().user_objects >= user_objects && lifetimes().newly_parked == nullptr) break;
   }
+  thread.has_held_back = false;
   evict_from_caches(Eviction::spares);  // The releases may have refilled the caches.
+  if (depth == Sweep::everything && thread.has_held_back) {
+    CULVERT_DETAIL_TRY(call(await_raw_work()));
+    sweep(Sweep::full);
+    evict_from_caches(Eviction::spares);
+  }
   if (depth == Sweep::everything) evict_from_caches(Eviction::idle);
   sweep(depth);
 
@@ -58,7 +67,10 @@ inline Result<void> watch_device_wait(Context& context, const Call& call, Hooks:
   WatchedWait watched{{.context = &context}, call};
   Result<void> outcome = wait();
   watched.end(outcome.has_value());
-  if (outcome || outcome.error().is_sticky()) sweep(Sweep::everything);
+  if (outcome || outcome.error().is_sticky()) {
+    static_cast<void>(await_raw_work());
+    sweep(Sweep::everything);
+  }
   return outcome;
 }
 

@@ -194,11 +194,14 @@ CULVERT_DETAIL_INLINE void OwnedLane::end() noexcept {
       releasing().visiting != nullptr)
     return;
   await_visitors();
-  std::unique_lock lock{mutex};
-  CUstream handle = std::exchange(stream, nullptr);
-  lock.unlock();
-  report_release(run_in(stream_context.base(), [handle] { return driver().StreamDestroy(handle); }),
-                 "destroying a stream");
+  // If the context cannot be entered now, the handle is left to the destructor.
+  run_in(stream_context.base(), [this] {
+    std::unique_lock lock{mutex};
+    CUstream handle = std::exchange(stream, nullptr);
+    lock.unlock();
+    report_release(driver().StreamDestroy(handle), "destroying a stream");
+    return CUDA_SUCCESS;
+  });
 }
 
 }  // namespace detail

@@ -68,6 +68,7 @@ CULVERT_DETAIL_BODY bool Reclaimer::try_again() noexcept {
   constexpr std::size_t worth_blocking = std::size_t{1} << 20;
   const bool blocks = idle || (totals.blocking_bytes >= worth_blocking && (!waiting || !has_time));
   if (blocks && lifetimes().parked != 0) {
+    static_cast<void>(await_raw_work());
     sweep(may_be_raw_capture() ? Sweep::blocking : Sweep::everything);
     evict_from_caches(Eviction::spares);
     observe_finished_frees();

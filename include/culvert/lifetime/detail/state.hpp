@@ -26,6 +26,7 @@ struct Lifetimes {
   std::atomic<bool> has_checks{false};              ///< Or else their lack has been noticed.
   std::atomic<bool> has_host_work{false};           ///< Some stream may be behind a callback.
   std::atomic<std::size_t> parked{0};               ///< Blocks whose release has not finished.
+  std::atomic<unsigned> idle_sweeps{0};             ///< See `sweep_for_allocation`.
   std::atomic<Block*> newly_parked{nullptr};  ///< A lock-free stack, for callbacks to push on.
   std::atomic<Block*> leaked{nullptr};
   std::atomic<std::size_t> user_objects{0};  ///< CUDA user objects that hold a block.
@@ -44,7 +45,8 @@ struct Releasing {
   bool postponing = false;   ///< See `PostponedReleases`.
   bool is_thorough = false;  ///< The sweep is more than a call's share.
   bool collecting = false;
-  std::uint64_t ticket = 0;  ///< Of the deferred release that it is making.
+  bool has_held_back = false;  ///< Set when it queues an unfenced wait.
+  std::uint64_t ticket = 0;    ///< Of the deferred release that it is making.
   const OwnedLane* visiting = nullptr;
 };
 

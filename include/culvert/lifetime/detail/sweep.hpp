@@ -22,12 +22,7 @@ enum class Sweep : unsigned char {
 
 void sweep(Sweep depth) noexcept;
 
-/// How often this thread sweeps, in this library.
-struct SweepPace {
-  unsigned calls = 0;
-  unsigned allocation_period = 8;
-};
-CULVERT_DETAIL_LOCAL inline constinit thread_local SweepPace sweep_pace;
+CULVERT_DETAIL_LOCAL inline constinit thread_local unsigned calls_of_this_thread = 0;
 
 CULVERT_DETAIL_HOT bool has_parked() noexcept {
   return hot_process_part<Lifetimes>().parked.load(std::memory_order_relaxed) != 0;
@@ -35,20 +30,22 @@ CULVERT_DETAIL_HOT bool has_parked() noexcept {
 
 /// For calls too cheap to pay for a sweep each.
 CULVERT_DETAIL_HOT void sweep_sometimes(unsigned period = 64) noexcept {
-  if (has_parked() && ++sweep_pace.calls % period == 0) sweep(Sweep::quick);
+  if (has_parked() && ++calls_of_this_thread % period == 0) sweep(Sweep::quick);
 }
 
 /// For an allocation from a cache, which is cheaper still. While its sweeps release nothing it
 /// makes ever fewer, or threads would wait for each other.
 inline void sweep_for_allocation() noexcept {
-  if (!has_parked() || ++sweep_pace.calls % sweep_pace.allocation_period != 0) return;
-  constexpr unsigned longest = 512;
-  const std::size_t before = lifetimes().parked;
+  constexpr unsigned most_doublings = 10;
+  Lifetimes& state = hot_process_part<Lifetimes>();
+  const std::size_t before = state.parked.load(std::memory_order_relaxed);
+  if (before == 0) return;
+  const unsigned doublings = state.idle_sweeps.load(std::memory_order_relaxed);
+  if ((++calls_of_this_thread & ((8U << doublings) - 1)) != 0) return;
   sweep(Sweep::quick);
-  unsigned& period = sweep_pace.allocation_period;
-  period = lifetimes().parked != before ? SweepPace{}.allocation_period
-           : period < longest           ? 2 * period
-                                        : longest;
+  const unsigned next =
+      state.parked != before ? 0 : doublings + (doublings < most_doublings ? 1 : 0);
+  if (next != doublings) state.idle_sweeps.store(next, std::memory_order_relaxed);
 }
 
 /// Sweeps at `depth` if too many blocking releases are parked. Call it before making another object
@@ -99,6 +96,8 @@ class Backlog {
 
   /// How many are left, without those that need a deeper sweep than `depth`.
   [[nodiscard]] std::size_t left(Sweep depth) const noexcept;
+  /// Whether some need `await_raw_work`.
+  [[nodiscard]] bool awaits_raw_work() const noexcept;
 
  private:
   friend struct Parked;

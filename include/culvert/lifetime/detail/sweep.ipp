@@ -17,6 +17,7 @@ struct Parked {
   void enroll(Block& block, std::uint64_t inherited) noexcept {
     block.ticket = inherited != 0 ? inherited : ++last_ticket;
     count(block.ticket, 1);
+    lifetimes().idle_sweeps.store(0, std::memory_order_relaxed);
   }
 
   /// Needs `mutex`.
@@ -50,7 +51,9 @@ struct Parked {
     return wait;
   }
 
-  /// Calls `visit(block, is_unfenced)` once for each block on a clock. Needs `mutex`.
+  /// Calls `visit(block, is_unfenced)` once for each block on a clock, where `is_unfenced` says
+  /// that all
+  /// of its waits are. Needs `mutex`.
   void each_queued(FunctionRef<void(Block&, bool)> visit) const noexcept {
     const auto walk = [&](Queue<Wait> Clock::* waits, bool visits) {
       for (const Clock* clock = clocks.first(); clock != nullptr; clock = clock->next) {
@@ -61,10 +64,10 @@ struct Parked {
       }
     };
     for (const bool visits : {true, false}) {
-      walk(&Clock::unfenced_waits, visits);
-      walk(&Clock::unfenced_returns, visits);
       walk(&Clock::waits, visits);
       walk(&Clock::returns, visits);
+      walk(&Clock::unfenced_waits, visits);
+      walk(&Clock::unfenced_returns, visits);
     }
   }
 
@@ -147,6 +150,7 @@ CULVERT_DETAIL_BODY void queue(Clock& clock, Wait wait, bool returnable) noexcep
     (returnable ? clock.unfenced_returns : clock.unfenced_waits).push(queued);
     clock.has_unfenced = true;
     ++parked.unfenced;
+    releasing().has_held_back = true;
     parked.unfenced_bytes += queued.bytes;
   }
   parked.owed += 2;
@@ -261,7 +265,7 @@ CULVERT_DETAIL_BODY CUresult await_raw_work() noexcept {
 
 CULVERT_DETAIL_BODY void bound_raw_work() noexcept {
   constexpr std::size_t most_waits = 16384;
-  constexpr std::size_t most_bytes = std::size_t{1} << 30;
+  constexpr std::size_t most_bytes = std::size_t{512} << 20;
   const Parked& parked = parked_blocks();
   if ((parked.unfenced <= most_waits && parked.unfenced_bytes <= most_bytes) || !may_sweep())
     return;
@@ -329,7 +333,7 @@ CULVERT_DETAIL_BODY void sweep(Sweep depth) noexcept {
     parked.owed = parked.clocks.size() != 0 ? parked.owed - paid : 0;
     most = least + paid;
   }
-  if (depth >= Sweep::blocking) static_cast<void>(await_raw_work());
+
   // What one release drops may be parked in turn. The passes are limited, since other threads may
   // never stop parking.
   for (int passes = depth == Sweep::quick ? 1 : 4; passes != 0; --passes) {
@@ -412,6 +416,16 @@ CULVERT_DETAIL_BODY Backlog::~Backlog() {
   *link = next_;
 }
 
+/// Needs the mutex.
+inline std::size_t count_unfenced(const Parked& parked, std::uint64_t last_ticket) noexcept {
+  std::size_t count = 0;
+  if (parked.unfenced == 0) return count;
+  parked.each_queued([&](Block& block, bool is_unfenced) {
+    if (is_unfenced && block.ticket != 0 && block.ticket <= last_ticket) ++count;
+  });
+  return count;
+}
+
 CULVERT_DETAIL_BODY std::size_t Backlog::left(Sweep depth) const noexcept {
   Parked& parked = parked_blocks();
   const std::scoped_lock lock{parked.mutex};
@@ -420,11 +434,13 @@ CULVERT_DETAIL_BODY std::size_t Backlog::left(Sweep depth) const noexcept {
   for (const Block* block = parked.blocking.first(); block != nullptr; block = block->next) {
     if (block->ticket <= last_ticket_) --count;
   }
-  if (parked.unfenced == 0) return count;
-  parked.each_queued([&](Block& block, bool is_unfenced) {
-    if (is_unfenced && block.ticket != 0 && block.ticket <= last_ticket_) --count;
-  });
-  return count;
+  return count - count_unfenced(parked, last_ticket_);
+}
+
+CULVERT_DETAIL_BODY bool Backlog::awaits_raw_work() const noexcept {
+  Parked& parked = parked_blocks();
+  const std::scoped_lock lock{parked.mutex};
+  return count_unfenced(parked, last_ticket_) != 0;
 }
 
 }  // namespace detail

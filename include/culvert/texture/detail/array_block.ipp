@@ -187,7 +187,7 @@ CULVERT_DETAIL_BODY Result<void> ArrayBlock::allocate(const Sides& sides, std::s
       driver().MemGetInfo(&info.free, &info.total) == CUDA_SUCCESS) {
     return call.fail(cudaErrorMemoryAllocation,
                      {"out of memory; asked for an array of ", whole.bytes, " bytes, and device ",
-                      device, " has ", to_string(info)});
+                      device, " has ", to_string(info), describe_held_memory()});
   }
   CULVERT_DETAIL_TRY(call(status));
   single = levels[0].array = one;

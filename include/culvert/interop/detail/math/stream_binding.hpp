@@ -150,6 +150,7 @@ class Workspaces {
   /// The graph owns the memory.
   struct OfCapture {
     cuuint64_t capture;
+    std::uint64_t serial;
     std::uint64_t lane;  ///< Zero for a borrowed stream.
     Binding binding;
   };
@@ -181,13 +182,18 @@ class Workspaces {
     for (const OfCapture& known : captures_) {
       const bool is_same_stream = known.binding.stream == operation.stream &&
                                   (known.lane == lane || known.lane == 0 || lane == 0);
-      if (known.capture == capture && is_same_stream) return known.binding;
+      if (known.serial == operation.capture->serial && is_same_stream) return known.binding;
     }
-    captures_.erase_if([](const OfCapture& known) { return !CaptureState::find(known.capture); });
+    captures_.erase_if([](const OfCapture& known) {
+      const Ref<CaptureState> open = CaptureState::find(known.capture);
+      return !open || open->serial != known.serial;
+    });
     CULVERT_DETAIL_ASSIGN(Buffer<std::byte> memory, allocate_on(operation, graph_bytes));
+    const Binding binding{operation.stream, memory.data(), graph_bytes};
     CULVERT_DETAIL_TRY(operation.admit(Internals::block(memory)));
-    return captures_.push_back({capture, lane, {operation.stream, memory.data(), graph_bytes}})
-        .binding;
+    // Without an owner it would serve the capture's later buffers.
+    operation.capture->contents->keep(*make_block<Holder<Buffer<std::byte>>>(std::move(memory)));
+    return captures_.push_back({capture, operation.capture->serial, lane, binding}).binding;
   }
 
   std::shared_ptr<MemoryResource> resource_;

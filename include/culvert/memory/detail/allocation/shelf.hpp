@@ -61,7 +61,7 @@ class Shelf final : public Cache {
   static constexpr std::size_t most_blocks = 512;
   /// Of the blocks below `large`. The pool bounds the others.
   static constexpr std::size_t most_bytes = std::size_t{256} << 20;
-  static constexpr std::size_t large = std::size_t{32} << 20;
+  static constexpr std::size_t large = std::size_t{8} << 20;
   /// Eight for each doubling from 256 bytes to 4 GiB.
   static constexpr std::size_t bin_count = 8 * 24 + 1;
 
@@ -78,7 +78,9 @@ class Shelf final : public Cache {
   std::size_t blocks_ = 0;
   std::size_t bytes_ = 0;
   std::atomic<std::size_t> large_blocks_{0};
-  std::atomic<bool> is_warm_{false};  ///< See `Eviction::cold`.
+  // Whether any block, and a large one, came or went since the last `Eviction::cold`.
+  std::atomic<bool> is_warm_{false};
+  std::atomic<bool> is_large_warm_{false};
   bool ended_ = false;
   std::atomic<bool> is_full_{false};
   Block* bins_[bin_count]{};  ///< Stacks.

@@ -50,11 +50,12 @@ CULVERT_DETAIL_BODY std::size_t Shelf::bin_of(std::size_t bytes) noexcept {
 CULVERT_DETAIL_BODY void Shelf::count(const ResourceAllocation& block, Flow flow) noexcept {
   const std::size_t one = flow == Flow::in ? 1 : 0 - std::size_t{1};
   blocks_ += one;
+  is_warm_.store(true, std::memory_order_relaxed);
   if (block.capacity_ < large) {
     bytes_ += one * block.capacity_;
     return;
   }
-  is_warm_.store(true, std::memory_order_relaxed);
+  is_large_warm_.store(true, std::memory_order_relaxed);
   const std::size_t before = large_blocks_.load(std::memory_order_relaxed);
   large_blocks_.store(before + one, std::memory_order_relaxed);
   if (before == 0 || before + one == 0) process_part<Caches>().with_large_blocks += one;
@@ -110,6 +111,7 @@ CULVERT_DETAIL_BODY Ref<ResourceAllocation> Shelf::take(const std::atomic<Cache*
 
 CULVERT_DETAIL_BODY void Shelf::prepare(std::atomic<Cache*>& shelf, Pool& pool) {
   // Nothing tells when a borrowed stream ends, so other shelves are emptied in turn to make room.
+  constexpr std::size_t few_shelves = 16;
   constexpr std::size_t most_shelves = 128;
   auto& caches = process_part<Caches>();
   int turns = pool.is_crowded.load(std::memory_order_relaxed) && pool.is_crowded.exchange(false);
@@ -118,6 +120,10 @@ CULVERT_DETAIL_BODY void Shelf::prepare(std::atomic<Cache*>& shelf, Pool& pool) 
     Cache* none = nullptr;
     if (shelf.compare_exchange_strong(none, made.get())) static_cast<void>(made.detach());
     if (caches.size() > most_shelves) turns = 2;
+    for (int left = caches.size() > few_shelves ? 6 : 0; left != 0; --left) {
+      if (const Ref<Block> other = caches.take_turn())
+        static_cast<Cache&>(*other).evict(Eviction::cold);
+    }
   }
   if (auto& own = static_cast<Shelf&>(*shelf); own.is_full_.exchange(false))
     own.clear_bins(0, bin_of(large));
@@ -143,8 +149,9 @@ CULVERT_DETAIL_BODY void Shelf::make_way(const std::atomic<Cache*>& shelf,
 CULVERT_DETAIL_BODY std::size_t Shelf::clear(Cache& self, Eviction eviction) noexcept {
   auto& shelf = static_cast<Shelf&>(self);
   if (eviction == Eviction::cold) {
-    if (shelf.large_blocks_ != 0 && !shelf.is_warm_.exchange(false))
-      shelf.clear_bins(bin_of(large), bin_count);
+    const bool is_warm = shelf.is_warm_.exchange(false);
+    if (!shelf.is_large_warm_.exchange(false))
+      shelf.clear_bins(is_warm ? bin_of(large) : 0, bin_count);
   } else if (eviction <= Eviction::ended) {
     if (const std::scoped_lock lock{shelf.mutex_}; eviction == Eviction::ended) shelf.ended_ = true;
     shelf.is_full_ = false;

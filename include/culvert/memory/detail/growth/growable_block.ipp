@@ -102,9 +102,10 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const Target& target,
       is_large && bytes > info.total ? CUDA_ERROR_OUT_OF_MEMORY : with_reclaim(attempt);
   if (status == CUDA_ERROR_OUT_OF_MEMORY &&
       driver().MemGetInfo(&info.free, &info.total) == CUDA_SUCCESS) {
-    return call.fail(cudaErrorMemoryAllocation,
-                     {"out of memory; asked to grow from ", bytes_, " to ", bytes,
-                      " bytes, and device ", context->device, " has ", to_string(info)});
+    return call.fail(
+        cudaErrorMemoryAllocation,
+        {"out of memory; asked to grow from ", bytes_, " to ", bytes, " bytes, and device ",
+         context->device, " has ", to_string(info), describe_held_memory()});
   }
   CULVERT_DETAIL_TRY(call(status));
 
