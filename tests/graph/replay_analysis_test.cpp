@@ -177,6 +177,7 @@ TEST_CASE("a plan leaves the gaps between rows and slices to other operations", 
 TEST_CASE("up to 256 columns of an image are written side by side, and more in order", "[replay]") {
   const auto plan_columns = [](std::size_t columns) {
     std::vector<Step> operations;
+    operations.reserve(columns + 1);
     for (std::size_t x = 0; x < columns; ++x)
       operations.push_back({{Region::box(to_pointer(x), cu::Access::write, 1, 1 << 20, columns)}});
     operations.push_back({{Region::range(0, columns << 20)}});
@@ -190,6 +191,7 @@ TEST_CASE("up to 256 columns of an image are written side by side, and more in o
 
 TEST_CASE("a region with very many scattered neighbours still waits for each", "[replay]") {
   std::vector<Step> operations;
+  operations.reserve(101);
   for (std::size_t i = 0; i < 100; ++i)  // Every other one is in the column that comes last.
     operations.push_back({{Region::range(8 * i + i % 2, 1, true)}});
   operations.push_back({{Region::box(nullptr, cu::Access::read, 1, 100, 8)}});

@@ -1,6 +1,9 @@
 // Guarantee 5: a buffer may be created inside a capture.
 
 #include "proof/scene.hpp"
+#include "support/raw_calls.hpp"
+
+#include <culvert/graph/replay.hpp>
 
 using namespace testing;
 
@@ -102,4 +105,37 @@ TEST_CASE_METHOD(Stage, "a buffer may be made in a conditional body, and outlive
   CHECK(eventually([&] { return memory->live == 1; }));
   made = {};
   CHECK(drains(*memory));
+}
+
+TEST_CASE_METHOD(Stage, "an open Enqueue keeps a capture's temporary from serving again",
+                 "[guarantee3][gpu]") {
+  const auto exec = executable(stream, [&]() -> cu::Result<void> {
+    CULVERT_ASSIGN(auto first, Ints::filled(stream, length, 5));
+    const int* const address = first.data();
+    CULVERT_ASSIGN(auto scope, cu::Enqueue::begin(stream, {cu::reads(first), cu::writes(out)}));
+    first = {};
+    CULVERT_ASSIGN(auto second, Ints::filled(stream, length, 9));
+    return cu::check(
+        launch_raw(scope.native(), 1, length, scale, length, 1, 0, address, out.data()));
+  });
+  must(exec.launch(stream));
+  CHECK(result(stream) == all(5));
+}
+
+TEST_CASE_METHOD(Stage, "a buffer that a section uses dies in the round", "[guarantee2][gpu]") {
+  cu::Replay replay{stream};
+  for (int round = 1; round <= 12; ++round) {
+    CAPTURE(round);
+    Ints input = filled(round);
+    must(replay.run([&](cu::Recorder& recorder) -> cu::Result<void> {
+      CULVERT_TRY(recorder.section([&](cudaStream_t on) {
+        return cu::check(launch_raw(on, 1, length, scale, length, 1, 0, input.data(), out.data()));
+      }));
+      input = {};
+      CULVERT_ASSIGN(auto next, Ints::zeros(recorder, length, memory));
+      for (int step = 0; step < 16; ++step) CULVERT_TRY(add(recorder, 1, next));
+      return {};
+    }));
+    CHECK(result(stream) == all(round));
+  }
 }

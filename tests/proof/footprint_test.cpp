@@ -35,7 +35,8 @@ cu::Result<void> run_layers(const cu::Target& target, int layers, Ints& values) 
 
 TEST_CASE_METHOD(Stage, "the layers of a capture take turns with their temporaries",
                  "[footprint][gpu]") {
-  const cu::StreamRef on = owned_then_borrowed();
+  const cu::StreamRef on =
+      GENERATE(false, true) ? cu::StreamRef::per_thread() : owned_then_borrowed();
   const PoolGrowth growth;
   const auto exec = executable(on, [&] { return run_layers(on, 48, out); });
   must(exec.launch(on));
@@ -202,4 +203,25 @@ TEST_CASE_METHOD(Stage, "releases keep up beside threads that capture without pa
   for (auto& member : team) member = std::async(std::launch::async, churn);
   for (auto& member : team) CHECK(must(member.get()) == all(graphs * nodes));
   CHECK(growth.mebibytes() <= 4 * threads * mebibytes + 2 * chunk);
+}
+
+TEST_CASE_METHOD(Stage, "an allocation does not wait for a kernel that waits for the host",
+                 "[footprint][threads][gpu][gate][no_memcheck]") {
+  const PoolGrowth fresh_start;
+  must(temporary(stream, 256));  // So that the pool need not grow behind the gate.
+  must(cu::collect());
+  must(temporary(raw.get(), 640));
+  must(cu::StreamRef{raw.get()}.synchronize());
+  Gate gate{other};  // A resident kernel, which has nothing to do with that memory.
+  std::vector<Ints> fresh(4);
+  auto made = std::async(std::launch::async, [&]() -> cu::Result<void> {
+    for (Ints& each : fresh) {
+      CULVERT_ASSIGN(each, temporary(stream, 16));
+    }
+    return {};
+  });
+  const bool has_returned = made.wait_for(700ms) == std::future_status::ready;
+  gate.open();
+  must(made.get());
+  CHECK(has_returned);
 }

@@ -18,7 +18,7 @@ namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 
 namespace detail {
-class NewNode;
+class NewNode;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 }
 
 /// The nodes that a new one waits for: `{}`, `{a, b}` or a vector. It also notes the caller's file

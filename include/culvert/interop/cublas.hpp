@@ -46,6 +46,10 @@ class CublasBinding final : public StreamBinding {
     return culvert::check(cublasSetWorkspace(handle_, binding.workspace, binding.workspace_bytes),
                           "cublasSetWorkspace");
   }
+  [[nodiscard]] CUstream bound_stream(CUstream expected) const noexcept override {
+    cublasGetStream(handle_, &expected);
+    return expected;
+  }
   [[nodiscard]] Binding at_home() const override { return own_; }
   Result<Binding> prepare(Operation& operation) override { return others_.find(operation, own_); }
 

@@ -73,35 +73,76 @@ class CurandBinding final : public StreamBinding {
     return culvert::check(curandSetStream(generator_, binding.stream), "curandSetStream");
   }
 
+  /// The last call in one open capture.
+  struct Last {
+    cuuint64_t capture;
+    std::uint64_t serial;
+    CUstream stream = nullptr;
+    Tick tick = 0;
+    Ref<Fence> fence{};  ///< Behind it.
+  };
+
   Result<Binding> prepare(Operation& operation) override {
-    if (operation.capture) {
+    CaptureState* const capture = operation.capture.get();
+    if (capture != nullptr) {
       CULVERT_DETAIL_TRY(check_capturable(type_, operation.call));
-      if (std::exchange(capture_id_, operation.capture->id) != operation.capture->id)
-        in_capture_.reset();
+      in_captures_.erase_if([](const Last& last) {
+        const Ref<CaptureState> open = CaptureState::find(last.capture);
+        return !open || open->serial != last.serial;
+      });
+      CULVERT_DETAIL_TRY(check_bodies(*capture, operation.call));
     }
-    if (const Ref<Fence>& last = operation.capture ? in_capture_ : on_streams_)
+    if (const Ref<Fence>& last = capture != nullptr ? last_in(*capture).fence : on_streams_)
       CULVERT_DETAIL_TRY(operation.call(last->hold_back(operation.stream)));
     captures_.push_back(operation.capture);
     return Binding{operation.stream};
   }
 
+  /// A conditional body cannot wait for work outside, so its node must do so already.
+  Result<void> check_bodies(const CaptureState& capture, const Call& call) {
+    for (const CaptureState* body = &capture; body->outer_stream != nullptr;
+         body = body->parent.get()) {
+      const Last& last = last_in(*body->parent);
+      if (!last.fence ||
+          body->parent->temporaries.has_joined(last.stream, body->outer_stream, last.tick))
+        continue;
+      return call.refused_in_capture(
+          "the generator's last call is on another branch than this conditional body: join that "
+          "branch first, with wait(stream) or a Fork");
+    }
+    return {};
+  }
+
   void end_call(CUstream stream) noexcept override {
-    const Ref<CaptureState> capture = std::move(captures_.back());
+    const Ref<CaptureState> innermost = std::move(captures_.back());
     captures_.pop_back();
-    if (capture && capture->id != capture_id_) return;
-    Ref<Fence>& last = capture ? in_capture_ : on_streams_;
     // This fails only with the stream or the capture, whose next call says so.
-    const CUresult status =
-        run_in(*owner.context, [&] { return Fence::record(*owner.context, stream, last); });
-    if (status == CUDA_SUCCESS && capture) capture->reserve(last);
+    const auto record = [&](Ref<Fence>& fence) {
+      return run_in(*owner.context, [&] { return Fence::record(*owner.context, stream, fence); });
+    };
+    if (!innermost) record(on_streams_);
+    // Around a body, the call ends with the conditional node.
+    for (CaptureState* capture = innermost.get(); capture != nullptr && stream != nullptr;
+         capture = capture->parent.get()) {
+      Last& last = last_in(*capture);
+      if (record(last.fence) == CUDA_SUCCESS) capture->reserve(last.fence);
+      last.stream = std::exchange(stream, capture->outer_stream);
+      last.tick = capture->temporaries.advance();
+    }
+  }
+
+  Last& last_in(const CaptureState& capture) {
+    for (Last& last : in_captures_) {
+      if (last.serial == capture.serial) return last;
+    }
+    return in_captures_.push_back({capture.id, capture.serial});
   }
 
   curandGenerator_t generator_;
   curandRngType_t type_;
   List<Ref<CaptureState>> captures_;  ///< Of each call that is running. Null on a stream.
   Ref<Fence> on_streams_;             ///< Behind the last call outside a capture.
-  Ref<Fence> in_capture_;             ///< Behind the last call in the capture `capture_id_`.
-  cuuint64_t capture_id_ = 0;
+  List<Last> in_captures_;
 };
 
 /// What the generators of a `Resources` have in common.

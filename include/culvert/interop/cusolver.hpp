@@ -57,7 +57,7 @@ inline Result<void> set_cusolver_stream(cusolverDnHandle_t handle, CUstream stre
 }
 
 struct Cusolver {
-  using Bound = PlainBinding<cusolverDnHandle_t, set_cusolver_stream>;
+  using Bound = PlainBinding<cusolverDnHandle_t, set_cusolver_stream, cusolverDnGetStream>;
 
   static Result<Cusolver> create(const Resources& resources, const StreamRef& /*setup*/) {
     Cusolver made;

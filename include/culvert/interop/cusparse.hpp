@@ -39,7 +39,7 @@ inline Result<void> set_cusparse_stream(cusparseHandle_t handle, CUstream stream
 }
 
 struct Cusparse {
-  using Bound = PlainBinding<cusparseHandle_t, set_cusparse_stream>;
+  using Bound = PlainBinding<cusparseHandle_t, set_cusparse_stream, cusparseGetStream>;
 
   static Result<Cusparse> create(const Resources& resources, const StreamRef& /*setup*/) {
     Cusparse made;

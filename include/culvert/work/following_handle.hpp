@@ -15,6 +15,8 @@ class FollowingHandle {
   /// What its calls share on the device.
   enum class Shares : unsigned char { nothing, workspace, state };
 
+  using WorkerTest = bool (*)(Tracked&, CUstream) noexcept;
+
   FollowingHandle(const FollowingHandle&) = delete;
   FollowingHandle& operator=(const FollowingHandle&) = delete;
 
@@ -23,16 +25,23 @@ class FollowingHandle {
   /// Undoes one `enter` that succeeded.
   virtual void leave() noexcept = 0;
 
+  /// Whether a raw call has bound it to another stream. Only while no thread has entered it.
+  [[nodiscard]] virtual bool has_strayed() const noexcept = 0;
+
   const std::uint64_t value;
   Tracked& owner;  ///< The block of the `Resources`.
   CUstream const home;
   const Shares shares;
+  /// Whether a stream is a worker of `owner`. Not virtual, since the handle may be dying.
+  const WorkerTest has_worker;
   std::atomic<const void*> user{nullptr};  ///< The thread that has entered it, if any.
-  FollowingHandle* older = nullptr;        ///< The next in `FollowingHandles`.
+  const void* const maker = &this_thread();
+  FollowingHandle* older = nullptr;  ///< The next in `FollowingHandles`.
 
  protected:
-  FollowingHandle(const void* handle, Tracked& block, CUstream stream, Shares shared) noexcept
-      : value(address_of(handle)), owner(block), home(stream), shares(shared) {}
+  FollowingHandle(const void* handle, Tracked& block, CUstream stream, Shares shared,
+                  WorkerTest test) noexcept
+      : value(address_of(handle)), owner(block), home(stream), shares(shared), has_worker(test) {}
   ~FollowingHandle() = default;
 };
 
@@ -53,8 +62,8 @@ class BoundHandles {
   BoundHandles& operator=(BoundHandles&&) = delete;
   ~BoundHandles() { end(); }
 
-  /// Takes those among `values` and, if `stream` is being captured, those whose workspace belongs
-  /// to it. Says whether any needs `enter`.
+  /// Takes those among `values`, and those that work on `stream` may reach by a reference or a
+  /// global. Says whether any needs `enter`.
   bool find(const PointerCandidates& values, CUstream stream, const Context& context);
   Result<void> enter(Operation& operation);
   void end() noexcept;

@@ -19,6 +19,19 @@ inline bool has_word(const PointerCandidates& values, std::uint64_t wanted) noex
   return false;
 }
 
+/// For the stream of a conditional body, the one that its outermost node is on. Else `stream`.
+inline CUstream outermost_stream(CUstream stream) {
+  CUstreamCaptureStatus status{};
+  cuuint64_t id = 0;
+  if (driver().StreamGetCaptureInfo(stream, &status, &id, nullptr, nullptr, nullptr, nullptr) !=
+      CUDA_SUCCESS)
+    return stream;
+  for (Ref<CaptureState> body = CaptureState::find(id); body && body->outer_stream != nullptr;
+       body = Ref<CaptureState>{body->parent})
+    stream = body->outer_stream;
+  return stream;
+}
+
 CULVERT_DETAIL_BODY bool BoundHandles::find(const PointerCandidates& values, CUstream stream,
                                             const Context& context) {
   auto& all = process_part<FollowingHandles>();
@@ -27,16 +40,25 @@ CULVERT_DETAIL_BODY bool BoundHandles::find(const PointerCandidates& values, CUs
   if (stream != CU_STREAM_LEGACY) driver().StreamIsCapturing(stream, &status);
   const bool is_captured = status != CU_STREAM_CAPTURE_STATUS_NONE;
 
+  CUstream origin = is_captured ? outermost_stream(stream) : stream;
+
   using Shares = FollowingHandle::Shares;
   const std::scoped_lock lock{all.mutex};
   for (FollowingHandle* handle = all.newest; handle != nullptr; handle = handle->older) {
-    const bool is_at_home = handle->home == stream && handle->owner.context == &context;
-    const bool is_free = handle->user == nullptr;
-    if (is_at_home && is_free && !is_captured && handle->shares != Shares::state) continue;
-    // Work may reach its own stream's handle by a reference or a global.
-    const bool is_implied = is_at_home && is_free && handle->shares == Shares::workspace;
-    if ((is_implied || has_word(values, handle->value)) && handle->owner.try_retain())
-      handles_.push_back(handle);
+    const bool is_free = handle->user == nullptr && handle->owner.context == &context;
+    const bool is_at_home = is_free && handle->home == stream;
+    const bool is_stateless = handle->shares != Shares::state;
+    const bool is_given = has_word(values, handle->value);
+    bool is_wanted = is_given;
+    if (is_at_home && is_stateless) {
+      is_wanted = is_captured ? is_given || handle->shares == Shares::workspace
+                              : is_given && handle->has_strayed();
+    } else if (is_free && is_stateless && !is_given) {
+      // Other threads may use the workers while this handle's thread calls it on the main stream.
+      is_wanted = handle->home == origin ||
+                  (handle->maker == &this_thread() && handle->has_worker(handle->owner, origin));
+    }
+    if (is_wanted && handle->owner.try_retain()) handles_.push_back(handle);
   }
   return !handles_.empty();
 }

@@ -19,6 +19,8 @@ struct OpenRound {
   int scopes = 0;  ///< The stream's open `Enqueue`s. Meanwhile nothing is held back.
   /// The first contents of a new buffer are held back, and work on any stream may need them.
   bool has_new_buffers = false;
+  /// A section is held back, and may use buffers that the round does not know of.
+  bool has_sections = false;
 };
 
 struct OpenRounds {
@@ -41,6 +43,13 @@ inline void split_rounds(OpenRound* round, CUstream stream, Splitting which = Sp
   split_rounds(round->outer, stream, which);
   if (which == Splitting::all || stream == round->stream || round->has_new_buffers)
     round->split(*round);
+}
+
+/// Call it before memory is released that no round holds.
+inline void enqueue_sections() {
+  for (OpenRound* round = innermost_round(); round != nullptr; round = round->outer) {
+    if (round->has_sections) split_rounds(round, round->stream);
+  }
 }
 
 /// Call it before work goes to `stream`, and before the host asks about its work.

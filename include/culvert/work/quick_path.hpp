@@ -45,6 +45,7 @@ class QuickPath {
     OwnedLane* const owned = sink_.lane;  // Its calls are inlined.
     if (owned != nullptr && owned->record_ready_fences() != CUDA_SUCCESS) return false;
     if (call() != CUDA_SUCCESS) return false;
+    has_sent_ = true;
     if (owned != nullptr) {
       owned->note_work(sink_.stream, tracked_);
     } else if (lane_ != nullptr) {
@@ -67,7 +68,7 @@ class QuickPath {
 
   /// Sweeps now and then. In the destructor, so that the caller's locks are gone by then.
   CULVERT_DETAIL_HOT ~QuickPath() {
-    if (open_ && sink_.recording == nullptr) sweep_sometimes();
+    if (has_sent_) sweep_sometimes();
   }
   QuickPath(const QuickPath&) = delete;
   QuickPath& operator=(const QuickPath&) = delete;
@@ -115,6 +116,7 @@ class QuickPath {
   LaneUser borrowed_;
   bool open_;
   bool tracked_ = false;
+  bool has_sent_ = false;
 };
 
 }  // namespace detail

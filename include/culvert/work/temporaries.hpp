@@ -64,16 +64,23 @@ class CapturedTemporaries {
   [[nodiscard]] Tick now() const noexcept { return uses_; }
   /// Notes that `later` waits for the work that `earlier` had at `tick`.
   void note_join(CUstream earlier, CUstream later, Tick tick);
+  /// A tick that only the joins from now on cover.
+  Tick advance() noexcept { return ++uses_; }
+  /// Whether `later` is known to wait for the work that `earlier` had at `tick`.
+  [[nodiscard]] bool has_joined(CUstream earlier, CUstream later, Tick tick);
 
  private:
+  /// The per-thread stream's handle means another stream on each thread, so this stands for it.
+  static std::uint64_t key_of(CUstream stream) noexcept;
+
   struct Order {
-    CUstream earlier;
-    CUstream later;
+    std::uint64_t earlier;
+    std::uint64_t later;
     Tick tick;
   };
   struct Note final : Attachment {
     std::uint64_t capture = 0;
-    CUstream stream = nullptr;
+    std::uint64_t stream = 0;
     std::atomic<bool> is_blank{false};
     std::atomic<bool> is_input{false};
     List<CUgraphNode> earlier_uses;  ///< Behind those of the buffers that had its memory before.
@@ -83,6 +90,7 @@ class CapturedTemporaries {
   static Note& note_of(const Tracked& block) noexcept {
     return static_cast<Note&>(*block.temporary);
   }
+  [[nodiscard]] bool is_joined(const Order& needed) const noexcept;
   static bool update(List<Order>& orders, const Order& order);
 
   std::mutex mutex_;

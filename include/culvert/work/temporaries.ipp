@@ -18,20 +18,33 @@ CULVERT_DETAIL_BODY Tracked* Temporaries::take(FunctionRef<bool(Tracked&)> fits)
   return nullptr;
 }
 
+CULVERT_DETAIL_BODY std::uint64_t CapturedTemporaries::key_of(CUstream stream) noexcept {
+  if (stream != CU_STREAM_PER_THREAD) return address_of(stream);
+  static thread_local const std::uint64_t own = 2 * next_serial() + 1;  // No handle is odd.
+  return own;
+}
+
+CULVERT_DETAIL_BODY bool CapturedTemporaries::is_joined(const Order& needed) const noexcept {
+  for (const Order& join : joins_) {
+    if (join.earlier == needed.earlier && join.later == needed.later)
+      return join.tick >= needed.tick;
+  }
+  return false;
+}
+
+CULVERT_DETAIL_BODY bool CapturedTemporaries::has_joined(CUstream earlier, CUstream later,
+                                                         Tick tick) {
+  const std::scoped_lock lock{mutex_};
+  return earlier == later || is_joined({key_of(earlier), key_of(later), tick});
+}
+
 CULVERT_DETAIL_BODY Ref<Tracked> CapturedTemporaries::take(CUstream stream,
                                                            std::span<const CUgraphNode> tail,
                                                            FunctionRef<bool(Tracked&)> fits) {
   const std::scoped_lock lock{mutex_};
-  const auto is_joined = [this](const Order& needed) {
-    for (const Order& join : joins_) {
-      if (join.earlier == needed.earlier && join.later == needed.later)
-        return join.tick >= needed.tick;
-    }
-    return false;
-  };
   Tracked* const block = all_.take([&](Tracked& candidate) {
     const Note& note = note_of(candidate);
-    bool is_ordered = note.stream == stream;
+    bool is_ordered = note.stream == key_of(stream);
     for (const Order& needed : note.needed) is_ordered = is_ordered && is_joined(needed);
     return is_ordered && fits(candidate);
   });
@@ -47,7 +60,7 @@ CULVERT_DETAIL_BODY void CapturedTemporaries::add(Tracked& block, CUstream strea
                                                   std::uint64_t capture) {
   auto note = Ref<Note>::adopt(new Note);
   note->capture = capture;
-  note->stream = stream;
+  note->stream = key_of(stream);
   block.temporary = std::move(note);
   const std::scoped_lock lock{mutex_};
   all_.add(block);
@@ -67,9 +80,9 @@ CULVERT_DETAIL_BODY bool CapturedTemporaries::update(List<Order>& orders, const 
 CULVERT_DETAIL_BODY void CapturedTemporaries::note_use(Tracked& block, CUstream stream,
                                                        List<CUgraphNode>& awaited) {
   Note& note = note_of(block);
-  if (stream == note.stream) return;
+  if (key_of(stream) == note.stream) return;
   const std::scoped_lock lock{mutex_};
-  if (!update(note.needed, {stream, note.stream, ++uses_})) return;
+  if (!update(note.needed, {key_of(stream), note.stream, ++uses_})) return;
   for (CUgraphNode node : note.earlier_uses) awaited.push_back(node);
 }
 
@@ -77,7 +90,7 @@ CULVERT_DETAIL_BODY void CapturedTemporaries::list_awaited(CUstream stream,
                                                            List<CUgraphNode>& awaited) {
   const std::scoped_lock lock{mutex_};
   for (const Tracked* block : all_.blocks()) {
-    if (!block->is_shared() || note_of(*block).stream == stream) continue;
+    if (!block->is_shared() || note_of(*block).stream == key_of(stream)) continue;
     for (CUgraphNode node : note_of(*block).earlier_uses) awaited.push_back(node);
   }
 }
@@ -93,7 +106,7 @@ CULVERT_DETAIL_BODY bool CapturedTemporaries::has_live_input() {
 CULVERT_DETAIL_BODY void CapturedTemporaries::note_join(CUstream earlier, CUstream later,
                                                         Tick tick) {
   const std::scoped_lock lock{mutex_};
-  if (tick != 0) update(joins_, {earlier, later, tick});
+  if (tick != 0) update(joins_, {key_of(earlier), key_of(later), tick});
 }
 
 }  // namespace detail

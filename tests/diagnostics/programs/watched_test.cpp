@@ -34,7 +34,7 @@ TEST_CASE("a program without the checks says so once, if it is asked for them",
   CHECK(run("", "", BASICS_ONLY).empty());
   for (const std::string name : {"CULVERT_CHECK", "CULVERT_TRACE"}) {
     const std::string output = run(name + "=all", "", BASICS_ONLY);
-    check_words(output, {name.c_str(), "diagnostics/checks.hpp", "culvert::compiled"});
+    check_words(output, {name, "diagnostics/checks.hpp", "culvert::compiled"});
     CHECK(output.find("built without") == output.rfind("built without"));
   }
   CHECK(run("CULVERT_CHECK=all", "", BASICS_COMPILED).empty());

@@ -22,7 +22,7 @@ namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
-class OwnedLane;
+class OwnedLane;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 
 /// A reference held by someone who may still enqueue on the lane. A buffer's reference is not one.
 class LaneUser {

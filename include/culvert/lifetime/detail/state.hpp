@@ -11,7 +11,7 @@ inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
 class Block;
-class OwnedLane;
+class OwnedLane;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 class WaitWatcher;
 
 /// What the process keeps for this layer. Launches read it, so it is small.

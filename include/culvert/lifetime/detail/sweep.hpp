@@ -23,6 +23,7 @@ enum class Sweep : unsigned char {
 void sweep(Sweep depth) noexcept;
 
 CULVERT_DETAIL_LOCAL inline constinit thread_local unsigned calls_of_this_thread = 0;
+CULVERT_DETAIL_LOCAL inline constinit thread_local unsigned allocations_of_this_thread = 0;
 
 CULVERT_DETAIL_HOT bool has_parked() noexcept {
   return hot_process_part<Lifetimes>().parked.load(std::memory_order_relaxed) != 0;
@@ -41,7 +42,7 @@ inline void sweep_for_allocation() noexcept {
   const std::size_t before = state.parked.load(std::memory_order_relaxed);
   if (before == 0) return;
   const unsigned doublings = state.idle_sweeps.load(std::memory_order_relaxed);
-  if ((++calls_of_this_thread & ((8U << doublings) - 1)) != 0) return;
+  if ((++allocations_of_this_thread & ((8U << doublings) - 1)) != 0) return;
   sweep(Sweep::quick);
   const unsigned next =
       state.parked != before ? 0 : doublings + (doublings < most_doublings ? 1 : 0);

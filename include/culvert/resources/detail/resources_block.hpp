@@ -69,6 +69,8 @@ class ResourcesBlock final : public Tracked {
   /// The first `count` workers, made now if need be.
   Result<List<StreamRef>> workers(std::size_t count, const Call& call);
 
+  [[nodiscard]] bool has_worker(CUstream handle) noexcept;
+
   const StreamRef stream;
   Workspace workspace;
   Workspace large_workspace;
@@ -84,6 +86,7 @@ class ResourcesBlock final : public Tracked {
   void* find(const void* key, Lane* lane);
 
   std::recursive_mutex mutex_;  ///< Recursive, because making one handle may ask for another.
+  std::mutex workers_mutex_;    ///< Taken last. Changing `workers_` needs both.
   List<StreamRef> workers_;
   List<Handle> handles_;  ///< In the order in which they were finished.
   bool blocking_ = false;

@@ -35,9 +35,17 @@ CULVERT_DETAIL_BODY Result<List<StreamRef>> ResourcesBlock::workers(std::size_t 
     CULVERT_DETAIL_ASSIGN(Stream worker, create_stream(*context, {.priority = priority}, call));
     CULVERT_DETAIL_TRY(enqueue_on({worker, call.where}, call.operation,
                                   [this](Operation& operation) { return operation.admit(this); }));
+    const std::scoped_lock inner{workers_mutex_};
     workers_.push_back(worker);
   }
   return List<StreamRef>(workers_.data(), workers_.data() + count);
+}
+
+CULVERT_DETAIL_BODY bool ResourcesBlock::has_worker(CUstream handle) noexcept {
+  const std::scoped_lock lock{workers_mutex_};
+  bool any = false;
+  for (const StreamRef& worker : workers_) any = any || Internals::sink(worker).stream == handle;
+  return any;
 }
 
 CULVERT_DETAIL_BODY void* ResourcesBlock::find(const void* key, Lane* lane) {

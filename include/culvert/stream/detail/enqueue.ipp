@@ -85,6 +85,7 @@ CULVERT_DETAIL_BODY Result<void> Enqueue::end(Location where) {
   const detail::ScopeExit restore{[this] { current_.end(); }};
   if (const auto capture = std::move(capture_)) {
     handles_.end();
+    admitted_.clear();
     capture->unpin();
     detail::sweep(detail::Sweep::unqueued);  // Ends a Capture that was destroyed meanwhile.
     return {};
@@ -117,7 +118,14 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const Enqueue& scope) {
 CULVERT_DETAIL_BODY Result<void> Enqueue::admit_in(detail::Operation& operation,
                                                    std::span<const Use> uses) {
   if (has_left_its_stream()) return detail::refuse_other_thread(operation.call);
-  if (operation.capture) return operation.admit(uses);
+  if (operation.capture) {
+    // The capture keeps them, but would give a temporary without an owner to a later buffer.
+    admitted_.hold_found({uses});
+    for (const Use& use : uses) {
+      if (use.owner != nullptr && !detail::is_owner_error(use.owner)) admitted_.hold(*use.owner);
+    }
+    return operation.admit(uses);
+  }
   const std::size_t first = admitted_.entries().size();
   admitted_.hold_found({uses});
   for (std::size_t i = first; i < admitted_.entries().size(); ++i)

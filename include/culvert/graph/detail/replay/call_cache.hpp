@@ -40,6 +40,7 @@ class CallCache {
       // A copy in a child graph may refer to the allocation, and addresses are reused.
       const bool is_child = entry.is_captured() && entry.work.steps.empty();
       if (entry.key != key_ || (is_child && entry.allocations != allocations)) continue;
+      if (!entry.work.has_its_memory()) continue;
       entry.allocations = allocations;
       entry.last_used = clock_;
       return entry;

@@ -27,11 +27,70 @@ struct CapturedWork {
     FillWork fill{};
   };
 
+  /// A kernel takes more dynamic shared memory than it may by default. Its callable set the limit
+  /// for that, and a later one may have lowered it.
+  struct SharedMemory {
+    [[nodiscard]] CUresult allow(int device) const noexcept {
+      constexpr auto limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+      const auto is_allowed = [this] {
+        int allowed = 0;
+        return driver().FuncGetAttribute(&allowed, limit, function) == CUDA_SUCCESS &&
+               allowed >= bytes;
+      };
+      if (is_allowed()) return CUDA_SUCCESS;
+      // The runtime sets it on the handle, which a limit on the function would override for good.
+      if (handle != nullptr) driver().KernelSetAttribute(limit, bytes, handle, device);
+      return is_allowed() ? CUDA_SUCCESS : driver().FuncSetAttribute(function, limit, bytes);
+    }
+
+    CUfunction function;
+    CUkernel handle;
+    int bytes;
+  };
+
+  /// A copy node refers to the allocation behind an address, and not to the address alone.
+  struct Operand {
+    CUdeviceptr address;
+    unsigned long long allocation;
+  };
+
   static Result<CapturedWork> of(Graph graph, const Call& call) {
     const GraphBlock& block = *Internals::block(graph);
     SectionWork whole{block.graph, 0, next_serial(), block.has(Effect::priority)};
     CULVERT_DETAIL_TRY(call(driver().GraphGetNodes(block.graph, nullptr, &whole.nodes)));
-    return CapturedWork{std::move(graph), make_block<Lease>(block.contents), whole, {}};
+    return CapturedWork{std::move(graph), make_block<Lease>(block.contents), whole, {}, {}, {}};
+  }
+
+  /// Fills `shared_memory` and `operands`. The context is current.
+  void list_needs() {
+    constexpr unsigned usual_bytes = 48 << 10;
+    const RelaxedScope relaxed;
+    const Driver& api = driver();
+    for (CUgraphNode node : list_nodes()) {
+      const CUgraphNodeType type = type_of(node);
+      CUDA_KERNEL_NODE_PARAMS kernel{};
+      CUDA_MEMCPY3D copy{};
+      if (type == CU_GRAPH_NODE_TYPE_KERNEL &&
+          api.GraphKernelNodeGetParams(node, &kernel) == CUDA_SUCCESS &&
+          kernel.sharedMemBytes > usual_bytes &&
+          (kernel.func != nullptr ||
+           api.KernelGetFunction(&kernel.func, kernel.kern) == CUDA_SUCCESS)) {
+        shared_memory.push_back(
+            {kernel.func, kernel.kern, static_cast<int>(kernel.sharedMemBytes)});
+      } else if (type == CU_GRAPH_NODE_TYPE_MEMCPY &&
+                 api.GraphMemcpyNodeGetParams(node, &copy) == CUDA_SUCCESS) {
+        add_operand(copy.srcMemoryType, copy.srcHost, copy.srcDevice);
+        add_operand(copy.dstMemoryType, copy.dstHost, copy.dstDevice);
+      }
+    }
+  }
+
+  /// False once memory that it copies has been freed, even if its address is in use again.
+  [[nodiscard]] bool has_its_memory() const noexcept {
+    bool all = true;
+    for (const Operand& operand : operands)
+      all = all && allocation_at(operand.address) == operand.allocation;
+    return all;
   }
 
   /// Fills `steps`, if it is such a chain. Hints such as a cache window are dropped. The context is
@@ -94,8 +153,24 @@ struct CapturedWork {
   Ref<Lease> lease;
   SectionWork whole{};
   List<Step> steps;
+  List<SharedMemory> shared_memory;
+  List<Operand> operands;
 
  private:
+  static unsigned long long allocation_at(CUdeviceptr address) noexcept {
+    unsigned long long id = 0;
+    CUpointer_attribute question = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+    void* answer = &id;
+    driver().PointerGetAttributes(1, &question, &answer, address);
+    return id;
+  }
+
+  void add_operand(CUmemorytype type, const void* host, CUdeviceptr device) {
+    if (type == CU_MEMORYTYPE_ARRAY) return;
+    const CUdeviceptr address = type == CU_MEMORYTYPE_HOST ? address_of(host) : device;
+    operands.push_back({address, allocation_at(address)});
+  }
+
   /// Empty after a failure.
   [[nodiscard]] List<CUgraphNode> list_nodes() const {
     std::size_t count = whole.nodes;

@@ -14,13 +14,17 @@ class RawWorkProbe {
  public:
   /// `access` is open, and not capturing.
   void begin_round(const StreamAccess& access) noexcept {
-    if (rounds_left_ == 0) return;
-    --rounds_left_;
+    if (idle_rounds_ == rounds_to_watch || rounds_ == most_rounds) return;
+    ++rounds_;
     // The legacy stream is busy whenever a blocking stream is.
-    if (access.stream == CU_STREAM_LEGACY) return;
-    if (!access.lane->is_foreign()) return;
+    if (access.stream == CU_STREAM_LEGACY || !access.lane->is_foreign()) return;
     lane_ = LaneUser{Ref<Lane>{access.lane}};
     stream_ = access.stream;
+    if (ask() == CUDA_SUCCESS) {
+      ++idle_rounds_;
+    } else if (rounds_ > rounds_to_watch) {
+      lane_ = {};
+    }
   }
   void end_round() noexcept {
     if (is_on()) lane_ = {};
@@ -35,12 +39,7 @@ class RawWorkProbe {
   CULVERT_DETAIL_COLD bool has_seen_work() noexcept {
     const Lane& lane = *lane_.get();
     const Tick before = std::exchange(issued_, lane.clock->issued);
-    const CUresult status = run_in(lane.stream_context, [this] {
-      CUstreamCaptureStatus capture{};
-      const bool may_ask = driver().StreamIsCapturing(stream_, &capture) == CUDA_SUCCESS &&
-                           capture == CU_STREAM_CAPTURE_STATUS_NONE;
-      return may_ask ? driver().StreamQuery(stream_) : CUDA_ERROR_ILLEGAL_STATE;
-    });
+    const CUresult status = ask();
     if (!std::exchange(was_idle_, status == CUDA_SUCCESS) || status != CUDA_ERROR_NOT_READY)
       return false;
     // Another thread's call counts its work only after the driver has it.
@@ -51,7 +50,20 @@ class RawWorkProbe {
   }
 
  private:
-  int rounds_left_ = 4;  ///< Later ones may be timed.
+  static constexpr int rounds_to_watch = 4;  ///< Few, since rounds may be timed.
+  static constexpr int most_rounds = 256;    ///< In which it looks for an idle stream.
+
+  CUresult ask() noexcept {
+    return run_in(lane_.get()->stream_context, [this] {
+      CUstreamCaptureStatus capture{};
+      const bool may_ask = driver().StreamIsCapturing(stream_, &capture) == CUDA_SUCCESS &&
+                           capture == CU_STREAM_CAPTURE_STATUS_NONE;
+      return may_ask ? driver().StreamQuery(stream_) : CUDA_ERROR_ILLEGAL_STATE;
+    });
+  }
+
+  int rounds_ = 0;
+  int idle_rounds_ = 0;  ///< Those that began with the stream idle.
   LaneUser lane_;
   CUstream stream_ = nullptr;
   Tick issued_ = 0;

@@ -85,7 +85,8 @@ class RoundRecorder final : public Recording, public OpenRound {
     below = {};
     context = nullptr;
     scopes = 0;
-    has_new_buffers = is_split_ = false;
+    has_new_buffers = has_sections = is_split_ = false;
+    shared_memory_.clear();
     end_declaration();
     round_.clear();
     captures_.clear();
@@ -213,9 +214,10 @@ class RoundRecorder final : public Recording, public OpenRound {
     if (is_plain && entry.work.steps.empty()) return run_directly(work, footprint, call);
 
     if (!entry.is_captured()) {
-      Result<CapturedWork> captured =
-          is_promised ? try_capture(work, call) : capture_now(work, call);
-      if (!captured && !is_promised) return captured.error();
+      Result<CapturedWork> captured = try_capture(work, call);
+      // Another thread's wait for the device ruins a capture, but not the plan's own run.
+      if (!captured && !is_promised)
+        return run_directly(work, footprint, call, &ReplayCounters::direct_as_uncapturable);
       player_.note_capture();
       ContextScope scope;
       CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
@@ -224,6 +226,7 @@ class RoundRecorder final : public Recording, public OpenRound {
       if (captured && captured->whole.nodes == 0) return {};
       if (entry.obstacle == nullptr) {
         entry.work = *std::move(captured);
+        entry.work.list_needs();
         entry.work.take_apart();
       }
     } else if (const Watcher* const watching = watcher();
@@ -262,9 +265,20 @@ class RoundRecorder final : public Recording, public OpenRound {
                         ? Activity{.kind = Activity::Kind::graph, .graph = &contents}
                         : Activity{Activity::Kind::raw, &footprint});
     add_captured(captured, footprint, work.identity);
-    if (work.caller == RawCaller::section) round_.share_any();  // It may use any handle.
+    if (work.caller == RawCaller::section) {
+      round_.share_any();  // It may use any handle.
+      has_sections = true;
+    }
+    for (const CapturedWork::SharedMemory& need : captured.shared_memory) note_need(need);
     look_for_raw_work();
     return {};
+  }
+
+  void note_need(const CapturedWork::SharedMemory& need) {
+    for (const CapturedWork::SharedMemory& known : shared_memory_) {
+      if (known.function == need.function && known.bytes >= need.bytes) return;
+    }
+    shared_memory_.push_back(need);
   }
 
   static bool has_host_state(const CallIdentity& identity) noexcept {
@@ -399,6 +413,9 @@ class RoundRecorder final : public Recording, public OpenRound {
         operation.note(Effect::pageable_source);
         CULVERT_DETAIL_TRY(operation.await_host_work());
       }
+      for (const CapturedWork::SharedMemory& need : shared_memory_)
+        CULVERT_DETAIL_TRY(operation.call(need.allow(context->device)));
+      shared_memory_.clear();
       operation.watch({.kind = Activity::Kind::round, .round = &holdings_});
       CULVERT_DETAIL_TRY(player_.play(round_, holdings_, operation, is_whole));
       round_.clear();
@@ -406,7 +423,7 @@ class RoundRecorder final : public Recording, public OpenRound {
       if (!in_capture_) holdings_.forget(Effect::host_work);
       holdings_.forget(Effect::pageable_source);
     }
-    has_new_buffers = false;
+    has_new_buffers = has_sections = false;
     return holdings_.end_part(operation);
   }
 
@@ -419,7 +436,8 @@ class RoundRecorder final : public Recording, public OpenRound {
   RoundHoldings holdings_;
   CallCache calls_;
   RawWorkProbe probe_;
-  List<CapturedWork> captures_;  ///< Those that serve this round alone.
+  List<CapturedWork> captures_;                     ///< Those that serve this round alone.
+  List<CapturedWork::SharedMemory> shared_memory_;  ///< What the noted kernels need.
   List<Use> declared_;
   Location where_ = Location::current();
   std::uint64_t lane_serial_ = 0;

@@ -47,7 +47,7 @@ class StreamBinding : public FollowingHandle {
     Result<void> outcome;
     if (!wanted) {
       outcome = wanted.error();
-    } else if (*wanted != current_) {
+    } else if (*wanted != current_ || has_strayed()) {
       outcome = bind(current_ = *wanted);
     }
     if (!outcome) restore();
@@ -59,10 +59,16 @@ class StreamBinding : public FollowingHandle {
     restore();
   }
 
+  [[nodiscard]] bool has_strayed() const noexcept final {
+    return bound_stream(current_.stream) != current_.stream;
+  }
+
  protected:
   StreamBinding(const void* handle, const Resources& resources, Shares shared)
-      : FollowingHandle(handle, *Internals::block(resources), resources.stream().native(), shared) {
-  }
+      : FollowingHandle(handle, *Internals::block(resources), resources.stream().native(), shared,
+                        [](Tracked& block, CUstream stream) noexcept {
+                          return static_cast<ResourcesBlock&>(block).has_worker(stream);
+                        }) {}
   ~StreamBinding() {
     auto& all = process_part<FollowingHandles>();
     const std::scoped_lock lock{all.mutex};
@@ -74,6 +80,8 @@ class StreamBinding : public FollowingHandle {
 
   /// Tells the library.
   virtual Result<void> bind(const Binding& binding) = 0;
+  /// Asks the library. `expected` stands in if it cannot tell.
+  [[nodiscard]] virtual CUstream bound_stream(CUstream expected) const noexcept { return expected; }
   [[nodiscard]] virtual Binding at_home() const { return {home}; }
   /// The binding for work in `operation`, which admits what that needs.
   virtual Result<Binding> prepare(Operation& operation) { return Binding{operation.stream}; }
@@ -107,7 +115,7 @@ class StreamBinding : public FollowingHandle {
 };
 
 /// For a library that needs to know only the stream.
-template <class Handle, Result<void> (*SetStream)(Handle, CUstream)>
+template <class Handle, Result<void> (*SetStream)(Handle, CUstream), auto GetStream>
 class PlainBinding final : public StreamBinding {
  public:
   PlainBinding(Handle handle, const Resources& resources)
@@ -115,6 +123,10 @@ class PlainBinding final : public StreamBinding {
 
  private:
   Result<void> bind(const Binding& binding) override { return SetStream(handle_, binding.stream); }
+  [[nodiscard]] CUstream bound_stream(CUstream expected) const noexcept override {
+    GetStream(handle_, &expected);
+    return expected;
+  }
 
   Handle handle_;
 };

@@ -221,9 +221,8 @@ inline Result<Ref<Allocation>> allocate_in_capture(const StreamAccess& access, s
     CULVERT_DETAIL_ASSIGN(block, allocate_for_capture(access, bytes, resource));
     if (bytes == 0) return {};
     operation.capture->contents->keep(*block);
-    // A default stream's handle means another stream on each thread.
-    if (!is_default_stream(operation.stream))
-      temporaries.add(*block, operation.stream, operation.capture->serial);
+
+    temporaries.add(*block, operation.stream, operation.capture->serial);
     return {};
   }));
   return block;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/memory/detail/allocation/allocation.hpp>
+#include <culvert/work/open_round.hpp>
 #include <culvert/work/watcher.hpp>
 
 namespace culvert {
@@ -27,6 +28,7 @@ CULVERT_DETAIL_BODY Ownership::Ownership(Ref<Allocation> block) : block_(std::mo
 }
 
 CULVERT_DETAIL_BODY void Ownership::end() noexcept {
+  if (!block_->is_shared()) enqueue_sections();
   if (close_views(*block_) && block_->mode() != ReleaseMode::blocking) {
     block_->raw_until = 0;
     block_->expect_raw_work();

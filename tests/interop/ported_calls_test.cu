@@ -1,0 +1,245 @@
+// Library calls, written as in a program that is being ported from raw CUDA.
+
+// links: cublas curand
+
+#include "support/gate.hpp"
+#include "support/testing.hpp"
+
+#include <culvert/culvert.hpp>
+#include <culvert/graph/graph_builder.hpp>
+#include <culvert/interop/cublas.hpp>
+#include <culvert/interop/curand.hpp>
+
+#include <vector>
+
+using namespace testing;
+
+namespace {
+
+using Status = cu::Result<void>;
+using Floats = cu::Buffer<float>;
+
+__global__ void spin(int microseconds) {
+  const long long start = clock64();
+  while (clock64() - start < 1500LL * microseconds) {
+  }
+}
+
+__global__ void count_turn(unsigned* turn, cu::Condition go_on) { go_on.set(++*turn < 4); }
+
+__global__ void add_through_shared(float* value, int last) {
+  extern __shared__ float tile[];
+  tile[last] = *value;
+  *value = tile[last] + 1;
+}
+
+Status triple(cudaStream_t /*stream*/, cublasHandle_t blas, float* value) {
+  const float factor = 3;
+  return cu::check(cublasSscal(blas, 1, &factor, value, 1));
+}
+
+Status draw(cudaStream_t /*stream*/, curandGenerator_t generator, cu::Span<float> numbers) {
+  return cu::check(curandGenerateUniform(generator, numbers.data(), numbers.size()));
+}
+
+/// As CUTLASS and attention kernels do: the limit is set to what this launch needs.
+Status add_with_tile(cudaStream_t on, float* value, int bytes) {
+  const cudaError_t set =
+      cudaFuncSetAttribute(add_through_shared, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+  if (set != cudaSuccess) return cu::check(set);
+  add_through_shared<<<1, 1, static_cast<std::size_t>(bytes), on>>>(value, bytes / 4 - 1);
+  return cu::check(cudaGetLastError());
+}
+
+Status copy_floats(cudaStream_t on, const float* from, float* to, std::size_t count) {
+  return cu::check(cudaMemcpyAsync(to, from, count * sizeof(float), cudaMemcpyDeviceToDevice, on));
+}
+
+struct Rig {
+  cu::Resources resources = (require_gpu(), must(cu::Resources::create()));
+  Floats x = must(Floats::from(resources, std::vector<float>(4096, 1.0f)));
+  Floats y = must(Floats::zeros(resources, 4096));
+};
+
+/// What two draws in a row give, with the generator put back to their start.
+struct TwoDraws : Rig {
+  TwoDraws() {
+    must(cu::seed_curand(resources, 5));
+    must(cu::enqueue(resources, draw, generator, x));
+    must(cu::enqueue(resources, draw, generator, y));
+    first = must(cu::to_vector(resources, x));
+    second = must(cu::to_vector(resources, y));
+    must(cu::fill(resources, x, 0.0f));
+    must(cu::fill(resources, y, 0.0f));
+    must(cu::seed_curand(resources, 5));
+  }
+
+  void check_draws() {
+    CHECK((must(cu::to_vector(resources, x)) == first));
+    CHECK((must(cu::to_vector(resources, y)) == second));
+  }
+
+  curandGenerator_t generator = must(cu::curand_generator(resources));
+  std::vector<float> first;
+  std::vector<float> second;
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Rig, "a handle that is captured by reference follows a loop", "[handles][gpu]") {
+  cublasHandle_t blas = must(cu::cublas_handle(resources));
+  must(cu::enqueue(resources, triple, blas, y));
+  auto turn = must(cu::Buffer<unsigned>::zeros(resources, 1));
+  const auto call = [&](cudaStream_t on, float* value) { return triple(on, blas, value); };
+  auto graph = cu::capture(resources, [&]() -> Status {
+    const auto go_on = must(cu::Condition::create(resources, {.initial = true}));
+    return cu::capture_while(resources, go_on, [&](const cu::StreamRef& inside) -> Status {
+      if (Status called = cu::enqueue(inside, call, x); !called) return called;
+      return cu::launch(inside, {1, 1}, count_turn, turn, go_on);
+    });
+  });
+  must(must(must(std::move(graph)).instantiate()).launch(resources));
+  CHECK(must(cu::read_element(resources, x)) == 81);
+}
+
+TEST_CASE_METHOD(Rig, "a handle that is captured by reference follows a worker", "[handles][gpu]") {
+  cublasHandle_t blas = must(cu::cublas_handle(resources));
+  must(cu::enqueue(resources, triple, blas, y));
+  const auto call = [&](cudaStream_t on, float* value) { return triple(on, blas, value); };
+  auto workers = must(resources.fork(2));
+  must(cu::launch(workers[1], {1, 1}, spin, 20000));
+  must(cu::fill(workers[1], x, 2.0f));
+  must(cu::enqueue(workers[1], call, x));
+  must(workers.join());
+  CHECK(must(cu::read_element(resources, x)) == 6);
+}
+
+TEST_CASE_METHOD(Rig, "a handle is at home again after a callable has set its stream",
+                 "[handles][gpu]") {
+  cublasHandle_t blas = must(cu::cublas_handle(resources));
+  must(cu::enqueue(resources, triple, blas, y));
+  const auto other = must(cu::Stream::create());
+  const auto ported = [&](cudaStream_t on, float* value) -> Status {
+    if (Status set = cu::check(cublasSetStream(blas, on)); !set) return set;
+    return triple(on, blas, value);
+  };
+  must(resources.stream().synchronize());
+  must(cu::enqueue(other, ported, y));
+  must(cu::launch(other, {1, 1}, spin, 100000));
+  must(cu::enqueue(resources, triple, blas, x));
+  CHECK(must(cu::read_element(resources, x)) == 3);
+  must(other.synchronize());
+}
+
+TEST_CASE_METHOD(Rig, "pure calls may set one kernel's shared memory to two sizes",
+                 "[handles][gpu]") {
+  cu::Replay replay{resources};
+  for (int round = 1; round <= 8; ++round) {
+    CAPTURE(round);
+    must(replay.run([&](cu::Recorder& r) {
+      must(cu::enqueue(r, cu::pure(add_with_tile), x, 64 << 10));
+      must(cu::enqueue(r, cu::pure(add_with_tile), x, 50 << 10));
+    }));
+    REQUIRE(must(cu::read_element(resources, x)) == static_cast<float>(1 + 2 * round));
+  }
+}
+
+TEST_CASE_METHOD(TwoDraws, "two nodes of a GraphBuilder draw from one generator",
+                 "[handles][gpu]") {
+  auto builder = must(cu::GraphBuilder::create());
+  const auto node = must(builder.add(
+      {}, [&](const cu::StreamRef& on) { return cu::enqueue(on, draw, generator, x); }));
+  must(builder.add({node},
+                   [&](const cu::StreamRef& on) { return cu::enqueue(on, draw, generator, y); }));
+  must(must(must(builder.finish()).instantiate()).launch(resources));
+  check_draws();
+}
+
+TEST_CASE_METHOD(TwoDraws, "a draw in a conditional body keeps its place among other branches'",
+                 "[handles][gpu]") {
+  const auto capture = [&](auto draws) {
+    return cu::capture(resources, [&]() -> Status {
+      const auto taken = must(cu::Condition::create(resources, {.initial = true}));
+      auto workers = must(resources.fork(2));
+      must(cu::launch(workers[0], {1, 1}, spin, 20000));
+      const Status drawn = draws(workers[0], workers[1], taken);
+      must(workers.join());
+      return drawn;
+    });
+  };
+  const auto draw_if = [&](const cu::StreamRef& on, cu::Condition taken, Floats& numbers) {
+    return cu::capture_if(on, taken, [&](const cu::StreamRef& inside) {
+      return cu::enqueue(inside, draw, generator, numbers);
+    });
+  };
+  using On = const cu::StreamRef&;
+  cu::Graph graph;
+  SECTION("before one") {
+    graph = must(capture([&](On slow, On fast, cu::Condition taken) {
+      must(draw_if(slow, taken, x));
+      return cu::enqueue(fast, draw, generator, y);
+    }));
+  }
+  SECTION("after one that it has joined") {
+    graph = must(capture([&](On slow, On fast, cu::Condition taken) {
+      must(cu::enqueue(slow, draw, generator, x));
+      must(fast.wait(slow));
+      return draw_if(fast, taken, y);
+    }));
+  }
+  must(must(graph.instantiate()).launch(resources));
+  check_draws();
+}
+
+TEST_CASE_METHOD(TwoDraws, "a draw in a conditional body cannot overtake one on another branch",
+                 "[handles][gpu]") {
+  const auto graph = cu::capture(resources, [&]() -> Status {
+    const auto taken = must(cu::Condition::create(resources, {.initial = true}));
+    auto workers = must(resources.fork(2));
+    must(cu::enqueue(workers[0], draw, generator, x));
+    const Status drawn = cu::capture_if(workers[1], taken, [&](const cu::StreamRef& inside) {
+      return cu::enqueue(inside, draw, generator, y);
+    });
+    static_cast<void>(workers.join());
+    return drawn;
+  });
+  must_fail(graph, cudaErrorStreamCaptureUnsupported, {"another branch"});
+}
+
+TEST_CASE_METHOD(Rig, "a raw call in a body is noticed although the GPU lags at first",
+                 "[handles][gpu][gate][no_memcheck]") {
+  cudaStream_t handle = resources.stream().native();
+  cu::Replay replay{resources};
+  const auto round = [&](int microseconds) {
+    return replay.run([&](cu::Recorder& r) {
+      must(cu::fill(r, x, 1.0f));
+      spin<<<1, 1, 0, handle>>>(microseconds);
+    });
+  };
+  must(cu::launch(resources, {1, 1}, spin, 1));
+  must(cu::fill(resources, x, 0.0f));
+  Gate gate{handle};
+  for (int i = 0; i < 6; ++i) must(round(1));
+  gate.open();
+  must(resources.stream().synchronize());
+  must_fail(round(100000), cudaErrorIllegalState, {"through enqueue"});
+}
+
+TEST_CASE_METHOD(Rig, "a pure copy reaches raw memory that is made again at one address",
+                 "[handles][gpu]") {
+  constexpr std::size_t count = 4096;
+  cu::Replay replay{resources};
+  for (int round = 1; round <= 12; ++round) {
+    CAPTURE(round);
+    float* raw = nullptr;
+    must(cu::check(cudaMalloc(&raw, std::size_t{8} << 20)));
+    must(replay.run([&](cu::Recorder& r) {
+      must(cu::fill(r, x, static_cast<float>(round)));
+      must(cu::enqueue(r, cu::pure(copy_floats), x, raw, count));
+      must(cu::enqueue(r, cu::pure(copy_floats), raw, y, count));
+    }));
+    const float copied = must(cu::read_element(resources, y));
+    must(cu::check(cudaFree(raw)));
+    REQUIRE(copied == static_cast<float>(round));
+  }
+}
