@@ -31,6 +31,7 @@ TEST_CASE("a value in the environment that cannot be used is reported", "[diagno
 
 TEST_CASE("a program without the checks says so once, if it is asked for them",
           "[diagnostics][gpu]") {
+  require_gpu();
   CHECK(run("", "", BASICS_ONLY).empty());
   for (const std::string name : {"CULVERT_CHECK", "CULVERT_TRACE"}) {
     const std::string output = run(name + "=all", "", BASICS_ONLY);

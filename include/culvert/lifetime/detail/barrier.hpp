@@ -10,7 +10,7 @@ namespace detail {
 /// context it is safe beside any capture, but it stalls other threads' launches.
 inline CUresult barrier(Context& context) noexcept {
   if (!context.is_alive()) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
-  return run_in(context, [&context] {
+  return run_in(context, [] {
     constexpr std::size_t bytes = 256;
     CUdeviceptr on_device = 0;
     void* on_host = nullptr;
