@@ -147,16 +147,22 @@ TEST_CASE_METHOD(Stage, "a GrowableBuffer that was lent grows again behind its c
       GENERATE(true, false) ? cache.span() : cu::Span<int>{cache.data(), length};
   auto* const lent = must(cu::to_dlpack<Versioned>(stream, view, raw.get()));
   must_succeed(cudaStreamSynchronize(raw.get()));
+  const RawStream second;
+  cudaStream_t reader = GENERATE(false, true) ? second.get() : raw.get();
   Gate gate;
-  gate.hold_unseen(raw.get());
+  gate.hold_unseen(reader);
   must_succeed(cudaMemcpyAsync(out.data(), lent->dl_tensor.data, out.size_bytes(),
-                               cudaMemcpyDeviceToDevice, raw.get()));
+                               cudaMemcpyDeviceToDevice, reader));
   lent->deleter(lent);
   must(cache.resize(stream, 1));
-  must(cache.resize(stream, length));
-  CHECK(is_held_up(stream));
+  auto grown = std::async(std::launch::async, [&]() -> cu::Result<void> {
+    CULVERT_TRY(cache.resize(stream, length));
+    return stream.synchronize();
+  });
+  grown.wait_for(200ms);
   gate.open();
-  CHECK(result(raw.get()) == all(5));
+  must(grown.get());
+  CHECK(result(reader) == all(5));
 }
 
 TEST_CASE_METHOD(Stage, "a consumer's graph in a green context outlasts a deleter in a callback",

@@ -258,6 +258,9 @@ TEST_CASE("work that a peer never joins ends: by a timeout, an abort or the peer
     must_fail(ranks.synchronize(stream, 10ms), cudaErrorTimeout, {"aborted"});
     // It ends, although a graph has it.
     must_fail(stream.synchronize(10s), cudaErrorIllegalState, {"results are wrong"});
+    // That graph may have been launched on any stream.
+    must_fail(must(cu::Stream::create()).synchronize(), cudaErrorIllegalState,
+              {"a graph's results are wrong"});
     must_fail(ranks.run(stream, Collective::all_reduce(x, x)), cudaErrorTimeout);
     CHECK(ranks.native() == nullptr);
   }

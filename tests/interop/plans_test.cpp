@@ -1,6 +1,7 @@
 // cuFFT, cuRAND, cuBLASLt, and the cache of handles under them.
 // links: cufft curand cublasLt cublas
 
+#include "support/beside_capture.hpp"
 #include "support/fresh_thread.hpp"
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
@@ -240,6 +241,14 @@ TEST_CASE("plans are dropped behind a busy GPU and beside a capture, and their w
   must(cu::collect());
   CHECK(cu::pending_releases() == 0);
   CHECK(drains(*workspace));
+}
+
+TEST_CASE("a plan that cuFFT makes beside a raw capture is made so through Culvert",
+          "[cufft][gpu][threads]") {
+  require_gpu();
+  const auto resources = must(cu::Resources::create());
+  must(cu::fft_plan<Complex>(resources, {.sizes = {1024}}));  // Loads the library.
+  beside_a_capture([&] { must(cu::fft_plan<Complex>(resources, {.sizes = {1024}, .batch = 3})); });
 }
 
 TEST_CASE("a product is right in every layout, on a stream, in a capture and in a Replay",

@@ -216,14 +216,22 @@ TEST_CASE_METHOD(TwoDraws, "a draw in a conditional body cannot overtake one on 
   must_fail(graph, cudaErrorStreamCaptureUnsupported, {"another branch"});
 }
 
-TEST_CASE_METHOD(Rig, "a raw call in a body is noticed although the GPU lags at first",
+TEST_CASE_METHOD(Rig, "a driver call in a body is noticed although the GPU lags at first",
                  "[handles][gpu][gate][no_memcheck]") {
   cudaStream_t handle = resources.stream().native();
+  cudaKernel_t kernel = nullptr;
+  must(cu::check(cudaGetKernel(&kernel, spin)));
+  CUlaunchConfig config{};
+  config.gridDimX = config.gridDimY = config.gridDimZ = 1;
+  config.blockDimX = config.blockDimY = config.blockDimZ = 1;
+  config.hStream = handle;
   cu::Replay replay{resources};
   const auto round = [&](int microseconds) {
     return replay.run([&](cu::Recorder& r) {
       must(cu::fill(r, x, 1.0f));
-      spin<<<1, 1, 0, handle>>>(microseconds);
+      void* arguments[] = {&microseconds};
+      return cu::check(cu::detail::driver().LaunchKernelEx(
+          &config, reinterpret_cast<CUfunction>(kernel), arguments, nullptr));
     });
   };
   must(cu::launch(resources, {1, 1}, spin, 1));
@@ -254,22 +262,22 @@ TEST_CASE_METHOD(Rig, "a pure copy reaches raw memory that is made again at one 
   }
 }
 
-TEST_CASE_METHOD(Rig, "a raw call in a body is noticed although it waits for its own work",
-                 "[handles][gpu][whole_gpu][no_memcheck]") {
+TEST_CASE_METHOD(Rig, "a library call in a body is noticed although it waits for its own work",
+                 "[handles][gpu]") {
   cublasHandle_t blas = must(cu::cublas_handle(resources));
   float sum = 0;
-  must(cu::check(cublasSasum(blas, 1, x.data(), 1, &sum)));
   cu::Replay replay{resources};
-  for (int round = 0; round < 4; ++round) {
+  for (int round = 0; round < 20; ++round) {
     const Status outcome = replay.run([&](cu::Recorder& r) {
       must(cu::fill(r, x, 10.0f));
-      return cu::check(cublasSasum(blas, 1, x.data(), 1, &sum));
+      return round == 19 ? cu::check(cublasSasum(blas, 1, x.data(), 1, &sum)) : Status{};
     });
-    if (outcome) continue;
-    must_fail(outcome, cudaErrorIllegalState, {"through enqueue"});
-    return;
+    if (round != 19) {
+      must(outcome);
+    } else {
+      must_fail(outcome, cudaErrorIllegalState, {"through enqueue"});
+    }
   }
-  FAIL("no round failed");
 }
 
 TEST_CASE_METHOD(Rig, "a handle stays where the user has bound it", "[handles][gpu]") {

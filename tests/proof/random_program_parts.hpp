@@ -86,19 +86,20 @@ inline Status wait_raw(AnyStream& later, AnyStream& earlier, const cu::Event& ev
   return cu::declare_wait(later.get(), earlier.get());
 }
 
+struct Exhausted final : cu::MemoryResource {
+  [[nodiscard]] cu::MemoryKind kind() const noexcept override { return cu::MemoryKind::device; }
+  [[nodiscard]] cu::ReleaseMode release_mode() const noexcept override {
+    return cu::ReleaseMode::stream_ordered;
+  }
+  cu::Result<void*> allocate(std::size_t /*bytes*/, cudaStream_t /*stream*/) override {
+    return cu::Error{cudaErrorMemoryAllocation, "allocating", "this resource has no memory"};
+  }
+  void deallocate(void* /*memory*/, std::size_t /*bytes*/,
+                  cudaStream_t /*stream*/) noexcept override {}
+};
+
 /// Makes Culvert do all that it does before it reports that memory ran out.
 inline Status be_refused_memory(const cu::StreamRef& stream) {
-  struct Exhausted final : cu::MemoryResource {
-    [[nodiscard]] cu::MemoryKind kind() const noexcept override { return cu::MemoryKind::device; }
-    [[nodiscard]] cu::ReleaseMode release_mode() const noexcept override {
-      return cu::ReleaseMode::stream_ordered;
-    }
-    cu::Result<void*> allocate(std::size_t /*bytes*/, cudaStream_t /*stream*/) override {
-      return cu::Error{cudaErrorMemoryAllocation, "allocating", "this resource has no memory"};
-    }
-    void deallocate(void* /*memory*/, std::size_t /*bytes*/,
-                    cudaStream_t /*stream*/) noexcept override {}
-  };
   const auto buffer = Ints::uninitialized(stream, length, std::make_shared<Exhausted>());
   if (buffer) return expect(false, "the allocation to be refused");
   return allowing(cudaErrorMemoryAllocation, buffer.error());

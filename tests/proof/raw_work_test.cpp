@@ -4,11 +4,14 @@
 #include "proof/random_program_parts.hpp"
 #include "support/beside_capture.hpp"
 #include "support/raw_calls.hpp"
+#include "support/raw_green.hpp"
 
+#include <culvert/memory/growable_buffer.hpp>
 #include <culvert/stream/partition.hpp>
 
 #include <algorithm>
 #include <future>
+#include <optional>
 
 using namespace testing;
 
@@ -40,6 +43,11 @@ struct RawStage : Stage {
     return std::ranges::all_of(
         std::vector{std::size_t{0}, buffer.size() / 2, buffer.size() - 1},
         [&](std::size_t at) { return must(cu::read_element(stream, buffer, at)) == 0; });
+  }
+
+  static cu::StreamRef on_partition() {
+    static const auto parts = must(cu::Partition::split({16}));
+    return must(cu::Stream::create({.device = parts[0]}));
   }
 
   /// It has nothing else, so memory that goes back too early is what the next buffer gets.
@@ -88,10 +96,10 @@ TEST_CASE_METHOD(RawStage, "no other stream gets a temporary before its stream's
   CHECK(must(pool->usage()).used == 0);
 }
 
-TEST_CASE_METHOD(RawStage, "a temporary outlasts a raw kernel or graph on a partition",
+TEST_CASE_METHOD(RawStage, "a temporary outlasts a raw kernel or graph in a green context",
                  "[raw_work][gpu][gate][threads][no_memcheck]") {
-  static const auto parts = must(cu::Partition::split({16}));
-  const auto on = must(cu::Stream::create({.device = parts[0]}));
+  const RawGreen green;
+  const cu::StreamRef on = GENERATE(false, true) ? green.stream : on_partition();
   Gate{on}.open();  // Loads the kernel there.
   auto temporary = must(Ints::zeros(on, length, memory));
   must(on.synchronize());
@@ -117,6 +125,63 @@ TEST_CASE_METHOD(RawStage, "a temporary outlasts a raw kernel or graph on a part
   must(cu::collect());
   CHECK(memory->live == 0);
   if (is_graph) must_succeed(cudaGraphExecDestroy(exec));
+}
+
+TEST_CASE_METHOD(RawStage, "running out of memory leaves a partition's stream alone, and says so",
+                 "[raw_work][gpu][threads]") {
+  const cu::StreamRef on = on_partition();
+  cudaStream_t handle = on.native();
+
+  must(Ints::zeros(on, 4 * mebibyte, memory));
+
+  {
+    RawCapture capture{handle};
+    must_succeed(cudaMemsetAsync(out.data(), 0, out.size_bytes(), handle));
+    auto refused = std::async(std::launch::async, [&] {
+      return Ints::uninitialized(stream, length, std::make_shared<Exhausted>());
+    });
+    must_fail(refused.get(), cudaErrorMemoryAllocation, {"partition's", "collect()"});
+    must_succeed(cudaGraphExecDestroy(capture.instantiate()));
+  }
+  CHECK(memory->live == 1);
+  must(on.synchronize());
+  CHECK(memory->live == 0);
+}
+
+TEST_CASE_METHOD(RawStage, "memory stays bounded with short-lived green streams and contexts",
+                 "[raw_work][gpu][no_memcheck]") {
+  const bool ends_contexts = GENERATE(false, true);
+  const RawGreen lasting;
+  std::size_t peak = 0;
+  for (int request = 0; request < 60; ++request) {
+    std::optional<RawGreen> brief;
+    const RawGreen& green = ends_contexts ? brief.emplace() : lasting;
+    cudaStream_t on = green.create_stream();
+    must(Ints::uninitialized(on, 16 * mebibyte, pool));
+    must_succeed(cudaStreamDestroy(on));
+    peak = std::max(peak, must(pool->usage()).reserved);
+  }
+  CHECK(peak / mebibyte <= 2048);
+  must(cu::collect());
+  CHECK(must(pool->usage()).used == 0);
+}
+
+TEST_CASE_METHOD(RawStage, "a GrowableBuffer grows again behind the raw work from before it shrank",
+                 "[raw_work][gpu][gate][no_memcheck]") {
+  const cu::StreamRef on = exposed_then_borrowed();
+  auto cache = must(cu::GrowableBuffer<int>::create(on, length));
+  must(cache.resize(on, length));
+  must(cu::fill(on, cache, 5));
+  must(on.synchronize());
+  Gate gate;
+  gate.hold_unseen(on.native());
+  must_succeed(cudaMemcpyAsync(out.data(), cache.data(), out.size_bytes(), cudaMemcpyDeviceToDevice,
+                               on.native()));
+  must(cache.resize(on, 1));
+  must(cache.resize(stream, length));
+  CHECK(is_held_up(stream));
+  gate.open();
+  CHECK(result(on) == all(5));
 }
 
 TEST_CASE_METHOD(RawStage, "a graph keeps a temporary that only its raw kernels use",
@@ -205,6 +270,7 @@ TEST_CASE_METHOD(Stage, "a worker's PinnedBuffer is not reused under its raw cop
   cudaStream_t handle = GENERATE(false, true) ? other.native() : raw.get();
   std::vector<Ints> parts(3);
   for (Ints& part : parts) part = filled(0);
+  const bool is_used = GENERATE(false, true);
   must(cu::PinnedBuffer<int>::filled(length, 0));  // Makes the pool before the gate closes.
   Gate gate;
   gate.hold_unseen(handle);
@@ -212,6 +278,10 @@ TEST_CASE_METHOD(Stage, "a worker's PinnedBuffer is not reused under its raw cop
     int value = 0;
     for (Ints& part : parts) {
       CULVERT_ASSIGN(auto staging, cu::PinnedBuffer<int>::filled(length, ++value));
+      if (is_used) {
+        CULVERT_TRY(cu::copy(stream, staging, out));
+        CULVERT_TRY(stream.synchronize());
+      }
       CULVERT_TRY(cu::check(cudaMemcpyAsync(part.data(), staging.data(), staging.size_bytes(),
                                             cudaMemcpyHostToDevice, handle)));
     }

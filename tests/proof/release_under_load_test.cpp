@@ -4,6 +4,7 @@
 #include "support/hooked_resource.hpp"
 
 #include <culvert/graph/replay.hpp>
+#include <culvert/memory/plain_resource.hpp>
 
 #include <future>
 
@@ -33,6 +34,24 @@ TEST_CASE_METHOD(Stage, "a temporary per step on a busy foreign stream takes the
     must(add(on, 1, scratch));
   }
   CHECK(must(pool->usage()).reserved < 2 * bytes);
+}
+
+TEST_CASE_METHOD(Stage,
+                 "blocking releases that pile up do not wait for work that waits for the host",
+                 "[guarantee6][gpu][gate][no_memcheck]") {
+  const auto plain = must(cu::PlainResource::create());
+  std::vector<Ints> dropped(300);
+  for (Ints& each : dropped) each = must(Ints::uninitialized(stream, length, plain));
+  must(stream.synchronize());
+  dropped.clear();
+  REQUIRE(cu::pending_releases() >= 300);
+  Gate gate{other};
+  must(Ints::uninitialized(stream, length, plain));
+  CHECK(is_held_up(other));
+  gate.open();
+  must(other.synchronize());
+  must(Ints::uninitialized(stream, length, plain));
+  CHECK(cu::pending_releases() < 10);
 }
 
 TEST_CASE_METHOD(Stage, "thousands of stuck releases on many streams hide no other",

@@ -115,6 +115,11 @@ SIMULATE(CtxSetCurrent, CUcontext handle) {
   this_thread().context = handle != nullptr ? &context_of(handle) : nullptr;
 }
 
+SIMULATE(CtxPushCurrent, CUcontext handle) {
+  if (this_thread().context != nullptr) refuse(CUDA_ERROR_NOT_SUPPORTED);  // There is no stack.
+  this_thread().context = &context_of(handle);
+}
+
 SIMULATE(CtxGetId, CUcontext handle, unsigned long long* id) {
   *id = (handle != nullptr ? context_of(handle) : current_context()).id;
 }

@@ -22,11 +22,7 @@ class RawGreen {
     must(cu::check(api.DevResourceGenerateDesc(&description, &part, 1)));
     must(cu::check(api.GreenCtxCreate(&green_, description, 0, CU_GREEN_CTX_DEFAULT_STREAM)));
     must(cu::check(api.CtxFromGreenCtx(&context, green_)));
-    void* create = nullptr;
-    must(cu::check(
-        cudaGetDriverEntryPointByVersion("cuGreenCtxStreamCreate", &create, 12050, 0, nullptr)));
-    must(cu::check(reinterpret_cast<decltype(&cuGreenCtxStreamCreate)>(create)(
-        &stream, green_, CU_STREAM_NON_BLOCKING, 0)));
+    stream = create_stream();
   }
   ~RawGreen() {
     cu::detail::driver().StreamSynchronize(stream);
@@ -35,6 +31,16 @@ class RawGreen {
   }
   RawGreen(const RawGreen&) = delete;
   RawGreen& operator=(const RawGreen&) = delete;
+
+  [[nodiscard]] cudaStream_t create_stream() const {
+    void* create = nullptr;
+    must(cu::check(
+        cudaGetDriverEntryPointByVersion("cuGreenCtxStreamCreate", &create, 12050, 0, nullptr)));
+    cudaStream_t made = nullptr;
+    must(cu::check(reinterpret_cast<decltype(&cuGreenCtxStreamCreate)>(create)(
+        &made, green_, CU_STREAM_NON_BLOCKING, 0)));
+    return made;
+  }
 
   CUcontext context = nullptr;
   cudaStream_t stream = nullptr;

@@ -49,6 +49,17 @@ struct ReplayOptions {
   /// arguments and 48 KiB of shared memory, and no priority, cluster or cooperative launch. Each
   /// kind of functor is compiled twice for this.
   bool programmatic_edges = true;
+
+  /// Fails a round whose body makes a raw CUDA call while operations are noted, since that call
+  /// comes before them. Culvert cannot tell which stream it was for. Turn this off only if all such
+  /// calls are unrelated to the round: they neither use its stream and buffers nor wait for them.
+  ///
+  /// Calls of the runtime, and of libraries such as cuBLAS, are noticed in every round, unless they
+  /// need no context, as `cudaGetLastError` does not. For this the thread has no current context
+  /// while operations are noted. Calls of the driver API and of cuFFT are noticed if they keep the
+  /// stream busy in one of the first four rounds that begin with it idle. The same goes for all
+  /// calls if the current device is not the one of the thread's last `cudaSetDevice`.
+  bool refuses_raw_calls = true;
 };
 
 /// Runs a loop's body at the speed of a graph, although its arguments change from round to round.
@@ -93,13 +104,8 @@ class Replay {
   /// noted. Blocks only as a `copy` of pageable memory does. What the body gives straight to the
   /// stream runs where it is written, so what was noted before it is enqueued then. If the body or
   /// any operation in it fails or throws, nothing more is enqueued. In a capture of the stream, the
-  /// operations simply go into that. Raw calls on the stream belong in an `enqueue`: a round fails
-  /// if it notices one that has overtaken its notes.
-  ///
-  /// It looks for those in the first four rounds that begin with the stream idle, if the stream is
-  /// borrowed or its handle was given out, and is not the legacy stream. A thread watches the
-  /// stream in three of them. So in those rounds no other thread may use it, and no raw capture of
-  /// it may begin.
+  /// operations simply go into that. Raw calls belong in an `enqueue`: see
+  /// `ReplayOptions::refuses_raw_calls`.
   ///
   /// A round that runs plainly may enqueue its work up to a section or a pure call before the body
   /// ends. While an `Enqueue` is open, each operation is enqueued at once.

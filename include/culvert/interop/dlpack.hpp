@@ -241,12 +241,12 @@ inline Result<Box> shape_of_tensor(int axes, const std::int64_t* shape, const st
 /// Memory that was ever lent is reused only after a wait for the whole GPU: in `collect()`, before
 /// out-of-memory, or once too much is held back.
 ///
-/// The deleter may run anywhere, unless the memory is pageable or a `GrowableBuffer`'s, or
-/// `consumer` is in another context than the memory, such as a green one. It then counts as a call
-/// on `consumer`, which must outlast the tensor and which no other thread may be capturing. If it
-/// runs in a host callback, in a capture of `consumer` or inside one of Culvert's releases, such
-/// memory stays until `collect()` or `Device::synchronize`. Make that call while no other thread
-/// uses the green context, and before you destroy it.
+/// The deleter may run anywhere, unless the memory is pageable or `consumer` is in another context
+/// than the memory, such as a green one. It then counts as a call on `consumer`, which must outlast
+/// the tensor and which no other thread may be capturing. If it runs in a host callback, in a
+/// capture of `consumer` or inside one of Culvert's releases, such memory stays until `collect()`
+/// or `Device::synchronize`. Make that call while no other thread uses the green context, and
+/// before you destroy it.
 ///
 /// In Python, a versioned tensor travels in a capsule named `dltensor_versioned`.
 template <detail::ManagedTensor Managed, detail::MemoryOrResult Source>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/detail/driver.hpp>
+#include <culvert/core/detail/raw_call_listener.hpp>
 #include <culvert/core/detail/turnstile.hpp>
 
 #include <atomic>
@@ -92,6 +93,7 @@ class ContextScope {
   [[nodiscard]] CUresult enter(CUcontext context) noexcept;
 
  private:
+  RawCallListener::Pause pause_;
   CUcontext outer_ = nullptr;
   bool switched_ = false;
 };

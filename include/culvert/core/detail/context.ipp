@@ -179,6 +179,7 @@ CULVERT_DETAIL_BODY Result<Context*> primary_context(int device, const Call& cal
 }
 
 CULVERT_DETAIL_BODY Result<int> current_device(const Call& call) {
+  const RawCallListener::Pause pause;
   int device = 0;
   CULVERT_DETAIL_TRY(load_driver(call));
   if (const cudaError_t status = cudaGetDevice(&device); !culvert::check(status))
@@ -187,6 +188,7 @@ CULVERT_DETAIL_BODY Result<int> current_device(const Call& call) {
 }
 
 CULVERT_DETAIL_BODY Result<Context*> current_context(const Call& call) {
+  const RawCallListener::Pause pause;
   CUcontext handle = nullptr;
   CULVERT_DETAIL_TRY(load_driver(call));
   CULVERT_DETAIL_TRY(call(get_current_context(handle)));
@@ -206,6 +208,7 @@ CULVERT_DETAIL_BODY Result<Context*> context_on(int device, const Call& call) {
   int active = 0;
   const RelaxedScope relaxed;
   CULVERT_DETAIL_TRY(call(driver().DevicePrimaryCtxGetState(device, &flags, &active)));
+  const RawCallListener::Pause pause;
   CUcontext current = nullptr;
   CULVERT_DETAIL_TRY(call(get_current_context(current)));
   if (active == 0 && current != nullptr) {

@@ -27,6 +27,7 @@ CULVERT_DETAIL_BODY Result<void> Device::make_current(Location where) const {
   if (detail::hooks().prepare_context.load() != nullptr)
     CULVERT_DETAIL_TRY(detail::primary_context(ordinal_, call));
   const detail::RelaxedScope relaxed;
+  const detail::RawCallListener::Pause pause;
   return culvert::check(cudaSetDevice(ordinal_), call.operation, where);
 }
 
@@ -151,6 +152,7 @@ CULVERT_DETAIL_BODY Result<DeviceGuard> DeviceGuard::enter(Device device, Locati
   const detail::Call call{"DeviceGuard::enter", where};
   CULVERT_DETAIL_ASSIGN(const detail::Context* context,
                         detail::primary_context(device.native(), call));
+  const detail::RawCallListener::Pause pause;
   CUcontext outer = nullptr;
   CULVERT_DETAIL_TRY(call(detail::get_current_context(outer)));
   CULVERT_DETAIL_TRY(call(detail::driver().CtxSetCurrent(context->handle)));
@@ -159,6 +161,7 @@ CULVERT_DETAIL_BODY Result<DeviceGuard> DeviceGuard::enter(Device device, Locati
 
 CULVERT_DETAIL_BODY DeviceGuard::~DeviceGuard() {
   if (active_ && !detail::process().exiting) {
+    const detail::RawCallListener::Pause pause;
     detail::report_release(detail::driver().CtxSetCurrent(outer_), "restoring the device");
   }
 }

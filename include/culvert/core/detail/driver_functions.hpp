@@ -66,6 +66,7 @@ using PFN_cuLogsDumpToMemory_v12090 = CUresult(CUDAAPI*)(unsigned*, char*, size_
   X(DevResourceGenerateDesc, 12040) \
   X(CtxGetCurrent, 4000) \
   X(CtxSetCurrent, 4000) \
+  X(CtxPushCurrent, 4000) \
   X(CtxSetLimit, 3010) \
   X(CtxSetFlags, 12010) \
   X(CtxGetId, 12000) \

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/lifetime/detail/barrier.hpp>
 #include <culvert/resources/resources.hpp>
 
 namespace culvert {
@@ -11,17 +12,17 @@ namespace detail {
 inline Result<void> between_captures(Context& context, bool capturing, const char* what,
                                      const Call& call, FunctionRef<Result<void>()> body) {
   constexpr std::chrono::seconds patience{2};
+  const bool may_wait = !capturing && this_thread().newest_capture == nullptr;
+  // The library would wait for running kernels under the ban, and so hold up every capture.
+  for (const Position& end : may_wait ? known_work() : Positions{}) {
+    if (&end.fence->context() == &context.base()) end.await();
+  }
   for (const Deadline deadline{patience}; !capturing;) {
-    // The library would wait for running kernels under the ban, and so hold up every capture.
-    const Result<void> idle = Device{context.device}.synchronize(call.where);
-    if (idle != Unexpected{cudaErrorStreamCaptureUnsupported}) {
-      CULVERT_DETAIL_TRY(idle);
-      if (const CaptureBan ban{context, patience}; ban) {
-        const RelaxedScope relaxed;
-        return body();
-      }
+    if (const CaptureBan ban{context, patience}; ban) {
+      const RelaxedScope relaxed;
+      return body();
     }
-    if (this_thread().newest_capture != nullptr || !deadline.pause()) break;
+    if (!may_wait || !deadline.pause()) break;
   }
   return call.fail(
       cudaErrorStreamCaptureUnsupported,

@@ -118,14 +118,14 @@ class Supervisor {
   /// of the communicator.
   Result<void> check_results(std::uint64_t lane, const Call& call) {
     const std::scoped_lock lock{mutex_};
-    if ((is_abandoned && has_told) || !spoiled_.contains(lane)) return {};
-    return tell("this stream's", call);
+    if ((is_abandoned && has_told) || (!is_graph_spoiled_ && !spoiled_.contains(lane))) return {};
+    return tell(spoiled_.contains(lane) ? "this stream's" : "a graph's", call);
   }
 
   /// The same for a wait for all of `context`, unless an earlier wait has told the user.
   Result<void> check_all_results(const Context& context, const Call& call) {
     const std::scoped_lock lock{mutex_};
-    if (has_told || spoiled_.empty() || &context.base() != &context_.base()) return {};
+    if (has_told || !has_spoiled() || &context.base() != &context_.base()) return {};
     return tell("a stream's", call);
   }
 
@@ -133,7 +133,7 @@ class Supervisor {
   void pass_results(std::uint64_t earlier, std::uint64_t later) {
     const std::scoped_lock lock{mutex_};
     if (spoiled_.contains(earlier)) spoiled_.insert(later);
-    if (captured_.contains(earlier)) captured_.insert(later);
+
     const auto last =
         std::ranges::find(pending_.rbegin(), pending_.rend(), earlier, &Pending::lane);
     if (last != pending_.rend()) pending_.push_back({last->fence, later, last->since, last->call});
@@ -147,7 +147,7 @@ class Supervisor {
   /// Whether no call or wait has to know it any more.
   [[nodiscard]] bool is_past() {
     const std::scoped_lock lock{mutex_};
-    return released_ && ended_ && (spoiled_.empty() || has_told);
+    return released_ && ended_ && (!has_spoiled() || has_told);
   }
 
   /// Has the communicator destroyed. Waits for that a short time.
@@ -203,7 +203,10 @@ class Supervisor {
     return state;
   }
 
-  /// Needs `mutex_`.
+  // These need `mutex_`.
+
+  [[nodiscard]] bool has_spoiled() const noexcept { return is_graph_spoiled_ || !spoiled_.empty(); }
+
   Error tell(const char* whose, const Call& call) {
     has_told = true;
     return call.fail(cudaErrorIllegalState,
@@ -237,31 +240,31 @@ class Supervisor {
   }
 
   Result<void> expect(const StreamAccess& access) {
-    if (access.lane == nullptr) return {};
+    if (access.is_capturing()) {
+      was_captured_ = true;
+      return status();
+    }
     const std::uint64_t lane = access.lane->serial;
     Ref<Fence> done;
-    if (!access.is_capturing())
-      CULVERT_DETAIL_TRY(access.call(Fence::record(*access.context, access.stream, done)));
+    CULVERT_DETAIL_TRY(access.call(Fence::record(*access.context, access.stream, done)));
     const std::scoped_lock lock{mutex_};
     if (!status_) {
       spoiled_.insert(lane);  // The abort may have come before this work was known.
-    } else if (done) {
-      pending_.push_back({std::move(done), lane, std::chrono::steady_clock::now(), access.call});
     } else {
-      captured_.insert(lane);
+      pending_.push_back({std::move(done), lane, std::chrono::steady_clock::now(), access.call});
     }
     return status_;
   }
 
-  /// Notes the lanes whose work an abort will cut short. Launches of graphs are not seen, so the
-  /// lanes that were captured stand for theirs.
+  /// Notes the lanes whose work an abort will cut short. A graph may be launched on any stream,
+  /// and unseen.
   void spoil_results() {
     std::unique_lock lock{mutex_};
     const std::deque<Pending> pending = pending_;
     lock.unlock();
     for (const Pending& work : pending) static_cast<void>(work.fence->is_done());
     lock.lock();
-    spoiled_.insert(captured_.begin(), captured_.end());
+    is_graph_spoiled_ = was_captured_;
     for (const Pending& work : pending_) {
       if (!work.fence->is_known_done()) spoiled_.insert(work.lane);
     }
@@ -344,13 +347,15 @@ class Supervisor {
 
   const Timeout connect_timeout_;
   Context& context_;
+  std::atomic<bool> was_captured_{false};
   bool is_given_out_ = false;  ///< Under `calls`.
   std::mutex mutex_;           ///< Guards what follows. Never held across a call of NCCL or CUDA.
   std::condition_variable changed_;
   Result<void> status_;
   std::deque<Pending> pending_;
-  std::set<std::uint64_t> captured_;  ///< The serials of the lanes that it was captured on.
-  std::set<std::uint64_t> spoiled_;   ///< Of those whose results are wrong.
+
+  std::set<std::uint64_t> spoiled_;  ///< The serials of the lanes whose results are wrong.
+  bool is_graph_spoiled_ = false;
   bool released_ = false;
   bool ended_ = false;
 };

@@ -25,9 +25,24 @@ struct Wait {
   Wait* next = nullptr;
 };
 
+/// What the unfenced waits count for that one barrier would end. The process has one of these, and
+/// so has each green context.
+struct HeldBack {
+  static constexpr char part[] = "HeldBack";
+  static constexpr std::size_t most = std::size_t{512} << 20;
+  static constexpr std::size_t least_for_one = most / 16384;
+  std::atomic<std::size_t> bytes{0};
+};
+
 /// Separate from its lane, so that a waiting release does not keep the stream alive.
 struct Clock final : Counted {
-  explicit Clock(Context& home) noexcept : context(home.base()) {}
+  /// Nothing tells when a borrowed stream ends. Any other leaves a fence then.
+  explicit Clock(Context& home, bool is_borrowed = false) noexcept
+      : context(home.base()),
+        green(home.parent != nullptr ? &home : nullptr),
+        held_back(home.parent == nullptr ? &process_part<HeldBack>()
+                  : is_borrowed          ? &home.parts.get<HeldBack>()
+                                         : nullptr) {}
 
   void drop() noexcept {
     if (drop_was_last()) delete this;
@@ -58,6 +73,9 @@ struct Clock final : Counted {
   }
 
   Context& context;
+  // Changed under `Parked::mutex`, once that context is gone:
+  std::atomic<Context*> green;  ///< Its stream's context, if that is a green one.
+  HeldBack* held_back;          ///< Null if no barrier is made for its sake.
   std::atomic<Tick> issued{0};  ///< Raised after the work is enqueued.
   std::atomic<Tick> done{0};
   std::atomic<bool> listed{false};  ///< In `Parked::clocks`. True whenever a queue is not empty.

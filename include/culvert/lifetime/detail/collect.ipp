@@ -4,6 +4,7 @@
 
 #include <culvert/core/detail/hooks.hpp>
 #include <culvert/core/timeout.hpp>
+#include <culvert/lifetime/detail/green_context.hpp>
 #include <culvert/lifetime/detail/host_order.hpp>
 #include <culvert/lifetime/detail/reclaim.hpp>
 
@@ -11,13 +12,23 @@ namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
+inline CUresult await_all_raw_work() noexcept {
+  forget_gone_contexts();
+  CUresult status = await_raw_work();
+  for (Context* each = newest_context(); each != nullptr && status == CUDA_SUCCESS;
+       each = each->next) {
+    if (each->parent != nullptr) status = await_raw_work(each);
+  }
+  return status;
+}
+
 /// Finishes the releases that are parked now, and those that they lead to.
 inline Result<void> finish_backlog(Sweep depth, const Deadline& deadline, const Call& call) {
   const Backlog backlog;
   do {
     sweep(Sweep::full);
     if (depth != Sweep::full && backlog.awaits_raw_work()) {
-      CULVERT_DETAIL_TRY(call(await_raw_work()));
+      CULVERT_DETAIL_TRY(call(await_all_raw_work()));
       sweep(Sweep::full);
     }
     if (backlog.left(Sweep::full) == 0 && depth != Sweep::full) sweep(depth);
@@ -48,7 +59,7 @@ inline Result<void> finish_releases(const Timeout* timeout, const Call& call) {
   thread.has_held_back = false;
   evict_from_caches(Eviction::spares);  // The releases may have refilled the caches.
   if (depth == Sweep::everything && thread.has_held_back) {
-    CULVERT_DETAIL_TRY(call(await_raw_work()));
+    CULVERT_DETAIL_TRY(call(await_all_raw_work()));
     sweep(Sweep::full);
     evict_from_caches(Eviction::spares);
   }
@@ -56,6 +67,7 @@ inline Result<void> finish_releases(const Timeout* timeout, const Call& call) {
   sweep(depth);
 
   forget_unused_lanes();
+  if (depth == Sweep::everything) GreenContext::drop_witnesses();
   prune_host_work();
   for (Context* context = newest_context(); context != nullptr; context = context->next) {
     Fence::destroy_spares(*context);

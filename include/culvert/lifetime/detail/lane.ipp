@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/detail/environment.hpp>
+#include <culvert/lifetime/detail/green_context.hpp>
 #include <culvert/lifetime/detail/lane.hpp>
 
 namespace culvert {
@@ -27,10 +28,13 @@ CULVERT_DETAIL_BODY void LaneUser::leave() noexcept {
 CULVERT_DETAIL_BODY Lane::Lane(Context& home, Context* released_in)
     : Listed(released_in),
       stream_context(home),
-      clock(Ref<Clock>::adopt(new Clock{home})),
-      latest_{serial} {}
+      clock(Ref<Clock>::adopt(new Clock{home, released_in == nullptr})),
+      latest_{serial} {
+  if (home.parent != nullptr) GreenContext::add_lane(home);
+}
 
 CULVERT_DETAIL_BODY Lane::~Lane() {
+  if (stream_context.parent != nullptr) GreenContext::drop_lane(stream_context);
   Ref<Cache>::adopt(cache);
   Ref<Attachment>::adopt(watched);
 }

@@ -81,10 +81,6 @@ class OwnedLane final : public Lane {
   }
   [[nodiscard]] CULVERT_DETAIL_INLINE bool observe_if_idle() noexcept override;
 
-  /// Blocks until the raw work on a foreign stream is done, for where a barrier does not cover
-  /// that. `CUDA_ERROR_NOT_READY` if it is being captured.
-  [[nodiscard]] CUresult await_raw_work() noexcept;
-
   /// Takes the handle, to destroy it or to give it up.
   CUstream detach() noexcept;
 

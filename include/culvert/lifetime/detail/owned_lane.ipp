@@ -189,22 +189,6 @@ CULVERT_DETAIL_INLINE bool OwnedLane::observe_if_idle() noexcept {
   return done;
 }
 
-CULVERT_DETAIL_BODY CUresult OwnedLane::await_raw_work() noexcept {
-  return run_in(stream_context.base(), [this] {
-    std::unique_lock lock{mutex};
-    if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;
-    if (!clock->has_unfenced) return CUDA_SUCCESS;
-    if (captures_ != 0 || is_capturing()) return CUDA_ERROR_NOT_READY;
-    ++clock->issued;
-    if (const CUresult status = mark(stream)) return status;
-    const Position end = latest_;
-    lock.unlock();
-    const CUresult status = driver().EventSynchronize(end.fence->event());
-    if (status == CUDA_SUCCESS) clock->reach(end.tick);
-    return status;
-  });
-}
-
 CULVERT_DETAIL_BODY bool OwnedLane::close() noexcept {
   if (Cache* const freed = cache) freed->evict(Eviction::ended);
   if (stream == nullptr || in_callback() || !stream_context.is_alive()) return false;

@@ -46,10 +46,17 @@ CULVERT_DETAIL_BODY void RawStreams::list(Context& context, List<RawUse>& uses) 
   const auto add = [&uses](Clock& clock) {
     uses.push_back({Ref<Clock>{&clock}, clock.is_ended ? clock.issued.load() : clock.next_tick()});
   };
+  // What `cudaFreeHost` waits for is enough, and a barrier does not move a green stream's clock.
+  bool needs_barrier = has_more_;
   for (const Entry& entry : entries_) {
-    if (entry.clock != nullptr) add(*entry.clock);
+    if (entry.clock == nullptr) break;
+    if (entry.clock->green == nullptr) {
+      add(*entry.clock);
+    } else {
+      needs_barrier = true;
+    }
   }
-  if (has_more_) add(UnknownStreams::clock_of(context));
+  if (needs_barrier) add(UnknownStreams::clock_of(context));
 }
 
 }  // namespace detail

@@ -46,8 +46,12 @@ CULVERT_DETAIL_BODY std::string describe_held_memory() {
   // A pool gives back what was freed in a stream's order only once that stream has come so far.
   const std::size_t bytes = totals.waiting_bytes + totals.blocking_bytes +
                             (observe_finished_frees() ? 0 : evict_from_caches(Eviction::system));
-  return bytes != 0 ? text({"; running work still holds up to ", bytes, " bytes that were freed"})
-                    : "";
+  if (bytes == 0) return {};
+  return text({"; running work still holds up to ", bytes, " bytes that were freed",
+               totals.awaits_green
+                   ? ", some for raw work on a partition's or a green context's stream: "
+                     "synchronize that stream, or call collect()"
+                   : ""});
 }
 
 CULVERT_DETAIL_BODY bool Reclaimer::try_again() noexcept {
@@ -68,6 +72,7 @@ CULVERT_DETAIL_BODY bool Reclaimer::try_again() noexcept {
   constexpr std::size_t worth_blocking = std::size_t{1} << 20;
   const bool blocks = idle || (totals.blocking_bytes >= worth_blocking && (!waiting || !has_time));
   if (blocks && lifetimes().parked != 0) {
+    forget_gone_contexts();
     static_cast<void>(await_raw_work());
     sweep(may_be_raw_capture() ? Sweep::blocking : Sweep::everything);
     evict_from_caches(Eviction::spares);

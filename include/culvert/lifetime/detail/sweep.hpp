@@ -82,6 +82,7 @@ struct ParkedTotals {
   std::size_t waiting = 0;  ///< Releases that only wait for a fence or for a capture.
   std::size_t waiting_bytes = 0;
   std::size_t blocking_bytes = 0;  ///< What only a barrier or a blocking call gives back.
+  bool awaits_green = false;       ///< Some of that waits for raw work in a green context.
 };
 ParkedTotals parked_totals() noexcept;
 

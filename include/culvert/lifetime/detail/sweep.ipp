@@ -44,7 +44,7 @@ struct Parked {
   Wait* pop(Clock& clock, Queue<Wait>& waits) noexcept {
     Wait* const wait = waits.pop();
     if (wait->until.fence) return wait;
-    unfenced_bytes -= std::exchange(wait->bytes, 0);
+    if (clock.held_back != nullptr) clock.held_back->bytes -= wait->bytes;
     --unfenced;
     clock.has_unfenced = clock.unfenced_waits.size() + clock.unfenced_returns.size() != 0;
     return wait;
@@ -75,8 +75,7 @@ struct Parked {
   Queue<Block> unqueued;
   Queue<Block> blocking;
   std::size_t blocking_bytes = 0;
-  std::atomic<std::size_t> unfenced{0};  ///< Such waits. Changed under `mutex`, as are their bytes.
-  std::atomic<std::size_t> unfenced_bytes{0};
+  std::atomic<std::size_t> unfenced{0};  ///< Such waits. Changed under `mutex`.
   std::size_t owed = 0;  ///< Waits that quick sweeps must end to keep up with those added.
   std::size_t enrolled = 0;
   std::uint64_t last_ticket = 0;
@@ -150,7 +149,8 @@ CULVERT_DETAIL_BODY void queue(Clock& clock, Wait wait, bool returnable) noexcep
     clock.has_unfenced = true;
     ++parked.unfenced;
     releasing().has_held_back = true;
-    parked.unfenced_bytes += queued.bytes;
+    if (queued.bytes < HeldBack::least_for_one) queued.bytes = HeldBack::least_for_one;
+    if (clock.held_back != nullptr) clock.held_back->bytes += queued.bytes;
   }
   parked.owed += 2;
   if (clock.listed.exchange(true)) return;
@@ -326,6 +326,7 @@ CULVERT_DETAIL_BODY void sweep_if_crowded(Sweep depth) noexcept {
   const bool crowded = parked.blocking.size() > most_blocks || parked.blocking_bytes > most_bytes;
   lock.unlock();
   if (!crowded) return bound_raw_work();
+  if (!may_sweep() || !await_known_work()) return;
   if (depth != Sweep::everything || this_thread().newest_capture != nullptr) return sweep(depth);
   // Threads that capture without pause would never let a library's handle be destroyed.
   for (Context* context = newest_context(); context != nullptr; context = context->next)
@@ -355,6 +356,8 @@ CULVERT_DETAIL_BODY ParkedTotals parked_totals() noexcept {
     (is_unfenced ? totals.blocking_bytes : totals.waiting_bytes) += block.held_bytes;
     if (is_unfenced && block.ticket != 0) --totals.waiting;
   });
+  for (const Clock* clock = parked.clocks.first(); clock != nullptr; clock = clock->next)
+    totals.awaits_green = totals.awaits_green || (clock->has_unfenced && clock->green != nullptr);
   return totals;
 }
 

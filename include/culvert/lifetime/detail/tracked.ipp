@@ -100,7 +100,8 @@ CULVERT_DETAIL_BODY Readiness Tracked::await_uses(bool returnable) noexcept {
   }
   if (History* const past = history_.load(std::memory_order_acquire)) {
     // Pinned memory is scarcer, and slow to replace.
-    std::size_t bytes = residence == Residence::pinned ? 2 * held_bytes : held_bytes;
+    std::size_t bytes =
+        residence == Residence::pinned ? 2 * held_bytes + HeldBack::most / 2048 : held_bytes;
     for (const RawUse& use : past->raw_uses) {
       if (use.until > use.clock->done)
         queue(*use.clock, {this, {0, use.until}, std::exchange(bytes, 0)}, false);

@@ -7,6 +7,7 @@ inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
 CULVERT_DETAIL_BODY CUresult ContextHold::begin(const Context& context) noexcept {
+  const RawCallListener::Pause pause;
   CUcontext outer = nullptr;
   CUresult status = get_current_context(outer);
   if (status == CUDA_SUCCESS && outer != context.handle)
@@ -16,7 +17,8 @@ CULVERT_DETAIL_BODY CUresult ContextHold::begin(const Context& context) noexcept
   if (thread.identity == 0) thread.identity = next_serial();
   if (thread.count++ == 0) thread.outside = outer;
   const std::uint64_t id = next_serial();
-  state_ = {thread.identity, id, std::exchange(thread.newest, id), outer};
+  state_ = {thread.identity, id, std::exchange(thread.newest, id), outer,
+            RawCallListener::own().pause()};
   return CUDA_SUCCESS;
 }
 
@@ -24,6 +26,8 @@ CULVERT_DETAIL_BODY void ContextHold::end() noexcept {
   const State state = std::exchange(state_, {});
   auto& thread = thread_part<OfThread>();
   if (state.thread == 0 || state.thread != thread.identity || process().exiting) return;
+  const RawCallListener::Pause pause;
+  RawCallListener::own().resume(state.paused);
   const bool is_newest = thread.newest == state.id;
   if (is_newest) thread.newest = state.outer_id;
   const bool is_last = --thread.count == 0;

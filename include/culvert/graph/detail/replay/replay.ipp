@@ -57,7 +57,8 @@ CULVERT_DETAIL_BODY std::string culvert_describe(Dependencies dependencies) {
 CULVERT_DETAIL_BODY std::string culvert_describe(const ReplayOptions& options) {
   return detail::text({"ReplayOptions(", to_string(options.dependencies), ", up to ",
                        options.max_graphs, " graphs",
-                       options.programmatic_edges ? ")" : ", no programmatic edges)"});
+                       options.programmatic_edges ? "" : ", no programmatic edges",
+                       options.refuses_raw_calls ? ")" : ", raw calls allowed)"});
 }
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const ReplayCounters& counters) {

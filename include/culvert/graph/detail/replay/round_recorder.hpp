@@ -20,7 +20,8 @@ class RoundRecorder final : public Recording, public OpenRound {
         OpenRound{&split_early},
         player_(player),
         round_(options.dependencies == Dependencies::from_data),
-        from_data_(options.dependencies == Dependencies::from_data) {
+        from_data_(options.dependencies == Dependencies::from_data),
+        probe_(options.refuses_raw_calls) {
     // Sharing memory orders work, which is a bad bargain for little of it.
     if (options.dependencies == Dependencies::from_data)
       temporaries.least_bytes = std::size_t{1} << 20;
@@ -49,8 +50,8 @@ class RoundRecorder final : public Recording, public OpenRound {
     } else {
       scopes = access.lane->open_enqueues;
       lane_serial_ = access.lane->serial;
-      probe_.begin_round(access);
     }
+    probe_.begin_round(access);
     player_.begin(*context, access.stream, in_capture_, where_);
     stream = access.stream;
     outer = std::exchange(innermost_round(), this);
@@ -65,7 +66,7 @@ class RoundRecorder final : public Recording, public OpenRound {
   Result<void> end(const Result<void>& returned) {
     close();
     if (!returned) holdings_.note_failure(returned.error());
-    look_for_raw_work();
+    release_notes();
     probe_.end_round();
     if (outcome() && round_.size() == 0 && !is_split_) return {};
     return operate_in(*context, below, {"Replay::run", where_},
@@ -169,13 +170,12 @@ class RoundRecorder final : public Recording, public OpenRound {
 
   void expect_allocation() override {
     look_for_raw_work();
-    probe_.forget();
+    probe_.expect_work();
   }
 
   void note_allocation(Tracked& block) override {
     holdings_.hold_new(block);
     has_new_buffers = true;
-    probe_.forget();
     probe_.settle();
     look_for_raw_work();
     end_declaration();
@@ -211,13 +211,17 @@ class RoundRecorder final : public Recording, public OpenRound {
   }
 
   CULVERT_DETAIL_HOT void look_for_raw_work() {
-    if (probe_.is_on() && round_.size() != 0 && probe_.has_seen_work()) fail_as_overtaken();
+    if (round_.size() != 0 && probe_.hold_notes()) fail_as_overtaken();
+  }
+
+  void release_notes() {
+    if (probe_.release_notes()) fail_as_overtaken();
   }
   CULVERT_DETAIL_COLD void fail_as_overtaken() {
     holdings_.note_failure(Call{"Replay::run", where_}.fail(
         cudaErrorIllegalState,
-        {"a raw call gave the stream work while the body ran, so that work has overtaken the "
-         "operations that were noted before it: make the call through enqueue"}));
+        {"a raw CUDA call in the body has overtaken the operations that were noted before it: make "
+         "the call through enqueue, or before the first operation"}));
   }
 
   /// `operation` is null on the quick path.
@@ -228,7 +232,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     if (work.identity == nullptr && work.caller == RawCaller::library)
       return run_directly(work, footprint, call, &ReplayCounters::direct_as_impure);
     look_for_raw_work();
-    probe_.forget();  // A timed round begins with an event.
+    probe_.expect_work();  // A timed round begins with an event.
     const bool is_plain = player_.way() == Way::plain && !needs_graphs_;
     if (work.identity != nullptr) return take_pure(work, footprint, call, operation, is_plain);
     if (is_plain) return run_directly(work, footprint, call);
@@ -380,8 +384,7 @@ class RoundRecorder final : public Recording, public OpenRound {
   static void split_early(OpenRound& open) {
     auto& self = static_cast<RoundRecorder&>(open);
     if (in_callback() || releasing().sweeping) return;
-    self.look_for_raw_work();
-    self.probe_.forget();
+    self.release_notes();
     if (!self.outcome() || (self.round_.size() == 0 && !self.holdings_.has_unadmitted())) return;
     const Setting aside{innermost_round(), self.outer};
     if (self.send_lone_kernel()) return;

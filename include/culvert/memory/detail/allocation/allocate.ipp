@@ -111,6 +111,8 @@ CULVERT_DETAIL_BODY Result<Ref<ResourceAllocation>> allocate(
   const std::size_t guard = source.max_bytes() == ~std::size_t{0} ? guard_for(kind) : 0;
   if (stream != nullptr) free_in_order(*stream->lane, handle, 16);
   bound_raw_work();
+  // Only this thread is in that green context now, as CUDA requires.
+  if (stream != nullptr && stream->context->parent != nullptr) bound_raw_work(stream->context);
   const auto attempt = [&](std::size_t returns) {
     if (stream != nullptr) free_in_order(*stream->lane, handle, returns);
     return source.allocate(bytes + 2 * guard, handle);

@@ -70,7 +70,7 @@ CULVERT_DETAIL_BODY bool Shelf::put(ResourceAllocation& block) noexcept {
   std::shared_ptr<MemoryResource> resource;
   const std::scoped_lock lock{mutex_};
   if (ended_ || block.era_ != pool.era || bin_of(block.capacity_) >= bin_count) return false;
-  if (blocks_ == most_blocks ||
+  if (blocks_ == (block.residence == Residence::pinned ? most_pinned_blocks : most_blocks) ||
       (block.capacity_ < large && bytes_ + block.capacity_ > most_bytes)) {
     is_full_.store(true, std::memory_order_relaxed);
     return false;

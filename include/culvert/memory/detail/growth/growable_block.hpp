@@ -68,7 +68,7 @@ class GrowableBlock final : public Proxy {
   Result<void> grow(const StreamAccess& stream, std::size_t bytes, Filler fill);
   void set_bytes(std::size_t bytes) noexcept;
   /// Notes the work that may still use the bytes that shrinking gives up.
-  void note_last_uses();
+  Result<void> note_last_uses(const StreamAccess& stream);
   /// Gives back the memory beyond `bytes_`, once all that may use it is done.
   void retire_extent();
 
@@ -79,7 +79,8 @@ class GrowableBlock final : public Proxy {
   std::size_t reach_ = 0;  ///< The largest size that work on `extent_` may have seen.
   Ref<Extent> extent_;     ///< Replaced under `mutex`, as is `growth_`.
   Ref<Growth> growth_;
-  Positions last_uses_;  ///< Growing reuses those bytes, and so waits for these.
+  Positions last_uses_;          ///< Growing reuses those bytes, and so waits for these.
+  bool awaits_barrier_ = false;  ///< And for streams that Culvert does not see.
 };
 
 }  // namespace detail

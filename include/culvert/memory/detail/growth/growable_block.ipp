@@ -114,6 +114,8 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const StreamAccess& stream,
   }
   CULVERT_DETAIL_TRY(call(status));
 
+  if (awaits_barrier_) CULVERT_DETAIL_TRY(call(barrier(*context)));
+  awaits_barrier_ = false;
   for (const Position& last : last_uses_)
     CULVERT_DETAIL_TRY(call(last.fence->hold_back(stream.stream)));
   reach_ = reach_ < bytes ? bytes : reach_;  // The zeroing may be enqueued, whatever fails later.
@@ -131,13 +133,20 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const StreamAccess& stream,
   return {};
 }
 
-CULVERT_DETAIL_BODY void GrowableBlock::note_last_uses() {
+CULVERT_DETAIL_BODY Result<void> GrowableBlock::note_last_uses(const StreamAccess& stream) {
   last_uses_.prune();
+  if (stream.lane->is_foreign()) {  // Raw work there may use them too.
+    Position end;
+    CULVERT_DETAIL_TRY(stream.call(stream.lane->mark_end(stream.stream, end)));
+    last_uses_.note(std::move(end));
+  }
+  awaits_barrier_ = has_unseen_users || addresses_->has_unseen_users;
   const auto note = [this](Lane& lane) {
     if (Position last; lane.cover(last)) last_uses_.note(std::move(last));
   };
   extent_->each_lane(note);
   addresses_->each_lane(note);
+  return {};
 }
 
 CULVERT_DETAIL_BODY void GrowableBlock::retire_extent() {
@@ -193,7 +202,7 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::resize(const CallTarget& target,
     if (bytes > before) {
       outcome = grow(stream, bytes, fill);
     } else if (bytes < before) {
-      note_last_uses();
+      CULVERT_DETAIL_TRY(note_last_uses(stream));
       set_bytes(bytes);
     }
     if (Watcher* const watching = watcher(); watching != nullptr && bytes_ != before)

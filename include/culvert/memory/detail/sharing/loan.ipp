@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/lifetime/detail/green_context.hpp>
 #include <culvert/memory/detail/sharing/loan.hpp>
 
 namespace culvert {
@@ -12,21 +13,14 @@ struct UntrackedLoan final : Block {
       : Block(&used_in.base()), borrower(used_in), blocks(std::move(held)) {}
   ~UntrackedLoan() {
     CUresult status = driver().CtxSynchronize();
+    // With driver 580, a wait for the primary context leaves out the graphs in a green one.
     if (status == CUDA_SUCCESS && borrower.parent != nullptr && borrower.is_alive())
-      status = await_green();
+      status = GreenContext::await(borrower);
     report_release(status, "ending a loan of memory");
   }
   static Readiness poll() noexcept { return Readiness::synchronizing; }
 
-  /// With driver 580, a wait for the primary context leaves out the graphs in a green one.
-  [[nodiscard]] CUresult await_green() const noexcept {
-    Ref<Fence> end;
-    CUresult status = Fence::acquire(*context, end);
-    if (status == CUDA_SUCCESS) status = driver().GreenCtxRecordEvent(borrower.green, end->event());
-    return status == CUDA_SUCCESS ? driver().EventSynchronize(end->event()) : status;
-  }
-
-  const Context& borrower;
+  Context& borrower;
   List<Ref<Block>> blocks;
 };
 
@@ -34,10 +28,8 @@ struct UntrackedLoan final : Block {
 /// `record_stream` ignores memory that is not its own. A proxy that is lent keeps its blocks.
 inline void note_unseen_users(Tracked& block) {
   if (block.residence == Residence::pageable) return;
-  if (!block.is_proxy) {
-    block.has_unseen_users = true;
-    return;
-  }
+  block.has_unseen_users = true;
+  if (!block.is_proxy) return;
   auto& proxy = static_cast<Proxy&>(block);
   List<Ref<Block>> meant;
   proxy.resolve(proxy, meant);
@@ -78,14 +70,11 @@ CULVERT_DETAIL_BODY Result<Loan> Loan::begin(const CallTarget& lender, const Cal
   return loan;
 }
 
-/// Whether nothing overwrites `blocks` before a barrier that covers `borrower`. Not so for a
-/// `GrowableBuffer` and its addresses: growing again zeroes them behind the known uses alone.
+/// Whether nothing overwrites `blocks` before a barrier that covers `borrower`.
 inline bool outlast_work_in(const Context& borrower, const List<Ref<Block>>& blocks) noexcept {
   for (const Ref<Block>& each : blocks) {
     const auto& block = static_cast<const Tracked&>(*each);
-    if (block.is_proxy || block.residence == Residence::unknown || block.context == nullptr ||
-        &block.context->base() != &borrower)
-      return false;
+    if (block.context == nullptr || &block.context->base() != &borrower) return false;
   }
   return true;
 }

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <culvert/core/detail/raw_call_listener.hpp>
+
+#include <utility>
+
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+
+CULVERT_DETAIL_BODY RawCallListener::Pause::Pause() noexcept : span_(own().pause()) {}
+
+CULVERT_DETAIL_BODY RawCallListener::Pause::~Pause() {
+  if (span_ != 0) own().resume(span_);
+}
+
+CULVERT_DETAIL_BODY RawCallListener& RawCallListener::own() noexcept {
+  return thread_part<RawCallListener>();
+}
+
+CULVERT_DETAIL_BODY void RawCallListener::open(bool has_peers) noexcept {
+  if (open_++ != 0) return;
+  if (++span_ == 0) ++span_;
+  pauses_ = 0;
+  has_peers_ = has_peers;
+}
+
+CULVERT_DETAIL_BODY void RawCallListener::begin() noexcept {
+  ++begun_;
+  hide();
+}
+
+CULVERT_DETAIL_BODY bool RawCallListener::end() noexcept {
+  reveal();
+  const bool has_heard = has_heard_;
+  if (--begun_ == 0) has_heard_ = false;
+  hide();
+  return has_heard;
+}
+
+CULVERT_DETAIL_BODY unsigned RawCallListener::pause() noexcept {
+  if (open_ == 0) return 0;
+  reveal();
+  ++pauses_;
+  return span_;
+}
+
+CULVERT_DETAIL_BODY void RawCallListener::resume(unsigned span) noexcept {
+  if (span == 0 || span != span_) return;
+  --pauses_;
+  hide();
+}
+
+CULVERT_DETAIL_BODY void RawCallListener::hide() noexcept {
+  if (begun_ == 0 || pauses_ != 0 || is_hiding_) return;
+  const auto device = [this] {
+    int ordinal = 0;
+    if (has_peers_) static_cast<void>(cudaGetDevice(&ordinal));
+    return ordinal;
+  };
+  const int before = device();
+  CUcontext top = nullptr;
+  // Making none current pops the stack.
+  while (driver().CtxGetCurrent(&top) == CUDA_SUCCESS && top != nullptr && depth_ != most_depth) {
+    hidden_[depth_++] = top;
+    driver().CtxSetCurrent(nullptr);
+  }
+  is_hiding_ = true;
+  // Without a context the runtime falls back on the last `cudaSetDevice`. It is better not to
+  // listen than to have it name another device.
+  if (top == nullptr && device() == before) return;
+  is_hiding_ = false;
+  while (depth_ != 0) driver().CtxPushCurrent(hidden_[--depth_]);
+}
+
+CULVERT_DETAIL_BODY void RawCallListener::reveal() noexcept {
+  if (!std::exchange(is_hiding_, false)) return;
+  CUcontext given = nullptr;
+  driver().CtxGetCurrent(&given);
+  has_heard_ = has_heard_ || given != nullptr;
+  if (depth_ != 0) driver().CtxSetCurrent(hidden_[--depth_]);
+  while (depth_ != 0) driver().CtxPushCurrent(hidden_[--depth_]);
+}
+
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert

@@ -1,0 +1,137 @@
+// Raw calls straight in a Replay's body, which come before the operations that it holds back.
+
+#include "proof/scene.hpp"
+#include "support/fresh_thread.hpp"
+#include "support/raw_calls.hpp"
+
+#include <culvert/graph/replay.hpp>
+#include <culvert/kernel/enqueue.hpp>
+#include <culvert/stream/enqueue.hpp>
+
+using namespace testing;
+
+namespace {
+
+enum class RawCall { launch, fill, stream_wait, device_wait, record };
+
+struct Loop : Stage {
+  Loop() { must_succeed(cudaEventCreateWithFlags(&event, cudaEventDisableTiming)); }
+  ~Loop() { cudaEventDestroy(event); }
+  Loop(const Loop&) = delete;
+  Loop& operator=(const Loop&) = delete;
+
+  cudaError_t make(RawCall call, cudaStream_t on) {
+    switch (call) {
+      case RawCall::launch: return launch_raw(on, 1, length, set_all, length, 7, out.data());
+      case RawCall::fill: return cudaMemsetAsync(out.data(), 0, out.size_bytes(), on);
+      case RawCall::stream_wait: return cudaStreamSynchronize(on);
+      case RawCall::device_wait: return cudaDeviceSynchronize();
+      default: return cudaEventRecord(event, on);
+    }
+  }
+
+  cudaEvent_t event = nullptr;
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Loop, "a raw call behind noted work fails its round, whichever that is",
+                 "[replay][gpu]") {
+  const RawCall call = GENERATE(RawCall::launch, RawCall::fill, RawCall::stream_wait,
+                                RawCall::device_wait, RawCall::record);
+  const int bad_round = GENERATE(0, 300);
+  const bool splits_later = GENERATE(false, true);
+  CAPTURE(call, bad_round, splits_later);
+  auto x = must(Ints::zeros(raw.get(), length));
+  CUcontext before = current_context();
+  cu::Replay replay{raw.get()};
+  for (int round = 0; round <= bad_round + 2; ++round) {
+    const cu::Result<void> outcome = replay.run([&](cu::Recorder& r) {
+      must(add(r, 1, x));
+      must(cu::Event::recorded(other));  // Culvert's own calls do not end the listening.
+      if (round == bad_round) must_succeed(make(call, raw.get()));
+      if (splits_later) static_cast<void>(cu::Event::recorded(r));
+    });
+    if (round != bad_round) {
+      must(outcome);
+    } else {
+      must_fail(outcome, cudaErrorIllegalState, {"raw CUDA call", "through enqueue"});
+    }
+    REQUIRE(current_context() == before);
+  }
+  CHECK(must(cu::to_vector(raw.get(), x)) == all(bad_round + 2));
+}
+
+TEST_CASE_METHOD(Loop, "a raw wait for the device fails a round on an exclusive stream too",
+                 "[replay][gpu]") {
+  cu::Replay replay{stream};
+  must_fail(replay.run([&](cu::Recorder& r) {
+    must(cu::fill(r, out, 1));
+    return cu::check(cudaDeviceSynchronize());
+  }),
+            cudaErrorIllegalState, {"through enqueue"});
+}
+
+TEST_CASE_METHOD(Loop, "raw calls that overtake nothing leave a round alone", "[replay][gpu]") {
+  auto x = must(Ints::zeros(raw.get(), length));
+  const auto elsewhere = [&](cudaStream_t on) { return cu::check(make(RawCall::record, on)); };
+  cu::Replay replay{raw.get()};
+  for (int round = 0; round < 20; ++round) {
+    must(replay.run([&](cu::Recorder& r) {
+      must_succeed(cudaMemsetAsync(x.data(), 0, x.size_bytes(), raw.get()));
+      must(add(r, 1, x));
+      must_succeed(cudaGetLastError());
+      must(cu::enqueue(other, elsewhere));
+      {
+        const auto scope = must(cu::Enqueue::begin(other));
+        must(add(r, 1, x));
+        must(elsewhere(scope.native()));
+      }
+      must(cu::Device{0}.make_current());
+      CHECK(must(cu::Device::current()) == cu::Device{0});
+      must(cu::PinnedBuffer<int>::zeros(length));
+      must(cu::enqueue(r, elsewhere));
+      must(add(r, 1, x));
+      must(cu::StreamRef{raw.get()}.synchronize());
+      must_succeed(cudaStreamSynchronize(raw.get()));
+      must(add(r, 1, x));
+    }));
+  }
+  CHECK(must(cu::to_vector(raw.get(), x)) == all(4));
+}
+
+TEST_CASE_METHOD(Loop, "a Replay takes the user's word that raw calls are unrelated",
+                 "[replay][gpu]") {
+  auto x = must(Ints::zeros(stream, length));
+  cu::Replay replay{stream, {.refuses_raw_calls = false}};
+  for (int round = 0; round < 10; ++round) {
+    must(replay.run([&](cu::Recorder& r) {
+      must(add(r, 1, x));
+      return cu::check(make(RawCall::record, raw.get()));
+    }));
+  }
+  CHECK(must(cu::to_vector(stream, x)) == all(10));
+}
+
+TEST_CASE_METHOD(Loop, "a round leaves a thread without a context so", "[replay][gpu][threads]") {
+  cu::Replay replay{stream};
+  on_fresh_thread([&] { return replay.run([&](cu::Recorder& r) { return cu::fill(r, out, 3); }); });
+  CHECK(result(stream) == all(3));
+}
+
+#if !defined(CULVERT_SIMULATED)  // The simulator has no stack of contexts.
+TEST_CASE_METHOD(Loop, "a round leaves the contexts that its thread has pushed", "[replay][gpu]") {
+  const int pushed = GENERATE(1, 6);
+  const cu::detail::Driver& api = cu::detail::driver();
+  must(cu::Device{0}.make_current());
+  CUcontext context = current_context();
+  for (int i = 0; i < pushed; ++i) must(cu::check(api.CtxPushCurrent(context)));
+  cu::Replay replay{stream};
+  must(replay.run([&](cu::Recorder& r) { return cu::fill(r, out, 3); }));
+  int depth = 0;
+  for (; current_context() != nullptr; ++depth) must(cu::check(api.CtxSetCurrent(nullptr)));
+  must(cu::Device{0}.make_current());
+  CHECK(depth == pushed + 1);
+  CHECK(result(stream) == all(3));
+}
+#endif
