@@ -7,6 +7,7 @@
 #include "support/raw_green.hpp"
 
 #include <culvert/memory/growable_buffer.hpp>
+#include <culvert/memory/read_back_async.hpp>
 #include <culvert/stream/partition.hpp>
 
 #include <algorithm>
@@ -220,9 +221,8 @@ TEST_CASE_METHOD(RawStage, "a PinnedBuffer is not reused under a raw copy",
   const bool collects = GENERATE(false, true);
   std::vector<Ints> parts(3);
   for (Ints& part : parts) part = filled(0);
-  // All that Culvert knows of a borrowed stream is that this thread has given it to a call.
-  if (on == cu::StreamRef{raw.get()}) must(cu::fill(on, out, 0));
-  must(on.synchronize());
+  must(must(cu::to_vector_async(stream, out)).wait());  // Leaves a block that was not held back.
+  must(stream.synchronize());
 
   Gate gate;
   gate.hold_unseen(on.native());
@@ -282,8 +282,12 @@ TEST_CASE_METHOD(Stage, "a worker's PinnedBuffer is not reused under its raw cop
         CULVERT_TRY(cu::copy(stream, staging, out));
         CULVERT_TRY(stream.synchronize());
       }
-      CULVERT_TRY(cu::check(cudaMemcpyAsync(part.data(), staging.data(), staging.size_bytes(),
-                                            cudaMemcpyHostToDevice, handle)));
+      // This thread never makes a raw call itself.
+      CULVERT_TRY(std::async(std::launch::async, [&] {
+                    return cu::check(cudaMemcpyAsync(part.data(), staging.data(),
+                                                     staging.size_bytes(), cudaMemcpyHostToDevice,
+                                                     handle));
+                  }).get());
     }
     return {};
   });
@@ -293,6 +297,51 @@ TEST_CASE_METHOD(Stage, "a worker's PinnedBuffer is not reused under its raw cop
   must_succeed(cudaStreamSynchronize(handle));
   int value = 0;
   for (const Ints& part : parts) CHECK(must(cu::to_vector(stream, part)) == all(++value));
+}
+
+TEST_CASE_METHOD(Stage,
+                 "pinned memory is held back within a bound, unless its pool expects no raw work",
+                 "[raw_work][gpu][no_memcheck]") {
+  const bool expects_raw_work = GENERATE(false, true);
+  const auto pinned = must(cu::PoolResource::create(
+      {.kind = cu::MemoryKind::pinned, .expects_raw_work = expects_raw_work}));
+  const std::size_t count = GENERATE(std::size_t{length}, mebibyte);
+  std::size_t peak = 0;
+  for (int request = 0; request < 5000; ++request) {
+    auto staging = must(cu::PinnedBuffer<int>::uninitialized(count, pinned));
+    must(cu::copy(stream, out, staging.subspan(0, length)));
+    must(stream.synchronize());
+    peak = std::max(peak, must(pinned->usage()).held_back);
+  }
+  CHECK((peak != 0) == expects_raw_work);
+  CHECK(peak <= std::min(256 * mebibyte, 2048 * count * sizeof(int)));
+}
+
+TEST_CASE_METHOD(Stage, "pinned memory that is held back makes no device allocation wait",
+                 "[raw_work][gpu][gate][no_memcheck]") {
+  must(cu::PinnedBuffer<std::byte>::uninitialized(300 * mebibyte));
+  Gate gate;
+  gate.hold_unseen(raw.get());
+  must(Ints::zeros(stream, length, memory));
+  CHECK(is_held_up(raw.get()));
+  gate.open();
+  must(cu::collect());
+}
+
+TEST_CASE_METHOD(Stage, "a barrier that work for the host has put off is made by the next wait",
+                 "[raw_work][gpu][gate][no_memcheck]") {
+  const auto large = counting();
+  {
+    const RawStream brief;
+    must(Ints::uninitialized(brief.get(), 150 * mebibyte, large));
+  }
+  Gate gate{other};
+  must(Ints::zeros(stream, length, memory));
+  CHECK(large->live == 1);
+  gate.open();
+  must(stream.wait(other));
+  must(stream.synchronize());
+  CHECK(large->live == 0);
 }
 
 TEST_CASE_METHOD(RawStage, "a wait for an event frees only what the event is behind",

@@ -7,6 +7,9 @@
 #include <culvert/graph/replay.hpp>
 #include <culvert/kernel/enqueue.hpp>
 #include <culvert/stream/enqueue.hpp>
+#include <culvert/stream/flag.hpp>
+
+#include <optional>
 
 using namespace testing;
 
@@ -100,6 +103,41 @@ TEST_CASE_METHOD(Loop, "raw calls that overtake nothing leave a round alone", "[
   CHECK(must(cu::to_vector(raw.get(), x)) == all(4));
 }
 
+TEST_CASE_METHOD(Loop, "raw calls that are made for another stream come behind the noted work",
+                 "[replay][gpu]") {
+  const bool is_scope = GENERATE(false, true);
+  auto x = filled(0);
+  const auto snapshot = [&](cudaStream_t side) {
+    must_succeed(cudaEventRecord(event, raw.get()));
+    must_succeed(cudaStreamWaitEvent(side, event));
+    must_succeed(
+        cudaMemcpyAsync(out.data(), x.data(), x.size_bytes(), cudaMemcpyDeviceToDevice, side));
+    must_succeed(cudaStreamSynchronize(side));
+  };
+  cu::Replay replay{raw.get()};
+  must(replay.run([&](cu::Recorder& r) {
+    must(add(r, 3, x));
+    std::optional<cu::Enqueue> scope;
+    if (is_scope) scope.emplace(must(cu::Enqueue::begin(other)));
+    must(add(r, 4, x));
+    is_scope ? snapshot(scope->native()) : must(cu::enqueue(other, snapshot));
+  }));
+  CHECK(result(other) == all(7));
+}
+
+TEST_CASE_METHOD(Loop, "stream 0 and a blocking stream keep their order in a round",
+                 "[replay][gpu]") {
+  const auto owned = must(cu::Stream::create({.blocking = true}));
+  cu::StreamRef noted = GENERATE(false, true) ? cu::StreamRef::per_thread() : cu::StreamRef{owned};
+  cu::StreamRef direct = cu::StreamRef::legacy();
+  if (GENERATE(false, true)) std::swap(noted, direct);
+  cu::Replay replay{noted};
+  must(replay.run([&](cu::Recorder& r) {
+    must(cu::fill(r, out, 7));
+    CHECK(result(direct) == all(7));
+  }));
+}
+
 TEST_CASE_METHOD(Loop, "a Replay takes the user's word that raw calls are unrelated",
                  "[replay][gpu]") {
   auto x = must(Ints::zeros(stream, length));
@@ -119,7 +157,29 @@ TEST_CASE_METHOD(Loop, "a round leaves a thread without a context so", "[replay]
   CHECK(result(stream) == all(3));
 }
 
-#if !defined(CULVERT_SIMULATED)  // The simulator has no stack of contexts.
+#if !defined(CULVERT_SIMULATED)  // The simulator has no flags, and no stack of contexts.
+TEST_CASE_METHOD(Loop, "the host sees a flag that noted work sets", "[replay][gpu]") {
+  const auto done = must(cu::Flag::create());
+  cu::Replay replay{stream};
+  must(replay.run([&](cu::Recorder& r) {
+    must(cu::launch_host(r, [view = done.view()] { view.store(1); }));
+    return done.wait(1, 5s);
+  }));
+  must(stream.synchronize());
+  CHECK(must(done.load()) == 1);
+}
+
+TEST_CASE_METHOD(Loop, "a driver call that misses its context is told why", "[replay][gpu]") {
+  must(cu::Device{0}.make_current());
+  cu::Replay replay{stream};
+  must_fail(replay.run([&](cu::Recorder& r) {
+    must(cu::fill(r, out, 1));
+    cu::MemoryInfo info;
+    return cu::check(cu::detail::driver().MemGetInfo(&info.free, &info.total));
+  }),
+            cudaErrorDeviceUninitialized, {"Replay", "through enqueue"});
+}
+
 TEST_CASE_METHOD(Loop, "a round leaves the contexts that its thread has pushed", "[replay][gpu]") {
   const int pushed = GENERATE(1, 6);
   const cu::detail::Driver& api = cu::detail::driver();

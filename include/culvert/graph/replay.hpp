@@ -56,9 +56,12 @@ struct ReplayOptions {
   ///
   /// Calls of the runtime, and of libraries such as cuBLAS, are noticed in every round, unless they
   /// need no context, as `cudaGetLastError` does not. For this the thread has no current context
-  /// while operations are noted. Calls of the driver API and of cuFFT are noticed if they keep the
-  /// stream busy in one of the first four rounds that begin with it idle. The same goes for all
-  /// calls if the current device is not the one of the thread's last `cudaSetDevice`.
+  /// while operations are noted. Calls of the driver API and of cuFFT are noticed only if they keep
+  /// a borrowed or given-out stream, other than the legacy one, busy in one of the first four
+  /// rounds that begin with it idle. The same goes for all calls if the current device is not the
+  /// one of the thread's last `cudaSetDevice`.
+  ///
+  /// While this is on, an `enqueue` or an `Enqueue` on another stream splits the round too.
   bool refuses_raw_calls = true;
 };
 

@@ -105,7 +105,9 @@ class GrowableBuffer {
     return GrowableBuffer{detail::Ref<detail::GrowableBlock>::adopt(block_.get())};
   }
 
-  /// Keeps the address and the elements that fit, and never waits for the GPU.
+  /// Keeps the address and the elements that fit. It never waits for the GPU, except that
+  /// growing after a shrink waits for the whole device if the buffer has been lent by DLPack since
+  /// the last such wait.
   ///
   /// New elements are zeroed in stream order, after the work that used them before a shrink. A
   /// later call that is given the buffer or a span waits for that on any stream. A graph or a bare

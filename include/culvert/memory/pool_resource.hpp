@@ -23,6 +23,12 @@ struct PoolOptions {
   std::size_t keep_limit = (std::numeric_limits<std::size_t>::max)();
   /// Lets other processes import its buffers: see `export_pool`. For device memory, on Linux.
   bool shareable = false;
+  /// For pinned and managed memory, which raw work on any stream may use. A destroyed buffer is
+  /// held back until the whole device has been waited for, as `cudaFreeHost` would. An allocation
+  /// makes that wait once about 256 MiB or 2,048 pinned buffers are held back. With `false` you
+  /// promise to give the buffers only to Culvert's calls, such as `enqueue`, and they serve again
+  /// when those are done.
+  bool expects_raw_work = true;
 };
 
 /// What a pool holds, in bytes.
@@ -39,10 +45,11 @@ struct PoolUsage {
 /// The process's default pool is left alone. See `builtin_pool` for the one that buffers use.
 ///
 /// In front of it, each stream caches the blocks that only it used, or streams that it has joined:
-/// up to 512, and 256 MiB of those below 8 MiB. Pinned memory is cached by the pool, once the GPU
-/// is done with it. All caches hold at most a sixteenth of the device's memory, or 256 MiB of
-/// pinned memory, or the keep limit if that is less. A block serves a request that is up to about a
-/// fifth smaller or, from 8 MiB on, half its size. A tracker counts cached memory as freed.
+/// up to 512, and 256 MiB of those below 8 MiB. Up to 4,096 pinned blocks are cached by the pool,
+/// once the GPU is done with them. All caches hold at most a sixteenth of the device's memory, or
+/// 256 MiB of pinned memory, or the keep limit if that is less. A block serves a request that is up
+/// to about a fifth smaller or, from 8 MiB on, half its size. A tracker counts cached memory as
+/// freed.
 ///
 /// Caches are emptied by `trim()`, by `collect()`, before out-of-memory, and when an owned or
 /// per-thread stream ends. A borrowed stream's also goes when other streams need the room.

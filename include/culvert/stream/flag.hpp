@@ -5,6 +5,7 @@
 #include <culvert/lifetime/use.hpp>
 #include <culvert/stream/comparison.hpp>
 #include <culvert/stream/detail/flag_slabs.hpp>
+#include <culvert/work/open_round.hpp>
 
 #include <array>
 #include <atomic>
@@ -131,11 +132,13 @@ class BasicFlag {
     return {};
   }
 
-  /// Blocks the host until the comparison holds, or gives `cudaErrorTimeout`. Calls no CUDA.
+  /// Blocks the host until the comparison holds, or gives `cudaErrorTimeout`. Calls no CUDA, except
+  /// that in a `Replay`'s body it first has the noted work enqueued.
   Result<void> wait(T value, Timeout timeout, Comparison comparison = Comparison::greater_or_equal,
                     Location where = Location::current()) const {
     const detail::Call call{"Flag::wait", where};
     if (!block_) return call.moved_from("flag");
+    detail::split_rounds(detail::innermost_round(), nullptr, detail::Splitting::all);
     const detail::Deadline deadline{timeout.length()};
     for (T seen = view().load(); !detail::is_met(comparison, seen, value); seen = view().load()) {
       if (deadline.pause()) continue;

@@ -16,12 +16,13 @@ struct OpenRound {
   void (*split)(OpenRound&) = nullptr;  ///< Enqueues what has been noted so far.
   OpenRound* outer = nullptr;           ///< The round in whose body this one runs.
   CUstream stream = nullptr;
-  int scopes = 0;  ///< The stream's open `Enqueue`s. Meanwhile nothing is held back.
+  int scopes = 0;  ///< The open `Enqueue`s that it counts. Meanwhile nothing is held back.
   /// The first contents of a new buffer are held back, and work on any stream may need them.
   bool has_new_buffers = false;
   /// A section is held back, and may use buffers that the round does not know of.
   bool has_sections = false;
   bool is_ordered = false;  ///< Its stream is, so work on other such streams must not overtake it.
+  bool is_wary = false;     ///< Raw calls for another stream may wait for its stream too.
 };
 
 struct OpenRounds {
@@ -35,16 +36,23 @@ CULVERT_DETAIL_LOCAL inline OpenRound*& innermost_round() noexcept {
   return thread_part<OpenRounds>().innermost;
 }
 
-enum class Splitting : unsigned char { needed, also_ordered, all };
+enum class Splitting : unsigned char { needed, also_ordered, other_wary, all };
+
+inline bool must_split(const OpenRound& round, CUstream stream, Splitting which) noexcept {
+  if (which == Splitting::other_wary) return round.is_wary && stream != round.stream;
+  // The legacy stream and the blocking ones wait for each other.
+  const bool may_follow = stream == round.stream || stream == CU_STREAM_LEGACY ||
+                          (round.stream == CU_STREAM_LEGACY && stream != nullptr);
+  return which == Splitting::all || may_follow || round.has_new_buffers ||
+         (which == Splitting::also_ordered && round.is_ordered);
+}
 
 /// Splits `round` and those around it, the outermost first. Those that are `needed` have new
-/// buffers, or are on `stream`, which may be null.
+/// buffers, or work that `stream`, which may be null, could wait for.
 inline void split_rounds(OpenRound* round, CUstream stream, Splitting which = Splitting::needed) {
   if (round == nullptr) return;
   split_rounds(round->outer, stream, which);
-  if (which == Splitting::all || stream == round->stream || round->has_new_buffers ||
-      (which == Splitting::also_ordered && round->is_ordered))
-    round->split(*round);
+  if (must_split(*round, stream, which)) round->split(*round);
 }
 
 /// Call it before memory is released that no round holds.
@@ -62,7 +70,8 @@ inline void catch_up(CUstream stream) {
 /// Counts an `Enqueue` on `stream` that begins, with 1, or ends, with -1.
 inline void count_scope(CUstream stream, int change) noexcept {
   for (OpenRound* round = innermost_round(); round != nullptr; round = round->outer) {
-    if (round->stream == stream && round->scopes + change >= 0) round->scopes += change;
+    if ((round->stream == stream || round->is_wary) && round->scopes + change >= 0)
+      round->scopes += change;
   }
 }
 

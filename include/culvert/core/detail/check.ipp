@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/check.hpp>
+#include <culvert/core/detail/raw_call_listener.hpp>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
@@ -9,6 +10,9 @@ namespace detail {
 
 /// Culvert's causes for other codes are about its own calls.
 inline std::string explain_raw(cudaError_t code) {
+  if (code == cudaErrorDeviceUninitialized && RawCallListener::own().is_hiding())
+    return "no context is current behind the operations that a Replay has noted: make the call "
+           "through enqueue";
   return detail::is_sticky(code) || explain(code).empty() ? explain_status(code) : std::string{};
 }
 

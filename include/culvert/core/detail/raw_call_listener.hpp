@@ -23,13 +23,16 @@ class RawCallListener {
     Pause& operator=(const Pause&) = delete;
 
    private:
-    unsigned span_;
+    RawCallListener* paused_;  ///< Null if it is not open.
   };
 
   static RawCallListener& own() noexcept;
 
   // These bracket a span in which it may listen. Earlier pauses do not count there. Spans may nest.
-  void open(bool has_peers) noexcept;
+  void open(bool has_peers) noexcept {
+    ++open_;
+    has_peers_ = has_peers;
+  }
   void close() noexcept { --open_; }
 
   /// It listens until each `begin` has had its `end`.
@@ -37,9 +40,7 @@ class RawCallListener {
   /// Whether it has heard a call.
   [[nodiscard]] bool end() noexcept;
 
-  /// Gives what `resume` needs. Unlike a `Pause`, such a pause may outlast the span.
-  [[nodiscard]] unsigned pause() noexcept;
-  void resume(unsigned span) noexcept;
+  [[nodiscard]] bool is_hiding() const noexcept { return is_hiding_; }
 
  private:
   void hide() noexcept;
@@ -52,7 +53,7 @@ class RawCallListener {
   int open_ = 0;
   int begun_ = 0;
   int pauses_ = 0;
-  unsigned span_ = 0;  ///< Counts the outermost spans.
+
   bool has_peers_ = false;
   bool is_hiding_ = false;
   bool has_heard_ = false;

@@ -8,21 +8,21 @@ namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
-CULVERT_DETAIL_BODY RawCallListener::Pause::Pause() noexcept : span_(own().pause()) {}
+CULVERT_DETAIL_BODY RawCallListener::Pause::Pause() noexcept
+    : paused_(own().open_ != 0 ? &own() : nullptr) {
+  if (paused_ == nullptr) return;
+  paused_->reveal();
+  ++paused_->pauses_;
+}
 
 CULVERT_DETAIL_BODY RawCallListener::Pause::~Pause() {
-  if (span_ != 0) own().resume(span_);
+  if (paused_ == nullptr) return;
+  --paused_->pauses_;
+  paused_->hide();
 }
 
 CULVERT_DETAIL_BODY RawCallListener& RawCallListener::own() noexcept {
   return thread_part<RawCallListener>();
-}
-
-CULVERT_DETAIL_BODY void RawCallListener::open(bool has_peers) noexcept {
-  if (open_++ != 0) return;
-  if (++span_ == 0) ++span_;
-  pauses_ = 0;
-  has_peers_ = has_peers;
 }
 
 CULVERT_DETAIL_BODY void RawCallListener::begin() noexcept {
@@ -36,19 +36,6 @@ CULVERT_DETAIL_BODY bool RawCallListener::end() noexcept {
   if (--begun_ == 0) has_heard_ = false;
   hide();
   return has_heard;
-}
-
-CULVERT_DETAIL_BODY unsigned RawCallListener::pause() noexcept {
-  if (open_ == 0) return 0;
-  reveal();
-  ++pauses_;
-  return span_;
-}
-
-CULVERT_DETAIL_BODY void RawCallListener::resume(unsigned span) noexcept {
-  if (span == 0 || span != span_) return;
-  --pauses_;
-  hide();
 }
 
 CULVERT_DETAIL_BODY void RawCallListener::hide() noexcept {

@@ -3,6 +3,7 @@
 // Ends the waits for raw work that no call on its stream has fenced.
 
 #include <culvert/core/detail/context.hpp>
+#include <culvert/lifetime/detail/clock.hpp>
 #include <culvert/lifetime/detail/position.hpp>
 
 namespace culvert {
@@ -18,8 +19,9 @@ CUresult barrier(Context& context) noexcept;
 Positions known_work() noexcept;
 
 /// For a blocking call that the user did not ask for, which would hang beside a kernel that waits
-/// for the host. Waits a while for that work, and says whether that has ended.
-bool await_known_work() noexcept;
+/// for the host. Says whether that work has ended. `excess` is how many times its bound is held. It
+/// waits in proportion to that, but once it has given up, only when that has doubled.
+bool await_known_work(std::size_t excess) noexcept;
 
 /// Passes the unfenced waits of all streams outside green contexts, by a barrier if there are any.
 /// For calls that block anyway. If it is given a `green` context, passes those of its streams
@@ -29,8 +31,14 @@ CUresult await_raw_work(Context* green = nullptr) noexcept;
 /// Has the streams of green contexts that are gone count as outside any.
 void forget_gone_contexts() noexcept;
 
-/// Calls `await_raw_work`, and makes the releases, if its waits hold too much.
-void bound_raw_work(Context* green = nullptr) noexcept;
+/// Calls `await_raw_work`, and makes the releases, if `held` is too much.
+void bound_raw_work(const HeldBack& held = HeldBack::usual(), Context* green = nullptr) noexcept;
+
+/// The same for an allocation on a stream of `context` that is not capturing.
+void bound_raw_work_in(Context& context) noexcept;
+
+/// The same after a wait on the host, if work that may be over now has put a barrier off.
+void make_overdue_barrier() noexcept;
 
 }  // namespace detail
 }  // namespace CULVERT_DETAIL_RELEASE

@@ -47,24 +47,28 @@ struct LastingWork {
 
   std::mutex mutex;
   Position end;
-  std::chrono::milliseconds patience{250};
+  std::atomic<std::size_t> excess{0};  ///< When it last waited in vain. Zero after a success.
 };
 
-CULVERT_DETAIL_BODY bool await_known_work() noexcept {
+CULVERT_DETAIL_BODY bool await_known_work(std::size_t excess) noexcept {
+  constexpr std::chrono::milliseconds patience{250};
   auto& lasting = process_part<LastingWork>();
   const PostponedReleases postponed;  // Of lanes, under the lock.
   const std::scoped_lock lock{lasting.mutex};
   if (!lasting.end.is_passed()) return false;
-  // It was only slow, so a GPU that always lags cannot put the barrier off for ever.
-  if (std::exchange(lasting.end, {}).fence) lasting.patience *= 2;
-  const Deadline deadline{lasting.patience};
+  // So a GPU that always lags cannot put the barrier off for ever, and the stalls stay few.
+  const bool waits = excess >= 2 * lasting.excess;
+  const Deadline deadline{patience * static_cast<int>(waits ? excess : 0)};
   for (const Position& end : known_work()) {
     while (!end.is_passed()) {
       if (deadline.pause()) continue;
       lasting.end = end;
+      if (waits) lasting.excess = excess;
       return false;
     }
   }
+  lasting.end = {};
+  lasting.excess = 0;
   return true;
 }
 
@@ -105,26 +109,40 @@ CULVERT_DETAIL_BODY void forget_gone_contexts() noexcept {
     HeldBack& held = green->parts.get<HeldBack>();
     if (held.bytes == 0 || !GreenContext::is_gone(*green)) continue;
     const std::scoped_lock lock{parked.mutex};
-    process_part<HeldBack>().bytes += held.bytes.exchange(0);
+    HeldBack::usual().bytes += held.bytes.exchange(0);
     for (Clock* clock = parked.clocks.first(); clock != nullptr; clock = clock->next) {
       if (clock->held_back != &held) continue;
       clock->green = nullptr;
-      clock->held_back = &process_part<HeldBack>();
+      clock->held_back = &HeldBack::usual();
     }
   }
 }
 
-CULVERT_DETAIL_BODY void bound_raw_work(Context* green) noexcept {
-  // A program that makes green contexts may also destroy them.
-  if (green != nullptr && !green->parts.get<GreenContext>().has_allocated.exchange(true))
-    forget_gone_contexts();
-  const HeldBack& held = green != nullptr ? green->parts.get<HeldBack>() : process_part<HeldBack>();
+CULVERT_DETAIL_BODY void bound_raw_work(const HeldBack& held, Context* green) noexcept {
   if (held.bytes <= HeldBack::most || !may_sweep()) return;
   sweep(Sweep::full);
-  if (held.bytes <= HeldBack::most / 2) return;
-  if (await_known_work() && held.bytes > HeldBack::most / 2)
+  const auto is_much = [&held] { return held.bytes > HeldBack::most / 2; };
+  // Another thread may make the barrier meanwhile.
+  if (is_much() && await_known_work((held.bytes + HeldBack::most / 2) / HeldBack::most) &&
+      is_much())
     static_cast<void>(await_raw_work(green));
   sweep(Sweep::full);
+}
+
+CULVERT_DETAIL_BODY void bound_raw_work_in(Context& context) noexcept {
+  if (context.parent != nullptr) {
+    // A program that makes green contexts may also destroy them.
+    if (!context.parts.get<GreenContext>().has_allocated.exchange(true)) forget_gone_contexts();
+    // Only this thread is in that context now, as CUDA requires.
+    bound_raw_work(context.parts.get<HeldBack>(), &context);
+  }
+  bound_raw_work();
+}
+
+CULVERT_DETAIL_BODY void make_overdue_barrier() noexcept {
+  if (process_part<LastingWork>().excess == 0) return;
+  bound_raw_work();
+  bound_raw_work(HeldBack::pinned());
 }
 
 }  // namespace detail

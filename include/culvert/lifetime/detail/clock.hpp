@@ -25,24 +25,32 @@ struct Wait {
   Wait* next = nullptr;
 };
 
-/// What the unfenced waits count for that one barrier would end. The process has one of these, and
-/// so has each green context.
+/// What some unfenced waits count for. Each green context has one for its borrowed streams.
 struct HeldBack {
   static constexpr char part[] = "HeldBack";
   static constexpr std::size_t most = std::size_t{512} << 20;
   static constexpr std::size_t least_for_one = most / 16384;
+
+  /// For all other streams.
+  static HeldBack& usual() noexcept { return process_part<HeldBack>(); }
+  /// Pinned memory counts apart, so that it makes no other kind of allocation wait.
+  static HeldBack& pinned() noexcept;
+
   std::atomic<std::size_t> bytes{0};
 };
 
+struct HeldBackPinned : HeldBack {
+  static constexpr char part[] = "HeldBackPinned";
+};
+
+inline HeldBack& HeldBack::pinned() noexcept { return process_part<HeldBackPinned>(); }
+
 /// Separate from its lane, so that a waiting release does not keep the stream alive.
 struct Clock final : Counted {
-  /// Nothing tells when a borrowed stream ends. Any other leaves a fence then.
-  explicit Clock(Context& home, bool is_borrowed = false) noexcept
+  Clock(Context& home, HeldBack* counted_in) noexcept
       : context(home.base()),
         green(home.parent != nullptr ? &home : nullptr),
-        held_back(home.parent == nullptr ? &process_part<HeldBack>()
-                  : is_borrowed          ? &home.parts.get<HeldBack>()
-                                         : nullptr) {}
+        held_back(counted_in) {}
 
   void drop() noexcept {
     if (drop_was_last()) delete this;

@@ -36,6 +36,7 @@ class GreenContext {
   /// A buffer may outlast the context, whose handle then dangles. A stream that is left in it
   /// stays valid, and says so. Under `mutex_`.
   CUstream witness_ = nullptr;
+  bool is_gone_ = false;  ///< Under `mutex_`.
 };
 
 }  // namespace detail

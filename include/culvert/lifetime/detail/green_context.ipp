@@ -21,8 +21,14 @@ CULVERT_DETAIL_BODY bool GreenContext::is_gone(Context& green) noexcept {
   if (!green.base().is_alive()) return true;
   auto& self = green.parts.get<GreenContext>();
   const std::scoped_lock lock{self.mutex_};
-  return self.witness_ != nullptr &&
-         is_lost(run_in(green.base(), [&self] { return driver().StreamQuery(self.witness_); }));
+  run_in(green.base(), [&self] {
+    if (self.is_gone_ || self.witness_ == nullptr) return CUDA_SUCCESS;
+    // Which error it gives depends on the driver, as does whether it can still be destroyed.
+    const CUresult status = driver().StreamQuery(self.witness_);
+    self.is_gone_ = status != CUDA_SUCCESS && status != CUDA_ERROR_NOT_READY;
+    return self.is_gone_ ? driver().StreamDestroy(std::exchange(self.witness_, nullptr)) : status;
+  });
+  return self.is_gone_;
 }
 
 CULVERT_DETAIL_BODY CUresult GreenContext::await(Context& green) noexcept {
@@ -41,14 +47,12 @@ CULVERT_DETAIL_BODY CUresult GreenContext::await(Context& green) noexcept {
 
 CULVERT_DETAIL_BODY void GreenContext::drop_witnesses() noexcept {
   for (Context* green = newest_context(); green != nullptr; green = green->next) {
-    if (green->parent == nullptr || !green->parent->is_alive()) continue;
+    if (green->parent == nullptr || is_gone(*green)) continue;
     auto& self = green->parts.get<GreenContext>();
     const std::scoped_lock lock{self.mutex_};
     if (self.lanes_ != 0 || self.witness_ == nullptr) continue;
-    // In a context that is gone this fails, and the witness goes on saying so.
-    if (run_in(*green->parent, [&self] { return driver().StreamDestroy(self.witness_); }) ==
-        CUDA_SUCCESS)
-      self.witness_ = nullptr;
+    run_in(*green->parent,
+           [&self] { return driver().StreamDestroy(std::exchange(self.witness_, nullptr)); });
   }
 }
 

@@ -10,7 +10,7 @@
 
 #include <culvert/core/detail/list.hpp>
 #include <culvert/lifetime/detail/cache.hpp>
-#include <culvert/lifetime/detail/raw_streams.hpp>
+#include <culvert/lifetime/detail/clock.hpp>
 #include <culvert/lifetime/detail/sweep.hpp>
 #include <culvert/lifetime/detail/wait_watcher.hpp>
 

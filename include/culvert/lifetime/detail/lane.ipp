@@ -25,10 +25,16 @@ CULVERT_DETAIL_BODY void LaneUser::leave() noexcept {
   lane_->drop();
 }
 
+inline HeldBack* held_back_for(Context& context, bool is_borrowed) noexcept {
+  if (context.parent == nullptr) return &HeldBack::usual();
+  // An owned stream leaves a fence at its end. Nothing tells when a borrowed one ends.
+  return is_borrowed ? &context.parts.get<HeldBack>() : nullptr;
+}
+
 CULVERT_DETAIL_BODY Lane::Lane(Context& home, Context* released_in)
     : Listed(released_in),
       stream_context(home),
-      clock(Ref<Clock>::adopt(new Clock{home, released_in == nullptr})),
+      clock(Ref<Clock>::adopt(new Clock{home, held_back_for(home, released_in == nullptr)})),
       latest_{serial} {
   if (home.parent != nullptr) GreenContext::add_lane(home);
 }
@@ -204,7 +210,7 @@ CULVERT_DETAIL_BODY Result<LaneUser> borrow_lane(CUstream stream, const Call& ca
     lanes.add(*lane);
     lane->next_in_bucket = std::exchange(bucket.first, lane);
   }
-  RawStreams::note(~id, *lane->clock);
+
   return LaneUser{Ref<Lane>{lane}};
 }
 

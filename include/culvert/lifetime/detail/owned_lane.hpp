@@ -59,9 +59,7 @@ class OwnedLane final : public Lane {
     // In this order: either `expose` sees the tick, or this sees the exposure.
     const bool is_counted = tracked || !is_foreign() || clock->has_unfenced;
     if (is_counted) ++clock->issued;
-    if (!is_foreign()) return;
-    RawStreams::note(serial, *clock);
-    if (is_counted) fence_work(handle);
+    if (is_counted && is_foreign()) fence_work(handle);
   }
   /// For its last user. Leaves a fence behind all its work, after which nothing needs the handle.
   /// False if that cannot be done now.

@@ -62,7 +62,6 @@ CULVERT_DETAIL_BODY bool OwnedLane::ask_if_capturing() const noexcept {
 }
 
 CULVERT_DETAIL_BODY void OwnedLane::expose() noexcept {
-  if (!in_callback() && !process().exiting) RawStreams::note(serial, *clock);
   if (exposed_) return;
   if (is_ordered) {
     auto& lanes = process_part<Lanes>();

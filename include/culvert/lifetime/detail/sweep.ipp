@@ -324,9 +324,11 @@ CULVERT_DETAIL_BODY void sweep_if_crowded(Sweep depth) noexcept {
   Parked& parked = parked_blocks();
   std::unique_lock lock{parked.mutex};
   const bool crowded = parked.blocking.size() > most_blocks || parked.blocking_bytes > most_bytes;
+  const std::size_t excess =
+      parked.blocking.size() / most_blocks + parked.blocking_bytes / most_bytes;
   lock.unlock();
   if (!crowded) return bound_raw_work();
-  if (!may_sweep() || !await_known_work()) return;
+  if (!may_sweep() || !await_known_work(excess)) return;
   if (depth != Sweep::everything || this_thread().newest_capture != nullptr) return sweep(depth);
   // Threads that capture without pause would never let a library's handle be destroyed.
   for (Context* context = newest_context(); context != nullptr; context = context->next)

@@ -39,7 +39,6 @@ class Tracked : public Block {
     LastUses ordered_scopes;                ///< The others, which only those wait for in this way.
     std::size_t scopes_room = 8;            ///< The passed ones are forgotten once there are more.
     Ref<Attachment> table;
-    List<RawUse> raw_uses;
 
     // For `free_joined`, once it is parked:
     std::atomic<std::uint64_t> heir{0};  ///< The serial of its home, if that may free it early.

@@ -77,6 +77,24 @@ CULVERT_DETAIL_BODY void Tracked::each_lane(FunctionRef<void(Lane&)> visit) {
   });
 }
 
+/// Stands for the streams of a context that Culvert does not know. Only a barrier moves it on.
+struct UnknownStreams {
+  static constexpr char part[] = "UnknownStreams";
+
+  static Clock& clock_of(Context& context, bool is_pinned) {
+    std::atomic<Clock*>& known =
+        context.base().parts.get<UnknownStreams>().clocks[is_pinned ? 1 : 0];
+    if (Clock* none = nullptr; known == nullptr) {
+      auto* const made =
+          new Clock{context.base(), is_pinned ? &HeldBack::pinned() : &HeldBack::usual()};
+      if (!known.compare_exchange_strong(none, made)) delete made;
+    }
+    return *known;
+  }
+
+  std::atomic<Clock*> clocks[2]{};
+};
+
 CULVERT_DETAIL_BODY Readiness Tracked::await_uses(bool returnable) noexcept {
   bool stalled = false;
   const auto trade = [&](std::atomic<Lane*>& cell) {
@@ -95,18 +113,11 @@ CULVERT_DETAIL_BODY Readiness Tracked::await_uses(bool returnable) noexcept {
   trade(home_);
 
   if (has_unseen_users.exchange(false) && context != nullptr) {
-    Clock& unknown = UnknownStreams::clock_of(*context);
-    history().raw_uses.push_back({Ref<Clock>{&unknown}, unknown.next_tick()});
-  }
-  if (History* const past = history_.load(std::memory_order_acquire)) {
+    const bool is_pinned = residence == Residence::pinned;
+    Clock& unknown = UnknownStreams::clock_of(*context, is_pinned);
     // Pinned memory is scarcer, and slow to replace.
-    std::size_t bytes =
-        residence == Residence::pinned ? 2 * held_bytes + HeldBack::most / 2048 : held_bytes;
-    for (const RawUse& use : past->raw_uses) {
-      if (use.until > use.clock->done)
-        queue(*use.clock, {this, {0, use.until}, std::exchange(bytes, 0)}, false);
-    }
-    past->raw_uses.clear();
+    const std::size_t bytes = is_pinned ? 2 * held_bytes + HeldBack::most / 2048 : held_bytes;
+    queue(unknown, {this, {0, unknown.next_tick()}, bytes}, false);
   }
   if (waits > 1) return Readiness::queued;
   return stalled ? Readiness::waiting : Readiness::ready;

@@ -39,7 +39,6 @@ class ContextHold {
     std::uint64_t id = 0;
     std::uint64_t outer_id = 0;
     CUcontext outer = nullptr;
-    unsigned paused = 0;  ///< For the `RawCallListener`.
   };
   State state_;
 };

@@ -17,8 +17,7 @@ CULVERT_DETAIL_BODY CUresult ContextHold::begin(const Context& context) noexcept
   if (thread.identity == 0) thread.identity = next_serial();
   if (thread.count++ == 0) thread.outside = outer;
   const std::uint64_t id = next_serial();
-  state_ = {thread.identity, id, std::exchange(thread.newest, id), outer,
-            RawCallListener::own().pause()};
+  state_ = {thread.identity, id, std::exchange(thread.newest, id), outer};
   return CUDA_SUCCESS;
 }
 
@@ -27,7 +26,7 @@ CULVERT_DETAIL_BODY void ContextHold::end() noexcept {
   auto& thread = thread_part<OfThread>();
   if (state.thread == 0 || state.thread != thread.identity || process().exiting) return;
   const RawCallListener::Pause pause;
-  RawCallListener::own().resume(state.paused);
+
   const bool is_newest = thread.newest == state.id;
   if (is_newest) thread.newest = state.outer_id;
   const bool is_last = --thread.count == 0;

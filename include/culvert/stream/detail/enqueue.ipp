@@ -33,6 +33,8 @@ CULVERT_DETAIL_BODY Result<bool> detail::prepare_deleter(ReleaseMode mode, bool 
 
 CULVERT_DETAIL_BODY Result<Enqueue> Enqueue::begin(const CallTarget& target,
                                                    std::span<const Use> uses) {
+  detail::split_rounds(detail::innermost_round(), detail::Internals::sink(target).stream,
+                       detail::Splitting::other_wary);
   Enqueue scope{target};
   CULVERT_DETAIL_TRY(detail::enqueue_on(
       target, "Enqueue::begin", [&](detail::Operation& operation) -> Result<void> {

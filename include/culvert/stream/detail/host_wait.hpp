@@ -21,6 +21,7 @@ Result<void> block_on(Wait&& wait, const Call& call) {
   const RelaxedScope relaxed;
   const CUresult status = wait();
   sweep(Sweep::quick);
+
   return call(status);
 }
 

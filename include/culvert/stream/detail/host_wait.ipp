@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/core/detail/hooks.hpp>
+#include <culvert/lifetime/detail/barrier.hpp>
 #include <culvert/stream/detail/host_wait.hpp>
 
 namespace culvert {
@@ -34,6 +35,7 @@ CULVERT_DETAIL_BODY Result<void> synchronize(const StreamAccess& access) {
     return status;
   };
   CULVERT_DETAIL_TRY(block_on(wait, access.call));
+  make_overdue_barrier();
   return check_results(lane.serial, access.call);
 }
 

@@ -22,7 +22,10 @@ CULVERT_DETAIL_BODY Result<void> submit_to(const Target& target, const char* nam
 
 CULVERT_DETAIL_BODY Result<void> submit_raw(const Target& target, const char* name,
                                             const RawWork& work, const Footprint& footprint) {
-  if (const Sink& sink = Internals::sink(target); sink.recording != nullptr) {
+  const Sink& sink = Internals::sink(target);
+  if (work.caller != RawCaller::culvert)
+    split_rounds(innermost_round(), sink.stream, Splitting::other_wary);
+  if (sink.recording != nullptr) {
     QuickPath quick{sink};
     for (const Use& use : footprint.uses) quick.admit(use.owner);
     if (quick.context() != nullptr)

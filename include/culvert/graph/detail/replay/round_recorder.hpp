@@ -25,6 +25,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     // Sharing memory orders work, which is a bad bargain for little of it.
     if (options.dependencies == Dependencies::from_data)
       temporaries.least_bytes = std::size_t{1} << 20;
+    is_wary = options.refuses_raw_calls;
     pin_this_library();
     hooks().before_device_wait = [] { split_rounds(innermost_round(), nullptr, Splitting::all); };
   }

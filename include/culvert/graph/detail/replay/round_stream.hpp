@@ -21,6 +21,7 @@ struct RoundStream {
   Result<void> run(const RawWork& work, const Call& call) const {
     const Setting aside{innermost_round(), outer};
     if (work.caller != RawCaller::culvert && sink.lane != nullptr) sink.lane->expose();
+    const RawCallListener::Pause pause;
     ContextHold current;
     CULVERT_DETAIL_TRY(call(current.begin(context)));
     return work.body(sink.stream);

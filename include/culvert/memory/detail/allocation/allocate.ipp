@@ -110,9 +110,11 @@ CULVERT_DETAIL_BODY Result<Ref<ResourceAllocation>> allocate(
   // Guards must not make a program exceed a limit that it keeps to.
   const std::size_t guard = source.max_bytes() == ~std::size_t{0} ? guard_for(kind) : 0;
   if (stream != nullptr) free_in_order(*stream->lane, handle, 16);
-  bound_raw_work();
-  // Only this thread is in that green context now, as CUDA requires.
-  if (stream != nullptr && stream->context->parent != nullptr) bound_raw_work(stream->context);
+  if (stream != nullptr) {
+    bound_raw_work_in(*stream->context);
+  } else {
+    bound_raw_work(kind == MemoryKind::pinned ? HeldBack::pinned() : HeldBack::usual());
+  }
   const auto attempt = [&](std::size_t returns) {
     if (stream != nullptr) free_in_order(*stream->lane, handle, returns);
     return source.allocate(bytes + 2 * guard, handle);

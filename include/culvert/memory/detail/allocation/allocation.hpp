@@ -38,19 +38,12 @@ class Allocation : public Tracked {
   std::shared_ptr<MemoryResource> resource;  ///< Null if the memory was adopted.
   /// It was made on a borrowed stream in a capture, which could not be asked who it is.
   bool is_on_unknown_stream = false;
+  bool is_internal = false;  ///< Its present owner gives no user its address.
 
   AddressEntry entry;  ///< From its first owner until the memory goes back.
 
-  // For memory that has no stream, and so must outlast raw work on any, as with `cudaFreeHost`:
-  /// Called as its first owner begins.
-  void note_raw_thread();
-  /// Called as each owner ends.
-  void note_raw_streams();
-  /// Says that no user will have its address.
-  void make_internal() noexcept {
-    is_internal_ = true;
-    has_unseen_users = false;
-  }
+  /// Whether it has no stream, and so must outlast raw work on any, as with `cudaFreeHost`.
+  [[nodiscard]] bool is_for_any_stream() const noexcept;
 
  protected:
   ~Allocation();
@@ -61,11 +54,10 @@ class Allocation : public Tracked {
   Ref<Pool> pool_;  ///< Takes the memory back if shelving has cleared `resource`.
 
  private:
-  [[nodiscard]] bool is_for_any_stream() const noexcept;
   void give_back(CUstream stream) noexcept;
 
   ReleaseMode mode_;
-  bool is_internal_ = false;
+
   bool is_held_back_ = false;
   CUstream release_stream_ = nullptr;
 };

@@ -26,7 +26,7 @@ CULVERT_DETAIL_BODY Ownership::Ownership(Ref<Allocation> block) : block_(std::mo
   open_views(*block_);
   block_->is_spare.store(false, std::memory_order_release);
   block_->entry.add(*block_, block_->data, block_->bytes);
-  if (block_->home() == nullptr) block_->note_raw_thread();
+  block_->is_internal = false;
 }
 
 CULVERT_DETAIL_BODY void Ownership::end() noexcept {
@@ -35,36 +35,17 @@ CULVERT_DETAIL_BODY void Ownership::end() noexcept {
     block_->raw_until = 0;
     block_->expect_raw_work();
   }
-  if (block_->home() == nullptr) block_->note_raw_streams();
+  if (block_->home() == nullptr && block_->is_for_any_stream()) block_->has_unseen_users = true;
   block_.reset();
 }
 
 CULVERT_DETAIL_BODY bool Allocation::is_for_any_stream() const noexcept {
   // A blocking release waits for all work by itself, and adopted memory is its deleter's to order.
-  return resource && context != nullptr && data != nullptr && !is_internal_ &&
-         !is_on_unknown_stream && mode_ != ReleaseMode::blocking && !process().exiting;
-}
-
-CULVERT_DETAIL_BODY void Allocation::note_raw_thread() {
-  if (!is_for_any_stream()) return;
-  // Culvert leaves no context current, and the runtime does. So a thread that has one makes raw
-  // calls, on streams that Culvert may never have seen.
-  const RawCallListener::Pause pause;
-  if (CUcontext current = nullptr;
-      get_current_context(current) == CUDA_SUCCESS && current != nullptr)
-    has_unseen_users = true;
-}
-
-CULVERT_DETAIL_BODY void Allocation::note_raw_streams() {
-  if (!is_for_any_stream()) return;
-  note_raw_thread();
-  // If Culvert gave it no work, it was made for raw work, which may be on any stream.
-  if (!is_shared() && used_only_at_home()) has_unseen_users = true;
-  auto& streams = thread_part<RawStreams>();
-  if (streams.empty() || has_unseen_users) return;
-  History& past = history();
-  const std::scoped_lock lock{past.mutex};
-  streams.list(*context, past.raw_uses);
+  if (!resource || context == nullptr || data == nullptr || is_internal || is_on_unknown_stream ||
+      mode_ == ReleaseMode::blocking || process().exiting)
+    return false;
+  const Pool* const pool = state_of(*resource).pool;
+  return pool == nullptr || pool->expects_raw_work;
 }
 
 CULVERT_DETAIL_BODY void Allocation::set_held_back(bool held) noexcept {

@@ -66,6 +66,8 @@ class GrowableBlock final : public Proxy {
   static void stand_for(Proxy& proxy, List<Ref<Block>>& tracked);
 
   Result<void> grow(const StreamAccess& stream, std::size_t bytes, Filler fill);
+  /// Blocks until the work of those that it was lent to is done, on whichever stream.
+  Result<void> await_borrowers(const Call& call);
   void set_bytes(std::size_t bytes) noexcept;
   /// Notes the work that may still use the bytes that shrinking gives up.
   Result<void> note_last_uses(const StreamAccess& stream);

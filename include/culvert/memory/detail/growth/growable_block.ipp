@@ -76,7 +76,7 @@ CULVERT_DETAIL_BODY Result<Ref<GrowableBlock>> GrowableBlock::create(const CallT
     CULVERT_DETAIL_TRY(stream.open());
     if (stream.context == nullptr) return stream.call.fail(cudaErrorStreamCaptureInvalidated);
     sweep(Sweep::quick);
-    bound_raw_work();
+    stream.is_capturing() ? bound_raw_work() : bound_raw_work_in(*stream.context);
     const RelaxedScope relaxed;
     auto memory = make_block<Reservation>(&stream.context->base());
     CULVERT_DETAIL_TRY(memory->reserve(bytes, stream.call));
@@ -91,6 +91,24 @@ CULVERT_DETAIL_BODY void GrowableBlock::set_bytes(std::size_t bytes) noexcept {
   bytes_ = bytes;
   if (reach_ < bytes) reach_ = bytes;
   anchor->limit.store(memory_->start + bytes, std::memory_order_relaxed);
+}
+
+CULVERT_DETAIL_BODY Result<void> GrowableBlock::await_borrowers(const Call& call) {
+  const Deadline limit{std::chrono::seconds{10}};
+  for (const Position& end : known_work()) {
+    while (!end.is_passed()) {
+      if (limit.pause()) continue;
+      return call.fail(cudaErrorTimeout,
+                       {"the buffer was lent by DLPack, so growing again waits for the whole "
+                        "device, whose work is not done after 10 s"});
+    }
+  }
+  // A loan that is still open holds one of these.
+  const bool is_lent = is_shared() || addresses_->is_shared();
+  CULVERT_DETAIL_TRY(call(barrier(*context)));
+  awaits_barrier_ = false;
+  if (!is_lent) has_unseen_users = addresses_->has_unseen_users = false;
+  return {};
 }
 
 CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const StreamAccess& stream, std::size_t bytes,
@@ -114,8 +132,7 @@ CULVERT_DETAIL_BODY Result<void> GrowableBlock::grow(const StreamAccess& stream,
   }
   CULVERT_DETAIL_TRY(call(status));
 
-  if (awaits_barrier_) CULVERT_DETAIL_TRY(call(barrier(*context)));
-  awaits_barrier_ = false;
+  if (awaits_barrier_) CULVERT_DETAIL_TRY(await_borrowers(call));
   for (const Position& last : last_uses_)
     CULVERT_DETAIL_TRY(call(last.fence->hold_back(stream.stream)));
   reach_ = reach_ < bytes ? bytes : reach_;  // The zeroing may be enqueued, whatever fails later.

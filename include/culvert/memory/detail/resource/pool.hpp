@@ -35,6 +35,7 @@ struct Pool final : Cache {
 
   CUmemoryPool const handle;
   bool has_shelves = true;
+  bool expects_raw_work = true;  ///< See `PoolOptions`.
   std::size_t most_shelved = 0;
   std::size_t most_unused = unbounded;    ///< With more, `collect()` gives back all that is unused.
   std::atomic<std::size_t> held_back{0};  ///< See `PoolUsage`.

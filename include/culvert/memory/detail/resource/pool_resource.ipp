@@ -125,6 +125,7 @@ CULVERT_DETAIL_BODY Result<std::shared_ptr<PoolResource>> PoolResource::create(P
   MemoryInfo memory;
   CULVERT_DETAIL_TRY(call(detail::driver().MemGetInfo(&memory.free, &memory.total)));
   pool->pool_->has_shelves = shelves;
+  pool->pool_->expects_raw_work = options.expects_raw_work;
   constexpr std::size_t most_pinned = std::size_t{256} << 20;  // The rest of the system needs it.
   pool->pool_->most_shelved = pinned ? most_pinned : memory.total / 16;
   if (pinned) pool->pool_->most_unused = most_pinned;
@@ -214,7 +215,8 @@ CULVERT_DETAIL_BODY Result<PoolUsage> PoolResource::usage(Location where) const 
 CULVERT_DETAIL_BODY std::string culvert_describe(const PoolOptions& options) {
   return detail::text({"PoolOptions(", to_string(options.kind), " memory, keeping up to ",
                        options.keep_limit, " bytes, on ", to_string(options.device),
-                       options.shareable ? ", shareable)" : ")"});
+                       options.shareable ? ", shareable" : "",
+                       options.expects_raw_work ? ")" : ", no raw work)"});
 }
 
 CULVERT_DETAIL_BODY std::string culvert_describe(PoolUsage usage) {

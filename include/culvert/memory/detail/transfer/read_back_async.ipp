@@ -15,7 +15,7 @@ inline Result<Ref<Point>> read_into_pinned(const CallTarget& target, const char*
   CULVERT_DETAIL_TRY((StreamAccess{Internals::sink(target), call}.open_outside_capture()));
   if (is_owner_error(owner)) return explain_owner_error(owner, call);
   CULVERT_DETAIL_ASSIGN(auto pinned, PinnedBuffer<std::byte>::uninitialized(target, bytes));
-  static_cast<Allocation*>(Internals::block(pinned))->make_internal();
+  static_cast<Allocation*>(Internals::block(pinned))->is_internal = true;
   CULVERT_DETAIL_TRY(copy_to(culvert::writes(pinned)));
   CULVERT_DETAIL_ASSIGN(Ref<Point> point, mark_point(target, call));
   point->holder = Ref<Tracked>{Internals::block(pinned)};
