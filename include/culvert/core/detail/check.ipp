@@ -1,7 +1,6 @@
 #pragma once
 
 #include <culvert/core/check.hpp>
-#include <culvert/core/detail/raw_call_listener.hpp>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
@@ -10,7 +9,7 @@ namespace detail {
 
 /// Culvert's causes for other codes are about its own calls.
 inline std::string explain_raw(cudaError_t code) {
-  if (code == cudaErrorDeviceUninitialized && RawCallListener::own().is_hiding())
+  if (code == cudaErrorDeviceUninitialized && this_thread().hides_context)
     return "no context is current behind the operations that a Replay has noted: make the call "
            "through enqueue";
   return detail::is_sticky(code) || explain(code).empty() ? explain_status(code) : std::string{};

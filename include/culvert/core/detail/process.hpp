@@ -98,6 +98,7 @@ struct Thread {
   bool in_callback = false;
   bool relaxed = false;         ///< The capture mode is already switched.
   bool hides_captures = false;  ///< Those that it begins now are short, and not the user's.
+  bool hides_context = false;   ///< The `RawCallListener` has left it with none.
   const Context* banning = nullptr;
   CaptureTicket* newest_capture = nullptr;  ///< Of those that it began and has not ended.
 };

@@ -40,8 +40,6 @@ class RawCallListener {
   /// Whether it has heard a call.
   [[nodiscard]] bool end() noexcept;
 
-  [[nodiscard]] bool is_hiding() const noexcept { return is_hiding_; }
-
  private:
   void hide() noexcept;
   void reveal() noexcept;
@@ -55,7 +53,7 @@ class RawCallListener {
   int pauses_ = 0;
 
   bool has_peers_ = false;
-  bool is_hiding_ = false;
+
   bool has_heard_ = false;
 };
 

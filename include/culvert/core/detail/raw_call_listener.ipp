@@ -39,7 +39,7 @@ CULVERT_DETAIL_BODY bool RawCallListener::end() noexcept {
 }
 
 CULVERT_DETAIL_BODY void RawCallListener::hide() noexcept {
-  if (begun_ == 0 || pauses_ != 0 || is_hiding_) return;
+  if (begun_ == 0 || pauses_ != 0 || this_thread().hides_context) return;
   const auto device = [this] {
     int ordinal = 0;
     if (has_peers_) static_cast<void>(cudaGetDevice(&ordinal));
@@ -52,16 +52,16 @@ CULVERT_DETAIL_BODY void RawCallListener::hide() noexcept {
     hidden_[depth_++] = top;
     driver().CtxSetCurrent(nullptr);
   }
-  is_hiding_ = true;
+  this_thread().hides_context = true;
   // Without a context the runtime falls back on the last `cudaSetDevice`. It is better not to
   // listen than to have it name another device.
   if (top == nullptr && device() == before) return;
-  is_hiding_ = false;
+  this_thread().hides_context = false;
   while (depth_ != 0) driver().CtxPushCurrent(hidden_[--depth_]);
 }
 
 CULVERT_DETAIL_BODY void RawCallListener::reveal() noexcept {
-  if (!std::exchange(is_hiding_, false)) return;
+  if (!std::exchange(this_thread().hides_context, false)) return;
   CUcontext given = nullptr;
   driver().CtxGetCurrent(&given);
   has_heard_ = has_heard_ || given != nullptr;
