@@ -51,9 +51,7 @@ class RawCallListener {
   int open_ = 0;
   int begun_ = 0;
   int pauses_ = 0;
-
   bool has_peers_ = false;
-
   bool has_heard_ = false;
 };
 

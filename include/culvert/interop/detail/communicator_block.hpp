@@ -133,7 +133,6 @@ class Supervisor {
   void pass_results(std::uint64_t earlier, std::uint64_t later) {
     const std::scoped_lock lock{mutex_};
     if (spoiled_.contains(earlier)) spoiled_.insert(later);
-
     const auto last =
         std::ranges::find(pending_.rbegin(), pending_.rend(), earlier, &Pending::lane);
     if (last != pending_.rend()) pending_.push_back({last->fence, later, last->since, last->call});
@@ -353,7 +352,6 @@ class Supervisor {
   std::condition_variable changed_;
   Result<void> status_;
   std::deque<Pending> pending_;
-
   std::set<std::uint64_t> spoiled_;  ///< The serials of the lanes whose results are wrong.
   bool is_graph_spoiled_ = false;
   bool released_ = false;

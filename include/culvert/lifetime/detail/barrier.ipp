@@ -80,7 +80,6 @@ CULVERT_DETAIL_BODY CUresult await_raw_work(Context* green) noexcept {
     Tick tick;
   };
   List<End> ends;
-
   {
     const std::scoped_lock lock{parked.mutex};
     for (Clock* clock = parked.clocks.first(); clock != nullptr; clock = clock->next) {

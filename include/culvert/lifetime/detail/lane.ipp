@@ -210,7 +210,6 @@ CULVERT_DETAIL_BODY Result<LaneUser> borrow_lane(CUstream stream, const Call& ca
     lanes.add(*lane);
     lane->next_in_bucket = std::exchange(bucket.first, lane);
   }
-
   return LaneUser{Ref<Lane>{lane}};
 }
 

@@ -247,7 +247,6 @@ inline Result<Ref<Allocation>> allocate_in_capture(const StreamAccess& access, s
     CULVERT_DETAIL_ASSIGN(block, allocate_for_capture(access, bytes, resource));
     if (bytes == 0) return {};
     operation.capture->contents->keep(*block);
-
     temporaries.add(*block, operation.stream, operation.capture->serial);
     return {};
   }));

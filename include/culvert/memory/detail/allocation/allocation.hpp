@@ -39,8 +39,7 @@ class Allocation : public Tracked {
   /// It was made on a borrowed stream in a capture, which could not be asked who it is.
   bool is_on_unknown_stream = false;
   bool is_internal = false;  ///< Its present owner gives no user its address.
-
-  AddressEntry entry;  ///< From its first owner until the memory goes back.
+  AddressEntry entry;        ///< From its first owner until the memory goes back.
 
   /// Whether it has no stream, and so must outlast raw work on any, as with `cudaFreeHost`.
   [[nodiscard]] bool is_for_any_stream() const noexcept;
@@ -57,7 +56,6 @@ class Allocation : public Tracked {
   void give_back(CUstream stream) noexcept;
 
   ReleaseMode mode_;
-
   bool is_held_back_ = false;
   CUstream release_stream_ = nullptr;
 };
