@@ -308,7 +308,8 @@ void server(Report& report) {
       Staging own = must(Staging::uninitialized(worker.stream, words));
       worker.serve(own);
     };
-    return [=] { return time_team(threads, 128, request, [](std::size_t) {}); };
+    // Long enough that each round has several barriers, which a median would hide.
+    return [=] { return time_team(threads, 1024, request, [](std::size_t) {}); };
   };
   Race race;
   const Time& reusing = race.add(round(false));

@@ -386,6 +386,13 @@ struct Nans : Checking {
                   }),
                   {"left the first NaN, at index " + std::to_string(at) + " of argument 3"});
     }
+    // A range that ends inside a vector of 16 bytes, as its buffer does.
+    for (const int count : {1, 3, 7, 1027}) {
+      auto few = must(cu::Buffer<T>::zeros(a, count));
+      check_words(
+          first_after([&] { must(cu::launch(a, {1, 1}, divide<T>, count - 1, 0.0f, few)); }),
+          {"at index " + std::to_string(count - 1) + " of argument 3"});
+    }
     // Infinities are no NaNs, and these lie just outside.
     first_after(
         [&] {

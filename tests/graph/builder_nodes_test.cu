@@ -457,7 +457,7 @@ TEST_CASE("a copy node that is updated to pageable memory is right, or stays as 
 }
 
 TEST_CASE("the kernel nodes of a partition's builder run there, whichever stream launches them",
-          "[builder][partition][gpu]") {
+          "[builder][partition][gpu][plain_memcheck]") {
   require_gpu();
   constexpr int blocks = 4096;
   const cu::Partition part = must(cu::Partition::split({8}))[0];

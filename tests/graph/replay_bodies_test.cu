@@ -230,7 +230,7 @@ TEST_CASE_METHOD(Rig, "a cuBLAS call in an Enqueue or by enqueue runs where it i
 }
 
 TEST_CASE_METHOD(Rig, "the capture of cuBLAS calls is taken apart into its kernels",
-                 "[replay][gpu]") {
+                 "[replay][gpu][no_memcheck]") {
   auto x = must(cu::Buffer<int>::zeros(stream, 3));
   cublasHandle_t blas = must(cu::cublas_handle(resources));
   const auto calls = [&] { return rotate(nullptr, blas, 1, x.data(), x.data() + 1, x.data() + 2); };

@@ -139,7 +139,8 @@ TEST_CASE_METHOD(Rig, "a call that a graph cannot repeat runs each time, pure or
   }
 }
 
-TEST_CASE_METHOD(Rig, "the checks report a pure callable whose work changes", "[replay][gpu]") {
+TEST_CASE_METHOD(Rig, "the checks report a pure callable whose work changes",
+                 "[replay][gpu][no_memcheck]") {
   const cu::detail::ScopeExit restore{[before = cu::enabled_checks()] { cu::set_checks(before); }};
   cu::set_checks({.bounds = true});
   const HandlerLog log;
@@ -195,7 +196,7 @@ TEST_CASE_METHOD(Rig, "raw work fails its round if it overtakes noted work, and 
   may_end = true;
   CHECK(must(cu::read_element(stream, x)) == (overtakes ? 0 : 1));
   if (overtakes) {
-    must_fail(outcome, cudaErrorIllegalState, {"raw call", "enqueue"});
+    must_fail(outcome, cudaErrorIllegalState, {"raw CUDA call", "enqueue"});
   } else {
     must(outcome);
   }
@@ -248,5 +249,5 @@ TEST_CASE_METHOD(Rig, "raw work on a temporary that shares its memory fails the 
   });
   may_end = true;
   must(stream.synchronize());
-  must_fail(outcome, cudaErrorIllegalState, {"raw call", "enqueue"});
+  must_fail(outcome, cudaErrorIllegalState, {"raw CUDA call", "enqueue"});
 }

@@ -223,6 +223,7 @@ TEST_CASE_METHOD(Rig, "a handle is refused on a partition that is not its own", 
   cublasHandle_t blas = must(cu::cublas_handle(resources));
   const auto part = must(cu::Stream::create({.device = must(cu::Partition::split({8}))[0]}));
   must_fail(cu::enqueue(part, triple, blas, x), cudaErrorInvalidDevice, {"partition", "Resources"});
+  must(part.synchronize());
   CHECK(must(cu::read_element(resources, x)) == 1);
 }
 

@@ -392,6 +392,7 @@ TEST_CASE("a wrong collective is refused with its numbers, and harms nothing",
   must_fail(ranks.run(stream, Collective::send(Ints{}, 0)), cudaErrorInvalidResourceHandle);
   must_fail(ranks.run(cudaStreamPerThread, Collective::all_reduce(x, y)), cudaErrorInvalidValue,
             {"per-thread"});
+  must(cu::StreamRef::per_thread().synchronize());
   CHECK(must(cu::read_element(stream, y)) == 0);
   must(ranks.run(stream, Collective::all_reduce(x.subspan(0, 0), y.subspan(0, 0))));
   must(ranks.run(stream, Collective::all_reduce(x, y)));

@@ -86,7 +86,8 @@ struct TwoDraws : Rig {
 
 }  // namespace
 
-TEST_CASE_METHOD(Rig, "a handle that is captured by reference follows a loop", "[handles][gpu]") {
+TEST_CASE_METHOD(Rig, "a handle that is captured by reference follows a loop",
+                 "[handles][conditional][gpu]") {
   cublasHandle_t blas = must(cu::cublas_handle(resources));
   must(cu::enqueue(resources, triple, blas, y));
   auto turn = must(cu::Buffer<unsigned>::zeros(resources, 1));

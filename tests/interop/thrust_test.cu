@@ -5,6 +5,8 @@
 #include "support/gate.hpp"
 #include "support/testing.hpp"
 
+#include <culvert/core/detail/scope_exit.hpp>
+#include <culvert/diagnostics/checks.hpp>
 #include <culvert/graph/capture.hpp>
 #include <culvert/memory/buffer.hpp>
 #include <culvert/memory/read_back.hpp>
@@ -12,6 +14,7 @@
 #include <thrust/reduce.h>
 #include <thrust/scan.h>
 #include <thrust/sort.h>
+#include <catch2/generators/catch_generators.hpp>
 #include <cub/device/device_reduce.cuh>
 
 #include <numeric>
@@ -93,8 +96,11 @@ TEST_CASE("an empty stream is an error before Thrust or CUB is called", "[thrust
   CHECK_FALSE(called);
 }
 
-TEST_CASE("Thrust sorts and reduces buffers and spans, and returns its memory", "[thrust][gpu]") {
+TEST_CASE("Thrust sorts and reduces buffers and spans, and returns its memory",
+          "[thrust][gpu][plain_memcheck]") {
   require_gpu();
+  const cu::detail::ScopeExit restore{[before = cu::enabled_checks()] { cu::set_checks(before); }};
+  cu::set_checks({.bounds = GENERATE(false, true)});
   const auto stream = must(cu::Stream::create());
   const auto scratch = counting();
   auto keys = must(cu::Buffer<int>::from(stream, descending()));

@@ -7,6 +7,8 @@
 #include <culvert/memory/buffer_3d.hpp>
 #include <culvert/texture/texture.hpp>
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include <random>
 
 using namespace testing;
@@ -130,7 +132,8 @@ TEST_CASE_METHOD(Rig, "a stale view in a struct is an error, but a random number
   CHECK(must(cu::read_element(stream, x)) == static_cast<int>(like_a_view.seed));
 }
 
-TEST_CASE_METHOD(Rig, "the race check sees views in a struct and in a table", "[pointers][gpu]") {
+TEST_CASE_METHOD(Rig, "the race check sees views in a struct and in a table",
+                 "[pointers][gpu][plain_memcheck]") {
   const cu::detail::ScopeExit restore{[before = cu::enabled_checks()] { cu::set_checks(before); }};
   cu::set_checks({.races = true});
   const HandlerLog log;
@@ -148,7 +151,10 @@ TEST_CASE_METHOD(Rig, "the race check sees views in a struct and in a table", "[
 }
 
 TEST_CASE_METHOD(Rig, "a conditional node keeps its place among ordered streams",
-                 "[ordered][gpu]") {
+                 "[ordered][conditional][gpu][plain_memcheck]") {
+  const cu::detail::ScopeExit restore{[before = cu::enabled_checks()] { cu::set_checks(before); }};
+  cu::set_checks({.races = GENERATE(false, true)});
+  const HandlerLog log;
   const auto a = must(cu::Stream::create({.ordered = true}));
   const auto b = must(cu::Stream::create({.ordered = true}));
   const auto exec = executable(a, [&] {
@@ -165,4 +171,5 @@ TEST_CASE_METHOD(Rig, "a conditional node keeps its place among ordered streams"
   });
   must(exec.launch(a));
   CHECK(must(cu::to_vector(b, part(3))) == all(3));
+  CHECK(HandlerLog::messages().empty());
 }

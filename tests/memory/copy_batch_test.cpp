@@ -186,6 +186,7 @@ std::size_t nodes_after(FirstCall first_call) {
   if (!cu::Device::count()) require_gpu();
   first_call();
   const auto stream = must(cu::Stream::create());
+  require_gpu();
   auto x = must(Ints::from(stream, turned()));
   auto y = must(Ints::zeros(stream, length));
   const auto graph = must(cu::capture(stream, [&] { return cu::copy(stream, rotation(x, y, 1)); }));

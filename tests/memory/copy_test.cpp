@@ -243,7 +243,7 @@ TEST_CASE("copies between pinned and device memory do not block", "[copy][gpu][g
   must(cu::copy(stream, pinned, device));
   must(cu::launch(stream, {64, 256}, add_to, device.size(), 1, device));
   must(cu::copy(stream, device, pinned));
-  CHECK(pinned[0] == 1);
+  CHECK(*pinned.data() == 1);
   gate.open();
   must(stream.synchronize());
   CHECK(std::all_of(pinned.begin(), pinned.end(), [](int value) { return value == 2; }));

@@ -2,6 +2,8 @@
 #include "support/gate.hpp"
 #include "support/resource_conformance.hpp"
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include <cstdlib>
 #include <random>
 
@@ -197,14 +199,17 @@ TEST_CASE("a pool keeps freed memory up to its limit, until trimmed", "[resource
 
 TEST_CASE("large pinned buffers are reused, and not rounded up", "[resource][gpu]") {
   require_gpu();
-  const auto pool = must(cu::PoolResource::create({.kind = MemoryKind::pinned}));
+  const bool expects_raw_work = GENERATE(false, true);
+  const auto pool = must(
+      cu::PoolResource::create({.kind = MemoryKind::pinned, .expects_raw_work = expects_raw_work}));
   const auto stream = must(cu::Stream::create());
-  for (int round = 0; round < 3; ++round) {
+  for (int round = 0; round < 6; ++round) {
     auto buffer = must(cu::PinnedBuffer<char>::uninitialized(130 * mebibyte, pool));
     must(cu::fill(stream, buffer.subspan(0, 64), 'x'));
     must(stream.synchronize());
-    CHECK(must(pool->usage()).used == 130 * mebibyte);
-    CHECK(must(pool->usage()).reserved < 200 * mebibyte);
+    const cu::PoolUsage usage = must(pool->usage());
+    CHECK(usage.used - usage.held_back == 130 * mebibyte);
+    CHECK(usage.reserved < (expects_raw_work ? 330 : 200) * mebibyte);
   }
 }
 

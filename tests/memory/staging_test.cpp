@@ -286,7 +286,10 @@ TEST_CASE("uploads behind a kernel return at once, in bounded memory that collec
   must(stream.synchronize());
   must(cu::collect());
   const std::size_t before = must(pool->usage()).used;
-  const auto taken = [&] { return must(pool->usage()).used - before; };
+  const auto taken = [&] {
+    const cu::PoolUsage usage = must(pool->usage());
+    return usage.used - usage.held_back - before;
+  };
 
   Gate gate{stream};
   Values host(8 * each);

@@ -42,6 +42,7 @@ TEST_CASE_METHOD(Cached, "freed memory serves its own stream again, in order, an
   auto out = must(Ints::zeros(stream, length));
   auto first = must(Ints::from(stream, all(7), pool));
   const void* const address = first.data();
+  must(cu::collect());
   Gate gate{stream};
   must(assign(stream, first, out));
   first = {};
@@ -195,7 +196,8 @@ TEST_CASE("pinned memory is reused only once its copies are done",
           "[cache][gpu][gate][no_memcheck]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
-  const auto pool = must(cu::PoolResource::create({.kind = cu::MemoryKind::pinned}));
+  const auto pool =
+      must(cu::PoolResource::create({.kind = cu::MemoryKind::pinned, .expects_raw_work = false}));
   auto out = must(Ints::zeros(stream, length));
   auto first = must(cu::PinnedBuffer<int>::from(all(7), pool));
   const void* const address = first.data();

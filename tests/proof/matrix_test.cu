@@ -326,8 +326,10 @@ void run_cells(const Target& target) {
 
 }  // namespace
 
-#define TARGET(where, ...) \
-  TEST_CASE("all work is right or refused " where, "[matrix][gpu]") { run_cells({__VA_ARGS__}); }
+#define TARGET(where, ...)                                                            \
+  TEST_CASE("all work is right or refused " where, "[matrix][gpu][plain_memcheck]") { \
+    run_cells({__VA_ARGS__});                                                         \
+  }
 
 TARGET("on an owned stream", owned, directly)
 TARGET("on a stream whose handle is out", given_out, directly)
@@ -340,10 +342,14 @@ TARGET("in a capture of an ordered stream", ordered, in_a_capture, captured)
 TARGET("on a worker", owned, on_a_worker, worker)
 TARGET("in a capture", owned, in_a_capture, captured)
 TARGET("in a capture of a borrowed stream", borrowed, in_a_capture, captured)
-TARGET("in a conditional body", owned, in_a_conditional, captured | conditional)
 TARGET("in the rounds of a Replay", owned, in_rounds, recorder | replayed)
 TARGET("as a node", owned, as_a_node, captured | added)
 TARGET("as the body of a node", owned, as_a_body, captured | added_body)
 TARGET("as the update of a node", owned, as_an_update, recorder | updated)
+
+TEST_CASE("all work is right or refused in a conditional body",
+          "[matrix][conditional][gpu][plain_memcheck]") {
+  run_cells({owned, in_a_conditional, captured | conditional});
+}
 
 }  // namespace matrix

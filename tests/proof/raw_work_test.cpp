@@ -317,6 +317,34 @@ TEST_CASE_METHOD(Stage,
   CHECK(peak <= std::min(256 * mebibyte, 2048 * count * sizeof(int)));
 }
 
+TEST_CASE_METHOD(Stage, "pinned buffers that end between two barriers all outlast their raw copies",
+                 "[raw_work][gpu][gate][no_memcheck]") {
+  const auto pinned = must(cu::PoolResource::create({.kind = cu::MemoryKind::pinned}));
+  const RawStream unknown;
+  constexpr std::size_t count = 50;
+  constexpr std::size_t bytes = length * sizeof(int);
+  auto copies = must(Ints::zeros(stream, count * length));
+  must(stream.synchronize());
+  for (int round = 0; round < 3; ++round) {
+    must(cu::collect());
+    Gate gate{unknown.get()};
+    std::vector<int> expected;
+    for (std::size_t i = 0; i < count; ++i) {
+      const int value = 100 * round + static_cast<int>(i);
+      const auto host = must(cu::PinnedBuffer<int>::from(all(value), pinned));
+      must_succeed(cudaMemcpyAsync(copies.data() + i * length, host.data(), bytes,
+                                   cudaMemcpyHostToDevice, unknown.get()));
+      expected.insert(expected.end(), length, value);
+    }
+    CHECK(must(pinned->usage()).held_back == count * bytes);
+    gate.open();
+    must(cu::collect());
+    CHECK(must(pinned->usage()).held_back == 0);
+    CHECK(must(pinned->usage()).used == 0);
+    CHECK(must(cu::to_vector(stream, copies)) == expected);
+  }
+}
+
 TEST_CASE_METHOD(Stage, "pinned memory that is held back makes no device allocation wait",
                  "[raw_work][gpu][gate][no_memcheck]") {
   must(cu::PinnedBuffer<std::byte>::uninitialized(300 * mebibyte));

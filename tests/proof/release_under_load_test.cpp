@@ -39,18 +39,19 @@ TEST_CASE_METHOD(Stage, "a temporary per step on a busy foreign stream takes the
 TEST_CASE_METHOD(Stage,
                  "blocking releases that pile up do not wait for work that waits for the host",
                  "[guarantee6][gpu][gate][no_memcheck]") {
-  const auto plain = must(cu::PlainResource::create());
-  std::vector<Ints> dropped(300);
-  for (Ints& each : dropped) each = must(Ints::uninitialized(stream, length, plain));
-  must(stream.synchronize());
+  using Pinned = cu::PinnedBuffer<int>;
+  const auto plain = must(cu::PlainResource::create(cu::MemoryKind::pinned));
+  must(cu::collect());
+  std::vector<Pinned> dropped(300);
+  for (Pinned& each : dropped) each = must(Pinned::uninitialized(length, plain));
   dropped.clear();
   REQUIRE(cu::pending_releases() >= 300);
   Gate gate{other};
-  must(Ints::uninitialized(stream, length, plain));
+  must(Pinned::uninitialized(length, plain));
   CHECK(is_held_up(other));
   gate.open();
   must(other.synchronize());
-  must(Ints::uninitialized(stream, length, plain));
+  must(Pinned::uninitialized(length, plain));
   CHECK(cu::pending_releases() < 10);
 }
 

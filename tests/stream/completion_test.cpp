@@ -144,7 +144,8 @@ TEST_CASE("a completion stands for the work before it, and no later work", "[com
   CHECK(is_held_up(stream));
 }
 
-TEST_CASE("a value is read back after its stream and its buffer are gone", "[completion][gpu]") {
+TEST_CASE("a value is read back after its stream and its buffer are gone",
+          "[completion][gpu][no_memcheck]") {
   require_gpu();
   Gate gate;
   cu::Completion<std::vector<int>> values;

@@ -27,6 +27,7 @@ class Queue {
     return element;
   }
   [[nodiscard]] T* first() const noexcept { return first_; }
+  [[nodiscard]] T* last() const noexcept { return first_ != nullptr ? last_ : nullptr; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
  private:

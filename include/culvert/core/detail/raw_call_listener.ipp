@@ -47,15 +47,17 @@ CULVERT_DETAIL_BODY void RawCallListener::hide() noexcept {
   };
   const int before = device();
   CUcontext top = nullptr;
-  // Making none current pops the stack.
-  while (driver().CtxGetCurrent(&top) == CUDA_SUCCESS && top != nullptr && depth_ != most_depth) {
+  CUresult status = driver().CtxGetCurrent(&top);
+  while (status == CUDA_SUCCESS && top != nullptr && depth_ != most_depth) {
+    status = driver().CtxSetCurrent(nullptr);  // This pops the stack.
+    if (status != CUDA_SUCCESS) break;
     hidden_[depth_++] = top;
-    driver().CtxSetCurrent(nullptr);
+    status = driver().CtxGetCurrent(&top);
   }
   this_thread().hides_context = true;
   // Without a context the runtime falls back on the last `cudaSetDevice`. It is better not to
   // listen than to have it name another device.
-  if (top == nullptr && device() == before) return;
+  if (status == CUDA_SUCCESS && top == nullptr && device() == before) return;
   this_thread().hides_context = false;
   while (depth_ != 0) driver().CtxPushCurrent(hidden_[--depth_]);
 }

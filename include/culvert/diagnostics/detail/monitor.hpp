@@ -127,6 +127,8 @@ class Monitor final : public Watcher {
   // These need the lock.
   static DeferredSteps& deferred_steps_of(Holdings& holdings);
   void count_arguments(const Footprint& footprint);
+  /// A conditional node does all that its bodies do.
+  void add_bodies(const Operation& operation);
   /// Fills `steps_`.
   void list_steps(const Operation& operation, const Activity& activity, const Watched& watched);
   void list_accesses(const Operation& operation, const Activity& activity, const Watched& watched);

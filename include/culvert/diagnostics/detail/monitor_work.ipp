@@ -82,6 +82,8 @@ inline void Monitor::see(Operation& operation, const Activity& activity) {
       watched.next_in_round = 0;
       activity.round->watched.reset();
     }
+    // On an ordered stream a conditional node ends with a record.
+    if (activity.kind == Activity::Kind::record) add_bodies(operation);
     list_steps(operation, activity, watched);
     if (has_checks() && takes_arguments(operation, activity)) count_arguments(*activity.footprint);
     if (deep != nullptr) deep->describe(operation, activity, watched, steps_);
@@ -273,6 +275,15 @@ inline void Monitor::close(Operation& operation, Watched& watched, bool succeede
   if (!watched.round) watched.written.clear();  // Any step of a round may be the writer.
 }
 
+inline void Monitor::add_bodies(const Operation& operation) {
+  if (!operation.capture || !operation.capture->watched) return;
+  CaptureRaces& own = races_of(*operation.capture);
+  for (const Step& step : std::exchange(own.of_bodies, {})) {
+    own.branches.add(own.branch_of(operation.stream, false), step);
+    if (operation.capture->parent) races_of(*operation.capture->parent).of_bodies.push_back(step);
+  }
+}
+
 inline void Monitor::finish(Operation& operation, bool succeeded) {
   auto* const watched = static_cast<Watched*>(operation.watched.get());
   if (Inspector* const deep = inspector_; deep != nullptr && watched != nullptr)
@@ -280,15 +291,7 @@ inline void Monitor::finish(Operation& operation, bool succeeded) {
   if (watched != nullptr) close(operation, *watched, succeeded);
   if ((races_ && operation.capture) || (watched != nullptr && watched->has_findings)) {
     const Guard guard{*this, true};
-    // A conditional node does all that its bodies do.
-    if (operation.capture && operation.capture->watched) {
-      CaptureRaces& own = races_of(*operation.capture);
-      for (const Step& step : std::exchange(own.of_bodies, {})) {
-        own.branches.add(own.branch_of(operation.stream, false), step);
-        if (operation.capture->parent)
-          races_of(*operation.capture->parent).of_bodies.push_back(step);
-      }
-    }
+    add_bodies(operation);
   }
   operation.watched.reset();
 }

@@ -45,7 +45,7 @@ struct RawMemory {
   /// Ready for the host and for every stream.
   Result<void*> allocate(std::size_t bytes, const Call& call) const {
     CULVERT_DETAIL_TRY(byte_size(bytes, 1, call));
-    return detach(allocate_now(resource->kind(), bytes, resource, context, call, Shelving::never));
+    return detach(allocate_now(resource->kind(), bytes, resource, context, call, HeldBy::library));
   }
 
   /// Ready in the order of `target`.
@@ -55,8 +55,8 @@ struct RawMemory {
     CULVERT_DETAIL_TRY(access.open());
     if (access.context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
     if (!is_ordered_by(access)) return allocate(bytes, call);
-    return detach(
-        detail::allocate(MemoryKind::device, bytes, resource, access.context, &access, call));
+    return detach(detail::allocate(MemoryKind::device, bytes, resource, access.context, &access,
+                                   call, HeldBy::library));
   }
 
   /// No work may still use `memory`.

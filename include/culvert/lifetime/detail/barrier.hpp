@@ -18,6 +18,9 @@ CUresult barrier(Context& context) noexcept;
 /// The ends of the work that Culvert knows of, on every stream.
 Positions known_work() noexcept;
 
+/// Blocks until that in `context` is done. Other threads' launches go on meanwhile.
+void finish_known_work(Context& context) noexcept;
+
 /// For a blocking call that the user did not ask for, which would hang beside a kernel that waits
 /// for the host. Says whether that work has ended. `excess` is how many times its bound is held. It
 /// waits in proportion to that, but once it has given up, only when that has doubled.
@@ -32,7 +35,7 @@ CUresult await_raw_work(Context* green = nullptr) noexcept;
 void forget_gone_contexts() noexcept;
 
 /// Calls `await_raw_work`, and makes the releases, if `held` is too much.
-void bound_raw_work(const HeldBack& held = HeldBack::usual(), Context* green = nullptr) noexcept;
+void bound_raw_work(HeldBack& held = HeldBack::usual(), Context* green = nullptr) noexcept;
 
 /// The same for an allocation on a stream of `context` that is not capturing.
 void bound_raw_work_in(Context& context) noexcept;

@@ -2,6 +2,7 @@
 
 #include <culvert/core/detail/hooks.hpp>
 #include <culvert/core/detail/platform.hpp>
+#include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/lifetime/detail/barrier.hpp>
 #include <culvert/lifetime/detail/green_context.hpp>
 #include <culvert/lifetime/detail/lane.hpp>
@@ -18,6 +19,7 @@ namespace detail {
 
 CULVERT_DETAIL_BODY CUresult barrier(Context& context) noexcept {
   if (!context.is_alive()) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  finish_known_work(context);  // It also tells compute-sanitizer, which takes no barrier for one.
   return run_in(context, [] {
     constexpr std::size_t bytes = 256;
     CUdeviceptr on_device = 0;
@@ -39,6 +41,12 @@ CULVERT_DETAIL_BODY Positions known_work() noexcept {
     if (Position end; static_cast<Lane&>(*lane).cover(end)) ends.note(std::move(end));
   }
   return ends;
+}
+
+CULVERT_DETAIL_BODY void finish_known_work(Context& context) noexcept {
+  for (const Position& end : known_work()) {
+    if (&end.fence->context() == &context.base()) end.await();
+  }
 }
 
 /// The work that `await_known_work` last gave up on.
@@ -109,6 +117,7 @@ CULVERT_DETAIL_BODY void forget_gone_contexts() noexcept {
     if (held.bytes == 0 || !GreenContext::is_gone(*green)) continue;
     const std::scoped_lock lock{parked.mutex};
     HeldBack::usual().bytes += held.bytes.exchange(0);
+    HeldBack::usual().waits += held.waits.exchange(0);
     for (Clock* clock = parked.clocks.first(); clock != nullptr; clock = clock->next) {
       if (clock->held_back != &held) continue;
       clock->green = nullptr;
@@ -117,8 +126,14 @@ CULVERT_DETAIL_BODY void forget_gone_contexts() noexcept {
   }
 }
 
-CULVERT_DETAIL_BODY void bound_raw_work(const HeldBack& held, Context* green) noexcept {
+CULVERT_DETAIL_BODY void bound_raw_work(HeldBack& held, Context* green) noexcept {
   if (held.bytes <= HeldBack::most || !may_sweep()) return;
+  // One barrier serves all threads. This is no lock, since a sweep runs the user's deleters.
+  for (const Deadline patience{std::chrono::milliseconds{20}}; held.is_passing.exchange(true);) {
+    if (!patience.pause()) break;
+  }
+  const ScopeExit leave{[&held] { held.is_passing = false; }};
+  if (held.bytes <= HeldBack::most) return;
   sweep(Sweep::full);
   const auto is_much = [&held] { return held.bytes > HeldBack::most / 2; };
   // Another thread may make the barrier meanwhile.

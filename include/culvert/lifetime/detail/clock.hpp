@@ -20,8 +20,9 @@ struct Wait {
   /// Without a fence the wait is *unfenced*: raw work may use the block, and nothing has been
   /// recorded behind that yet. A later call on the stream, or a barrier, ends that.
   Position until;
-  std::size_t bytes = 0;   ///< What it counts for while it is unfenced.
-  bool is_joined = false;  ///< The block's heir waits for it: see `free_joined`.
+  std::size_t bytes = 0;    ///< What it counts for while it is unfenced.
+  bool is_joined = false;   ///< The block's heir waits for it: see `free_joined`.
+  Block* riders = nullptr;  ///< Others that wait for nothing else: see `share_wait`.
   Wait* next = nullptr;
 };
 
@@ -37,6 +38,8 @@ struct HeldBack {
   static HeldBack& pinned() noexcept;
 
   std::atomic<std::size_t> bytes{0};
+  std::atomic<std::size_t> waits{0};
+  std::atomic<bool> is_passing{false};  ///< A thread is making a barrier for its sake.
 };
 
 struct HeldBackPinned : HeldBack {

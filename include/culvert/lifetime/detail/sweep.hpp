@@ -65,6 +65,11 @@ std::size_t drain(Clock& clock, std::size_t most, Sweep depth = Sweep::quick) no
 /// Queues `wait` on `clock`. Its block is being polled. Releases nothing.
 void queue(Clock& clock, Wait wait, bool returnable) noexcept;
 
+/// Has `block`, which has no reference and must only outlast the raw work so far, ride on the last
+/// unfenced wait of `clock`, if that will do. When that ends, its `recycle` gets it again. This is
+/// much cheaper than a wait of its own, which would count for `bytes`.
+bool share_wait(Clock& clock, Block& block, std::size_t bytes) noexcept;
+
 /// Takes the first of the clock's `returns`, for the caller to `release`. Null if there is none.
 Block* take_return(Clock& clock) noexcept;
 

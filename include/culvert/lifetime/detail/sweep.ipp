@@ -44,15 +44,17 @@ struct Parked {
   Wait* pop(Clock& clock, Queue<Wait>& waits) noexcept {
     Wait* const wait = waits.pop();
     if (wait->until.fence) return wait;
-    if (clock.held_back != nullptr) clock.held_back->bytes -= wait->bytes;
+    if (clock.held_back != nullptr) {
+      clock.held_back->bytes -= wait->bytes;
+      --clock.held_back->waits;
+    }
     --unfenced;
     clock.has_unfenced = clock.unfenced_waits.size() + clock.unfenced_returns.size() != 0;
     return wait;
   }
 
   /// Calls `visit(block, is_unfenced)` once for each block on a clock, where `is_unfenced` says
-  /// that all
-  /// of its waits are. Needs `mutex`.
+  /// that all of its waits are. Needs `mutex`.
   void each_queued(FunctionRef<void(Block&, bool)> visit) const noexcept {
     const auto walk = [&](Queue<Wait> Clock::* waits, bool visits) {
       for (const Clock* clock = clocks.first(); clock != nullptr; clock = clock->next) {
@@ -150,12 +152,28 @@ CULVERT_DETAIL_BODY void queue(Clock& clock, Wait wait, bool returnable) noexcep
     ++parked.unfenced;
     releasing().has_held_back = true;
     if (queued.bytes < HeldBack::least_for_one) queued.bytes = HeldBack::least_for_one;
-    if (clock.held_back != nullptr) clock.held_back->bytes += queued.bytes;
+    if (clock.held_back != nullptr) {
+      clock.held_back->bytes += queued.bytes;
+      ++clock.held_back->waits;
+    }
   }
   parked.owed += 2;
   if (clock.listed.exchange(true)) return;
   clock.retain();
   parked.clocks.push(clock);
+}
+
+CULVERT_DETAIL_BODY bool share_wait(Clock& clock, Block& block, std::size_t bytes) noexcept {
+  if (process().exiting || !may_release()) return false;
+  const std::scoped_lock lock{parked_blocks().mutex};
+  Wait* const last = clock.unfenced_waits.last();
+  if (last == nullptr || last->until.tick != clock.next_tick()) return false;
+  block.next = std::exchange(last->riders, &block);
+  last->block->held_bytes += block.held_bytes;
+  last->bytes += bytes;
+  clock.held_back->bytes += bytes;
+  releasing().has_held_back = true;
+  return true;
 }
 
 /// Takes the first of `waits` if its stream has passed it. Asks the driver once at most.
@@ -193,6 +211,10 @@ inline std::size_t drain_clock(Clock& clock, std::size_t most, Sweep depth) noex
     for (; left != 0 && ended != most; --left, ++ended) {
       Wait* const wait = take_passed(clock, *waits, depth);
       if (wait == nullptr) break;
+      while (Block* const rider = wait->riders) {
+        wait->riders = rider->next;
+        if (!rider->recycle(*rider)) release(*rider);
+      }
       Block& block = *wait->block;
       delete wait;
       if (--block.waits == 0) advance(block, Readiness::ready);
@@ -289,6 +311,8 @@ inline std::size_t sweep_blocks(Parked& parked, Queue<Block>& blocks, std::size_
 CULVERT_DETAIL_BODY void sweep(Sweep depth) noexcept {
   // A full sweep also takes the empty clocks off the list, which lets their lanes go.
   if (depth < Sweep::full && lifetimes().parked.load(std::memory_order_relaxed) == 0) return;
+  // Pinned memory waits for a barrier, whose maker sweeps.
+  if (depth == Sweep::quick && lifetimes().parked == HeldBack::pinned().waits) return;
   if (!may_sweep()) return;
   const Setting sweeping{releasing().sweeping, true};
   Parked& parked = parked_blocks();

@@ -161,6 +161,9 @@ class Tracked : public Block {
   /// Readies a block that has no reference and no lane but `home` for reuse.
   void forget_past() noexcept;
 
+  /// `share_wait`, for the streams that Culvert does not know.
+  [[nodiscard]] bool share_barrier() noexcept;
+
  private:
   [[nodiscard]] bool has_met(const Lane& lane,
                              Cells History::* list = &History::cells) const noexcept;

@@ -81,19 +81,29 @@ CULVERT_DETAIL_BODY void Tracked::each_lane(FunctionRef<void(Lane&)> visit) {
 struct UnknownStreams {
   static constexpr char part[] = "UnknownStreams";
 
-  static Clock& clock_of(Context& context, bool is_pinned) {
-    std::atomic<Clock*>& known =
-        context.base().parts.get<UnknownStreams>().clocks[is_pinned ? 1 : 0];
+  static Clock& clock_of(const Tracked& block) {
+    Context& context = block.context->base();
+    const bool is_pinned = block.residence == Residence::pinned;
+    std::atomic<Clock*>& known = context.parts.get<UnknownStreams>().clocks[is_pinned ? 1 : 0];
     if (Clock* none = nullptr; known == nullptr) {
-      auto* const made =
-          new Clock{context.base(), is_pinned ? &HeldBack::pinned() : &HeldBack::usual()};
+      auto* const made = new Clock{context, is_pinned ? &HeldBack::pinned() : &HeldBack::usual()};
       if (!known.compare_exchange_strong(none, made)) delete made;
     }
     return *known;
   }
 
+  /// What a block counts for there. Pinned memory is scarcer, and slow to replace.
+  static std::size_t weight_of(const Tracked& block) noexcept {
+    if (block.residence != Residence::pinned) return block.held_bytes;
+    return 2 * block.held_bytes + HeldBack::most / 2048;
+  }
+
   std::atomic<Clock*> clocks[2]{};
 };
+
+CULVERT_DETAIL_BODY bool Tracked::share_barrier() noexcept {
+  return share_wait(UnknownStreams::clock_of(*this), *this, UnknownStreams::weight_of(*this));
+}
 
 CULVERT_DETAIL_BODY Readiness Tracked::await_uses(bool returnable) noexcept {
   bool stalled = false;
@@ -113,11 +123,8 @@ CULVERT_DETAIL_BODY Readiness Tracked::await_uses(bool returnable) noexcept {
   trade(home_);
 
   if (has_unseen_users.exchange(false) && context != nullptr) {
-    const bool is_pinned = residence == Residence::pinned;
-    Clock& unknown = UnknownStreams::clock_of(*context, is_pinned);
-    // Pinned memory is scarcer, and slow to replace.
-    const std::size_t bytes = is_pinned ? 2 * held_bytes + HeldBack::most / 2048 : held_bytes;
-    queue(unknown, {this, {0, unknown.next_tick()}, bytes}, false);
+    Clock& unknown = UnknownStreams::clock_of(*this);
+    queue(unknown, {this, {0, unknown.next_tick()}, UnknownStreams::weight_of(*this)}, false);
   }
   if (waits > 1) return Readiness::queued;
   return stalled ? Readiness::waiting : Readiness::ready;

@@ -78,13 +78,13 @@ chunk:
   mov.u64 %w5, 0;
   mov.u64 %w6, 0;
   mov.u64 %w7, 0;
-  setp.gt.s64 %p, %d, 0;
+  setp.ge.s64 %p, %d, 16;
   @%p ld.global.v2.u64 {%w0, %w1}, [%at+0];
-  setp.gt.s64 %p, %d, 4096;
+  setp.ge.s64 %p, %d, 4112;
   @%p ld.global.v2.u64 {%w2, %w3}, [%at+4096];
-  setp.gt.s64 %p, %d, 8192;
+  setp.ge.s64 %p, %d, 8208;
   @%p ld.global.v2.u64 {%w4, %w5}, [%at+8192];
-  setp.gt.s64 %p, %d, 12288;
+  setp.ge.s64 %p, %d, 12304;
   @%p ld.global.v2.u64 {%w6, %w7}, [%at+12288];
 
   // Adding a full fraction carries into the sign of a NaN.
@@ -113,6 +113,10 @@ chunk:
   or.b64 %w0, %w0, %w7;
   and.b64 %w0, %w0, %sign;
   setp.ne.u64 %p, %w0, 0;
+  // Or the range ends inside one of the four.
+  and.b64 %d, %d, 0xFFFFFFFFFFFFCFFF;
+  sub.u64 %d, %d, 1;
+  setp.lt.or.u64 %p, %d, 15, %p;
   @%p bra look;
   @%after bra chunk;
 clear:
@@ -129,7 +133,27 @@ next:
   setp.gt.u64 %p, %mask, %last;
   setp.ge.or.u64 %p, %at, %end, %p;
   @%p bra chunk;
-  ld.global.v2.u64 {%a, %b}, [%at];
+  mov.u64 %a, 0;
+  mov.u64 %b, 0;
+  sub.u64 %d, %end, %at;
+  setp.ge.u64 %p, %d, 16;
+  @%p ld.global.v2.u64 {%a, %b}, [%at];
+  @%p bra loaded;
+  and.b64 %d, %d, 14;
+tail:
+  setp.eq.u64 %p, %d, 0;
+  @%p bra loaded;
+  sub.u64 %d, %d, 2;
+  add.u64 %x, %at, %d;
+  ld.global.u16 %u, [%x];
+  shl.b64 %b, %b, 16;
+  shr.u64 %y, %a, 48;
+  or.b64 %b, %b, %y;
+  shl.b64 %a, %a, 16;
+  cvt.u64.u32 %y, %u;
+  or.b64 %a, %a, %y;
+  bra tail;
+loaded:
   and.b64 %x, %a, %low;
   add.u64 %x, %x, %fraction;
   xor.b64 %d, %a, 0xFFF7FFF7FFF7FFF7;

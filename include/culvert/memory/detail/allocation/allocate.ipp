@@ -86,7 +86,7 @@ inline void* avoid_lately_freed(MemoryResource& source, void* memory, std::size_
 
 CULVERT_DETAIL_BODY Result<Ref<ResourceAllocation>> allocate(
     MemoryKind kind, std::size_t bytes, std::shared_ptr<MemoryResource> resource, Context* context,
-    const StreamAccess* stream, const Call& call) {
+    const StreamAccess* stream, const Call& call, HeldBy held_by) {
   if (context != nullptr) context = &context->base();  // Memory outlasts a green context.
   CULVERT_DETAIL_TRY(choose_resource(resource, kind, context, call));
   MemoryResource& source = *resource;
@@ -108,7 +108,8 @@ CULVERT_DETAIL_BODY Result<Ref<ResourceAllocation>> allocate(
   if (stream != nullptr) handle = stream->stream;
   guard_thread_exit(handle);
   // Guards must not make a program exceed a limit that it keeps to.
-  const std::size_t guard = source.max_bytes() == ~std::size_t{0} ? guard_for(kind) : 0;
+  const std::size_t guard =
+      held_by == HeldBy::block && source.max_bytes() == unbounded ? guard_for(kind) : 0;
   if (stream != nullptr) free_in_order(*stream->lane, handle, 16);
   if (stream != nullptr) {
     bound_raw_work_in(*stream->context);
@@ -172,24 +173,26 @@ inline void allow_shelving(ResourceAllocation& block) {
 CULVERT_DETAIL_BODY Result<Ref<Allocation>> allocate_now(MemoryKind kind, std::size_t bytes,
                                                          std::shared_ptr<MemoryResource> resource,
                                                          Context* context, const Call& call,
-                                                         Shelving shelving) {
+                                                         HeldBy held_by) {
   if (in_callback()) return call.fail(cudaErrorNotPermitted);
   if (kind == MemoryKind::host) {
     context = nullptr;
   } else if (context == nullptr) {
     CULVERT_DETAIL_ASSIGN(context, current_context(call));
   }
-  const bool shelved = kind == MemoryKind::pinned && shelving == Shelving::allowed;
+  const bool shelved = kind == MemoryKind::pinned && held_by == HeldBy::block;
   if (shelved) {
     if (process_part<Defaults>().usual_pool(kind, context->device) == nullptr) {
       CULVERT_DETAIL_TRY(choose_resource(resource, kind, context, call));
     }
     if (Ref<Allocation> block = reuse(kind, bytes, resource, *context, nullptr)) return block;
+    bound_raw_work(HeldBack::pinned());  // That fills the shelf again.
+    if (Ref<Allocation> block = reuse(kind, bytes, resource, *context, nullptr)) return block;
   }
   ContextScope scope;
   if (context != nullptr) CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
-  CULVERT_DETAIL_ASSIGN(Ref<ResourceAllocation> block,
-                        allocate(kind, bytes, std::move(resource), context, nullptr, call));
+  CULVERT_DETAIL_ASSIGN(Ref<ResourceAllocation> block, allocate(kind, bytes, std::move(resource),
+                                                                context, nullptr, call, held_by));
   if (shelved) allow_shelving(*block);
   return Ref<Allocation>{std::move(block)};
 }

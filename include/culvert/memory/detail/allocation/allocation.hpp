@@ -49,6 +49,7 @@ class Allocation : public Tracked {
 
   /// Has its pool count it as held back, or no longer.
   void set_held_back(bool held) noexcept;
+  [[nodiscard]] bool is_held_back() const noexcept { return is_held_back_; }
 
   Ref<Pool> pool_;  ///< Takes the memory back if shelving has cleared `resource`.
 

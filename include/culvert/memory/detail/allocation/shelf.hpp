@@ -33,6 +33,8 @@ class ResourceAllocation final : public Allocation {
   friend class Shelf;
 
   static bool shelve_at_home(Block& block) noexcept;
+  /// For pinned memory. It gets the block at its last drop, and again after the barrier.
+  static bool shelve_after_barrier(Block& block) noexcept;
 
   std::size_t capacity_ = 0;  ///< Zero unless it may be shelved.
   unsigned era_ = 0;

@@ -14,7 +14,7 @@ CULVERT_DETAIL_BODY void ResourceAllocation::allow_shelving(Pool& pool) {
   pool_ = Ref<Pool>{&pool};
   capacity_ = bytes;
   Shelf::prepare(home() != nullptr ? home()->cache : pool.idle_shelf, pool);
-  if (home() != nullptr) recycle = &shelve_at_home;
+  recycle = home() != nullptr ? &shelve_at_home : &shelve_after_barrier;
 }
 
 CULVERT_DETAIL_BODY bool ResourceAllocation::shelve_at_home(Block& block) noexcept {
@@ -25,6 +25,24 @@ CULVERT_DETAIL_BODY bool ResourceAllocation::shelve_at_home(Block& block) noexce
   self.forget_past();
   self.expect_raw_work();
   return static_cast<Shelf*>(self.home()->cache.load())->put(self);
+}
+
+CULVERT_DETAIL_BODY bool ResourceAllocation::shelve_after_barrier(Block& block) noexcept {
+  auto& self = static_cast<ResourceAllocation&>(block);
+  if (self.is_held_back()) {
+    self.set_held_back(false);
+    return self.keep_instead();
+  }
+  if (!self.has_unseen_users || self.has_table) return false;
+  self.forget_joined_lanes();
+  if (!self.used_only_at_home()) return false;
+  // First, since another thread may end the wait at once.
+  self.held_bytes = self.bytes;
+  self.has_unseen_users = false;
+  self.set_held_back(true);
+  if (self.share_barrier()) return true;
+  self.has_unseen_users = true;
+  return false;
 }
 
 CULVERT_DETAIL_BODY bool ResourceAllocation::can_serve(std::size_t wanted,
