@@ -163,7 +163,10 @@ Outcome in_rounds(Trial& trial) {
   // rows.
   const bool copies_new_rows =
       cu::enabled_checks().bounds && trial.has(allocates | real_fft) && trial.has(not_flat);
-  const bool may_stay_plain = cu::enabled_checks().faults || copies_new_rows ||
+  // compute-sanitizer turns the caches off, so a new buffer's address moves.
+  const bool moves =
+      std::getenv("CULVERT_COMPUTE_SANITIZER") != nullptr && trial.has(allocates | real_fft);
+  const bool may_stay_plain = cu::enabled_checks().faults || copies_new_rows || moves ||
                               trial.has(graph_launch | impure | vouched | collective);
   if (replay.counters().built == 0 && !may_stay_plain)
     throw Wrong{"no round became a graph: " + cu::to_string(replay.counters())};

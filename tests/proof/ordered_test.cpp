@@ -276,7 +276,8 @@ TEST_CASE("random programs without waits equal their calls in order",
   CHECK(HandlerLog::messages().empty());
 }
 
-TEST_CASE("the race check is silent on ordered streams", "[ordered][random]" CULVERT_DRIVER_TAG) {
+TEST_CASE("the race check is silent on ordered streams",
+          "[ordered][random][plain_memcheck]" CULVERT_DRIVER_TAG) {
   Checking checking{{.races = true}};
   Program program{first_seed() + GENERATE(range(0U, 2U))};
   for (int step = 0; step < 200; ++step) must(program.step());

@@ -337,6 +337,7 @@ TEST_CASE_METHOD(Stage, "pinned buffers that end between two barriers all outlas
       expected.insert(expected.end(), length, value);
     }
     CHECK(must(pinned->usage()).held_back == count * bytes);
+    CHECK(cu::pending_releases() < 5);  // They share one.
     gate.open();
     must(cu::collect());
     CHECK(must(pinned->usage()).held_back == 0);

@@ -99,7 +99,8 @@ TEST_CASE("a program without the deep checks says so if it is asked for NaNs", "
               {"the NaN check", "deep_checks.hpp", "status 1"});
 }
 
-TEST_CASE("without CUPTI a report says that raw order was not seen", "[diagnostics][gpu]") {
+TEST_CASE("without CUPTI a report says that raw order was not seen",
+          "[diagnostics][gpu][no_memcheck]") {
   require_gpu();
   check_words(run("CULVERT_CHECK=races CULVERT_CUPTI=off", "", PLANTED_RACE),
               {"raw calls was not seen", "CULVERT_CUPTI is off"});

@@ -14,7 +14,9 @@ inline Result<void> between_captures(Context& context, bool capturing, const cha
   constexpr std::chrono::seconds patience{2};
   const bool may_wait = !capturing && this_thread().newest_capture == nullptr;
   // The library would wait for running kernels under the ban, and so hold up every capture.
-  if (may_wait) finish_known_work(context);
+  for (const Position& end : may_wait ? known_work() : Positions{}) {
+    if (&end.fence->context() == &context.base()) end.await();
+  }
   for (const Deadline deadline{patience}; !capturing;) {
     if (const CaptureBan ban{context, patience}; ban) {
       const RelaxedScope relaxed;

@@ -18,9 +18,6 @@ CUresult barrier(Context& context) noexcept;
 /// The ends of the work that Culvert knows of, on every stream.
 Positions known_work() noexcept;
 
-/// Blocks until that in `context` is done. Other threads' launches go on meanwhile.
-void finish_known_work(Context& context) noexcept;
-
 /// For a blocking call that the user did not ask for, which would hang beside a kernel that waits
 /// for the host. Says whether that work has ended. `excess` is how many times its bound is held. It
 /// waits in proportion to that, but once it has given up, only when that has doubled.

@@ -19,7 +19,6 @@ namespace detail {
 
 CULVERT_DETAIL_BODY CUresult barrier(Context& context) noexcept {
   if (!context.is_alive()) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
-  finish_known_work(context);  // It also tells compute-sanitizer, which takes no barrier for one.
   return run_in(context, [] {
     constexpr std::size_t bytes = 256;
     CUdeviceptr on_device = 0;
@@ -41,12 +40,6 @@ CULVERT_DETAIL_BODY Positions known_work() noexcept {
     if (Position end; static_cast<Lane&>(*lane).cover(end)) ends.note(std::move(end));
   }
   return ends;
-}
-
-CULVERT_DETAIL_BODY void finish_known_work(Context& context) noexcept {
-  for (const Position& end : known_work()) {
-    if (&end.fence->context() == &context.base()) end.await();
-  }
 }
 
 /// The work that `await_known_work` last gave up on.
@@ -100,6 +93,9 @@ CULVERT_DETAIL_BODY CUresult await_raw_work(Context* green) noexcept {
     const CUresult status = green != nullptr ? GreenContext::await(*green) : barrier(context);
     if (status == CUDA_ERROR_NOT_READY) return CUDA_SUCCESS;  // The waits stay.
     if (status != CUDA_SUCCESS && !is_lost(status)) return status;
+    // compute-sanitizer learns nothing from a barrier, and would report the frees as too early.
+    for (const Ref<Block>& lane : process_part<Lanes>().all())
+      static_cast<Lane&>(*lane).ask_latest();
     if (const auto extend = hooks().extend_device_wait.load()) extend(context);
     ends.erase_if([&context](const End& end) {
       if (&end.clock->context == &context) end.clock->reach(end.tick);

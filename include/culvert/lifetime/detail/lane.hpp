@@ -79,6 +79,8 @@ class Lane : public Listed {
   /// Gives the position behind all uses so far. False if none can be had now. If the context turns
   /// out to be lost, `user` is marked as faulted.
   [[nodiscard]] bool cover(Position& last, Block* user = nullptr) noexcept;
+  /// Asks whether the latest fence is done. Records none.
+  void ask_latest() noexcept;
   /// Queues `block`, which is being polled, on the clock, unless all uses so far are done. False if
   /// no fence can be had now. `returnable` chooses `Clock::returns`. Raw work may use the block
   /// before `raw_until`.

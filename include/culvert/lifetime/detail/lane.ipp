@@ -98,6 +98,13 @@ CULVERT_DETAIL_BODY bool Lane::cover(Position& last, Block* user) noexcept {
   return cover_locked(last, user);
 }
 
+CULVERT_DETAIL_BODY void Lane::ask_latest() noexcept {
+  std::unique_lock lock{mutex};
+  const Position last = latest_.tick > clock->done ? latest_ : Position{};
+  lock.unlock();
+  static_cast<void>(last.is_passed());
+}
+
 CULVERT_DETAIL_BODY bool Lane::cover_locked(Position& last, Block* user) noexcept {
   const CUresult status = mark_if_behind();
   if (is_lost(status) && user != nullptr) user->faulted = true;
