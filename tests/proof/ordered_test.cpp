@@ -304,7 +304,7 @@ TEST_CASE_METHOD(Pair, "ordered work waits exactly for what it conflicts with",
 }
 
 TEST_CASE_METHOD(Pair, "a bare pointer counts to the end of its buffer, and concurrent opts out",
-                 "[ordered][gate][no_memcheck]" CULVERT_DRIVER_TAG) {
+                 "[ordered][racy][gate][no_memcheck]" CULVERT_DRIVER_TAG) {
   CHECK(waits(writing(low.data()), writing(high)));
   CHECK_FALSE(waits(writing(high.data()), writing(low)));
   CHECK_FALSE(waits(reading(low.data(), y), reading(low.data(), z)));

@@ -314,7 +314,7 @@ TEST_CASE_METHOD(Stage,
     peak = std::max(peak, must(pinned->usage()).held_back);
   }
   CHECK((peak != 0) == expects_raw_work);
-  CHECK(peak <= std::min(256 * mebibyte, 2048 * count * sizeof(int)));
+  CHECK(peak <= std::min(256 * mebibyte, 4096 * count * sizeof(int)));
 }
 
 TEST_CASE_METHOD(Stage, "pinned buffers that end between two barriers all outlast their raw copies",

@@ -25,7 +25,7 @@ struct PoolOptions {
   bool shareable = false;
   /// For pinned and managed memory, which raw work on any stream may use. A destroyed buffer is
   /// held back until the whole device has been waited for, as `cudaFreeHost` would. An allocation
-  /// makes that wait once about 256 MiB or 2,048 pinned buffers are held back. With `false` you
+  /// makes that wait once about 256 MiB or 4,096 pinned buffers are held back. With `false` you
   /// promise to give the buffers only to Culvert's calls, such as `enqueue`, and they serve again
   /// when those are done.
   bool expects_raw_work = true;

@@ -95,7 +95,7 @@ struct UnknownStreams {
   /// What a block counts for there. Pinned memory is scarcer, and slow to replace.
   static std::size_t weight_of(const Tracked& block) noexcept {
     if (block.residence != Residence::pinned) return block.held_bytes;
-    return 2 * block.held_bytes + HeldBack::most / 2048;
+    return 2 * block.held_bytes + HeldBack::most / 4096;
   }
 
   std::atomic<Clock*> clocks[2]{};

@@ -62,7 +62,7 @@ class Shelf final : public Cache {
  private:
   static constexpr std::size_t most_blocks = 512;
   /// Room for all that one barrier gives back.
-  static constexpr std::size_t most_pinned_blocks = 4096;
+  static constexpr std::size_t most_pinned_blocks = 8192;
   /// Of the blocks below `large`. The pool bounds the others.
   static constexpr std::size_t most_bytes = std::size_t{256} << 20;
   static constexpr std::size_t large = std::size_t{8} << 20;
