@@ -11,7 +11,7 @@ if(UNIX)
   culvert_define_path(diagnostics_test BASICS_ONLY basics_only)
   culvert_define_path(diagnostics_test BASICS_COMPILED basics_compiled)
 
-  culvert_add_program(planted_race SOURCES programs/planted_race.cpp)
+  culvert_add_program(planted_race MODE compiled SOURCES programs/planted_race.cpp)
   culvert_define_path(diagnostics_test PLANTED_RACE planted_race)
   find_program(CULVERT_BASH bash REQUIRED)
   mark_as_advanced(CULVERT_BASH)
