@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/graph/detail/replay/round_raw_work.hpp>
 #include <culvert/graph/detail/replay/round_recorder.hpp>
 #include <culvert/graph/replay.hpp>
 
