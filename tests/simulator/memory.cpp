@@ -219,13 +219,19 @@ SIMULATE(MemHostAlloc, void** pointer, std::size_t bytes, unsigned /*flags*/) {
   *pointer = to_pointer(allocate_plain(bytes, true));
 }
 
-/// It waits for all queued work, that of destroyed streams too, and touches no stream. So in
-/// relaxed mode it is a barrier that is safe beside any capture.
+/// It waits for the queued work of each GPU that has the memory, that of destroyed streams too, and
+/// touches no stream. So in relaxed mode it is a barrier that is safe beside any capture.
 SIMULATE(MemFree, CUdeviceptr address) {
   check_capture_mode();
   const auto allocation = remove_allocation(address);
   if (allocation->pool) violation("a blocking free of pool memory is not simulated");
-  await(everything());
+  Clock awaited = everything();
+  for (const auto& [id, stream] : machine().busy) {
+    if (!allocation->on_host && !allocation->managed &&
+        stream->context->device != allocation->device)
+      awaited.erase(id);
+  }
+  await(std::move(awaited));
   poison(address, allocation->bytes);
   return_block(address, block_size(allocation->bytes), allocation->on_host);
 }

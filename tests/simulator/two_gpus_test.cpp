@@ -79,6 +79,30 @@ TEST_CASE_METHOD(TwoGpus, "memory that is lent to another GPU outlasts the work 
   CHECK(memory->live == 0);
 }
 
+TEST_CASE_METHOD(TwoGpus, "a PinnedBuffer outlasts a raw copy on another GPU",
+                 "[machines][multi_gpu][simulated]") {
+  auto remote = must(Ints::zeros(there, length));
+  must(there.synchronize());
+  must(cu::collect());
+  const auto memory = counting(cu::MemoryKind::pinned);
+  auto host = must(cu::PinnedBuffer<int>::from(all(3), memory));
+  Gate gate;
+  gate.hold_unseen(there.native());
+  {
+    const auto guard = must(cu::DeviceGuard::enter(second_gpu));
+    must(cu::check(cudaMemcpyAsync(remote.data(), host.data(), host.size_bytes(),
+                                   cudaMemcpyHostToDevice, there.native())));
+  }
+  host = {};
+  auto collected = std::async(std::launch::async, [] { return cu::collect(); });
+  CHECK(collected.wait_for(100ms) == std::future_status::timeout);
+  CHECK(memory->live == 1);
+  gate.open();
+  must(collected.get());
+  CHECK(memory->live == 0);
+  CHECK(must(cu::to_vector(there, remote)) == all(3));
+}
+
 TEST_CASE_METHOD(TwoGpus, "rows cross devices without peer access",
                  "[machines][multi_gpu][simulated]") {
   const auto from = must(Ints::from(there, {1, 2, 3, 4, 5, 6}));

@@ -24,7 +24,7 @@ struct PoolOptions {
   /// Lets other processes import its buffers: see `export_pool`. For device memory, on Linux.
   bool shareable = false;
   /// For pinned and managed memory, which raw work on any stream may use. A destroyed buffer is
-  /// held back until the whole device has been waited for, as `cudaFreeHost` would. An allocation
+  /// held back until every GPU in use has been waited for, as `cudaFreeHost` would. An allocation
   /// makes that wait once about 256 MiB or 4,096 pinned buffers are held back. With `false` you
   /// promise to give the buffers only to Culvert's calls, such as `enqueue`, and they serve again
   /// when those are done.

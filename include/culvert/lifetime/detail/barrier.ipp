@@ -34,6 +34,24 @@ CULVERT_DETAIL_BODY CUresult barrier(Context& context) noexcept {
   });
 }
 
+/// A barrier on each other GPU that the process uses, through Culvert or not.
+inline CUresult barrier_on_peers(const Context& own) noexcept {
+  const RelaxedScope relaxed;
+  int devices = 0;
+  if (const CUresult status = driver().DeviceGetCount(&devices)) return status;
+  for (int device = 0; device < devices; ++device) {
+    unsigned flags = 0;
+    int is_active = 0;
+    if (const CUresult status = driver().DevicePrimaryCtxGetState(device, &flags, &is_active))
+      return status;
+    if (device == own.device || is_active == 0) continue;
+    const Result<Context*> peer = primary_context(device, {"a barrier", Location::current()});
+    const CUresult status = peer ? barrier(**peer) : static_cast<CUresult>(peer.error().code());
+    if (status != CUDA_SUCCESS && !is_lost(status)) return status;
+  }
+  return CUDA_SUCCESS;
+}
+
 CULVERT_DETAIL_BODY Positions known_work() noexcept {
   Positions ends;
   for (const Ref<Block>& lane : process_part<Lanes>().all()) {
@@ -93,6 +111,12 @@ CULVERT_DETAIL_BODY CUresult await_raw_work(Context* green) noexcept {
     const CUresult status = green != nullptr ? GreenContext::await(*green) : barrier(context);
     if (status == CUDA_ERROR_NOT_READY) return CUDA_SUCCESS;  // The waits stay.
     if (status != CUDA_SUCCESS && !is_lost(status)) return status;
+    bool spans_gpus = false;
+    for (const End& end : ends)
+      spans_gpus = spans_gpus || (&end.clock->context == &context && end.clock->spans_gpus);
+    if (spans_gpus && context.has_peers) {
+      if (const CUresult elsewhere = barrier_on_peers(context)) return elsewhere;
+    }
     // compute-sanitizer learns nothing from a barrier, and would report the frees as too early.
     for (const Ref<Block>& lane : process_part<Lanes>().all())
       static_cast<Lane&>(*lane).ask_latest();

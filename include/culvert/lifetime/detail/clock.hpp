@@ -87,6 +87,7 @@ struct Clock final : Counted {
   // Changed under `Parked::mutex`, once that context is gone:
   std::atomic<Context*> green;  ///< Its stream's context, if that is a green one.
   HeldBack* held_back;          ///< Null if no barrier is made for its sake.
+  bool spans_gpus = false;  ///< It stands for streams of other GPUs too. Set before it is shared.
   std::atomic<Tick> issued{0};  ///< Raised after the work is enqueued.
   std::atomic<Tick> done{0};
   std::atomic<bool> listed{false};  ///< In `Parked::clocks`. True whenever a queue is not empty.

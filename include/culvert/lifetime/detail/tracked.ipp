@@ -84,9 +84,14 @@ struct UnknownStreams {
   static Clock& clock_of(const Tracked& block) {
     Context& context = block.context->base();
     const bool is_pinned = block.residence == Residence::pinned;
-    std::atomic<Clock*>& known = context.parts.get<UnknownStreams>().clocks[is_pinned ? 1 : 0];
+    const bool is_managed = block.residence == Residence::managed;
+    auto& own = context.parts.get<UnknownStreams>();
+    std::atomic<Clock*>& known = is_pinned    ? own.for_pinned
+                                 : is_managed ? own.for_managed
+                                              : own.for_others;
     if (Clock* none = nullptr; known == nullptr) {
       auto* const made = new Clock{context, is_pinned ? &HeldBack::pinned() : &HeldBack::usual()};
+      made->spans_gpus = is_pinned || is_managed;
       if (!known.compare_exchange_strong(none, made)) delete made;
     }
     return *known;
@@ -98,7 +103,9 @@ struct UnknownStreams {
     return 2 * block.held_bytes + HeldBack::most / 4096;
   }
 
-  std::atomic<Clock*> clocks[2]{};
+  std::atomic<Clock*> for_pinned{nullptr};
+  std::atomic<Clock*> for_managed{nullptr};
+  std::atomic<Clock*> for_others{nullptr};
 };
 
 CULVERT_DETAIL_BODY bool Tracked::share_barrier() noexcept {
