@@ -74,7 +74,25 @@ TEST_CASE("the calls that make raw order have CUPTI's numbers", "[diagnostics]")
                                                  CULVERT_ID(cuMemcpy),
                                                  CULVERT_ID(cuMemcpy_ptds),
                                                  CULVERT_ID(cuMemcpyDtoHAsync_v2),
-                                                 CULVERT_ID(cuMemcpyDtoHAsync_v2_ptsz)};
+                                                 CULVERT_ID(cuMemcpyDtoHAsync_v2_ptsz),
+                                                 CULVERT_ID(cuLaunchKernel),
+                                                 CULVERT_ID(cuLaunchKernel_ptsz),
+                                                 CULVERT_ID(cuLaunchKernelEx),
+                                                 CULVERT_ID(cuLaunchKernelEx_ptsz),
+                                                 CULVERT_ID(cuLaunchCooperativeKernel),
+                                                 CULVERT_ID(cuLaunchCooperativeKernel_ptsz),
+                                                 CULVERT_ID(cuGraphLaunch),
+                                                 CULVERT_ID(cuGraphLaunch_ptsz),
+                                                 CULVERT_ID(cuLaunchHostFunc),
+                                                 CULVERT_ID(cuLaunchHostFunc_ptsz),
+                                                 CULVERT_ID(cuMemcpyHtoDAsync_v2),
+                                                 CULVERT_ID(cuMemcpyHtoDAsync_v2_ptsz),
+                                                 CULVERT_ID(cuMemcpyDtoDAsync_v2),
+                                                 CULVERT_ID(cuMemcpyDtoDAsync_v2_ptsz),
+                                                 CULVERT_ID(cuMemsetD8Async),
+                                                 CULVERT_ID(cuMemsetD8Async_ptsz),
+                                                 CULVERT_ID(cuMemsetD32Async),
+                                                 CULVERT_ID(cuMemsetD32Async_ptsz)};
 #undef CULVERT_ID
   for (const RawCall& call : raw_calls) {
     CAPTURE(call.name);

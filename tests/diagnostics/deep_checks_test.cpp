@@ -10,6 +10,7 @@
 #include <culvert/diagnostics/timing.hpp>
 #include <culvert/diagnostics/trace.hpp>
 #include <culvert/graph/graph_builder.hpp>
+#include <culvert/graph/replay.hpp>
 #include <culvert/memory/plain_resource.hpp>
 
 #include <catch2/generators/catch_generators.hpp>
@@ -38,6 +39,28 @@ struct Deep : Checking {
     if (!cu::sees_raw_order()) SKIP("this needs CUPTI");
   }
 };
+
+TEST_CASE_METHOD(Deep, "a driver call that overtakes notes fails even a late round",
+                 "[diagnostics][gpu]") {
+  write(a, x);
+  require_cupti();
+  CUstream handle = a.native();
+  cu::Replay replay{a};
+  const auto round = [&](bool overtakes) {
+    return replay.run([&](cu::Recorder& r) {
+      write(r, x);
+      must(cu::Event::recorded(b));
+      const auto address = reinterpret_cast<CUdeviceptr>(x.data());
+      if (overtakes) must(cu::check(cu::detail::driver().MemsetD32Async(address, 0, 1, handle)));
+    });
+  };
+  for (int i = 0; i < 20; ++i) {
+    must(a.synchronize());
+    must(round(false));
+  }
+  must_fail(round(true), cudaErrorIllegalState, {"through enqueue"});
+  must(round(false));
+}
 
 TEST_CASE_METHOD(Deep, "bare pointers race at one address, or in one named part",
                  "[diagnostics][gpu]") {

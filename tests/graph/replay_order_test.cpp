@@ -129,7 +129,8 @@ TEST_CASE_METHOD(Rig, "work that a body gives straight to the stream runs where 
     const cu::ReplayCounters counters = replay.counters();
     CHECK(counters.plain + counters.built + counters.patched + counters.reused == 14);
     CHECK(counters.plain == counters.plain_as_new + counters.plain_as_refused +
-                                counters.plain_as_faster + counters.plain_as_trial);
+                                counters.plain_as_faster + counters.plain_as_trial +
+                                counters.plain_as_unwatched);
     if (noted == 10 && cu::detail::watcher() == nullptr) CHECK(counters.patched != 0);
   }
 }

@@ -1,6 +1,6 @@
 // Library calls, written as in a program that is being ported from raw CUDA.
 
-// links: cublas curand
+// links: cublas curand cufft
 
 #include "support/gate.hpp"
 #include "support/testing.hpp"
@@ -8,7 +8,10 @@
 #include <culvert/culvert.hpp>
 #include <culvert/graph/graph_builder.hpp>
 #include <culvert/interop/cublas.hpp>
+#include <culvert/interop/cufft.hpp>
 #include <culvert/interop/curand.hpp>
+
+#include <catch2/generators/catch_generators.hpp>
 
 #include <vector>
 
@@ -217,31 +220,74 @@ TEST_CASE_METHOD(TwoDraws, "a draw in a conditional body cannot overtake one on 
   must_fail(graph, cudaErrorStreamCaptureUnsupported, {"another branch"});
 }
 
-TEST_CASE_METHOD(Rig, "a driver call in a body is noticed although the GPU lags at first",
+/// A body that sets 2,048 complex numbers to 1 + i, and transforms them by a raw call.
+struct RawTransform : Rig {
+  RawTransform() { must(cu::check(cufftPlan1d(&plan, 2048, CUFFT_C2C, 1))); }
+  ~RawTransform() { cufftDestroy(plan); }
+  RawTransform(const RawTransform&) = delete;
+  RawTransform& operator=(const RawTransform&) = delete;
+
+  Status body(const cu::CallTarget& on) {
+    CULVERT_TRY(cu::fill(on, x, 1.0f));
+    auto* const numbers = reinterpret_cast<cufftComplex*>(x.data());
+    return cu::check(cufftExecC2C(plan, numbers, numbers, CUFFT_FORWARD));
+  }
+
+  cufftHandle plan = 0;
+};
+
+TEST_CASE_METHOD(RawTransform, "raw cuFFT in a body is right while the GPU lags, and then refused",
                  "[handles][gpu][gate][no_memcheck]") {
   cudaStream_t handle = resources.stream().native();
-  cudaKernel_t kernel = nullptr;
-  must(cu::check(cudaGetKernel(&kernel, spin)));
-  CUlaunchConfig config{};
-  config.gridDimX = config.gridDimY = config.gridDimZ = 1;
-  config.blockDimX = config.blockDimY = config.blockDimZ = 1;
-  config.hStream = handle;
-  cu::Replay replay{resources};
-  const auto round = [&](int microseconds) {
-    return replay.run([&](cu::Recorder& r) {
-      must(cu::fill(r, x, 1.0f));
-      void* arguments[] = {&microseconds};
-      return cu::check(cu::detail::driver().LaunchKernelEx(
-          &config, reinterpret_cast<CUfunction>(kernel), arguments, nullptr));
-    });
-  };
-  must(cu::launch(resources, {1, 1}, spin, 1));
+  must(cu::check(cufftSetStream(plan, handle)));
+  must(body(resources));
   must(cu::fill(resources, x, 0.0f));
+  cu::Replay replay{resources};
+  const auto round = [&] { return replay.run([&](cu::Recorder& r) { return body(r); }); };
   Gate gate{handle};
-  for (int i = 0; i < 6; ++i) must(round(1));
+  for (int i = 0; i < 300; ++i) must(round());
   gate.open();
+  CHECK(must(cu::read_element(resources, x)) == 2048);
+  CHECK(replay.counters().plain_as_unwatched == 300);
+
+  // So short a transform can be over before the stream is asked, but hardly four times.
+  Status outcome;
+  for (int i = 0; i < 4 && outcome; ++i) outcome = round();
+  must_fail(outcome, cudaErrorIllegalState, {"through enqueue"});
+}
+
+TEST_CASE_METHOD(RawTransform, "raw cuFFT is noticed behind a split that keeps the stream busy",
+                 "[handles][gpu][no_memcheck]") {
+  must(cu::check(cufftSetStream(plan, resources.stream().native())));
+  must(body(resources));
+  must(cu::launch(resources, {1, 1}, spin, 1));
   must(resources.stream().synchronize());
-  must_fail(round(100000), cudaErrorIllegalState, {"through enqueue"});
+  cu::Replay replay{resources};
+  int failures = 0;
+  for (int i = 0; i < 12; ++i) {
+    failures += !replay.run([&](cu::Recorder& r) {
+      must(cu::fill(r, y, 0.0f));
+      must(cu::launch(resources, {1, 1}, spin, 500));
+      return body(r);
+    });
+  }
+  CHECK(failures > 6);
+}
+
+TEST_CASE_METHOD(RawTransform, "raw cuFFT on a default stream fails in any round",
+                 "[handles][gpu][no_memcheck]") {
+  const cu::StreamRef stream =
+      GENERATE(false, true) ? cu::StreamRef::legacy() : cu::StreamRef::per_thread();
+  must(resources.stream().synchronize());
+  must(cu::check(cufftSetStream(plan, stream.native())));
+  must(body(stream));
+  cu::Replay replay{stream};
+  for (int i = 0; i < 300; ++i)
+    must(replay.run([&](cu::Recorder& r) { return cu::fill(r, x, 0.0f); }));
+  const Status outcome = replay.run([&](cu::Recorder& r) { return body(r); });
+  REQUIRE_FALSE(outcome);
+  CHECK(contains(outcome.error().message(), "through enqueue"));
+  CHECK(must(cu::read_element(stream, x)) == 0);
 }
 
 TEST_CASE_METHOD(Rig, "a pure copy reaches raw memory that is made again at one address",

@@ -138,6 +138,19 @@ TEST_CASE_METHOD(Loop, "stream 0 and a blocking stream keep their order in a rou
   }));
 }
 
+TEST_CASE_METHOD(Loop, "a raw call in a captured round keeps its place", "[replay][gpu]") {
+  cu::Replay replay{raw.get()};
+  const auto graph = must(cu::capture(raw.get(), [&] {
+    return replay.run([&](cu::Recorder& r) {
+      must(cu::fill(r, out, 1));
+      must_succeed(make(RawCall::launch, raw.get()));
+      return add(r, 2, out);
+    });
+  }));
+  must(must(graph.instantiate()).launch(stream));
+  CHECK(result(stream) == all(9));
+}
+
 TEST_CASE_METHOD(Loop, "a Replay takes the user's word that raw calls are unrelated",
                  "[replay][gpu]") {
   auto x = must(Ints::zeros(stream, length));
@@ -181,7 +194,7 @@ TEST_CASE_METHOD(Loop, "a driver call that misses its context is told why", "[re
 }
 
 TEST_CASE_METHOD(Loop, "a round leaves the contexts that its thread has pushed", "[replay][gpu]") {
-  const int pushed = GENERATE(1, 6);
+  const int pushed = GENERATE(1, 20);
   const cu::detail::Driver& api = cu::detail::driver();
   must(cu::Device{0}.make_current());
   CUcontext context = current_context();

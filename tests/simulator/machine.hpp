@@ -318,6 +318,7 @@ struct Thread {
   const char* call = "";
   bool in_callback = false;
   Context* context = nullptr;
+  int device = 0;  ///< Of its last `cudaSetDevice`.
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   StreamId default_stream = 0;  ///< 0 until it is used.
 };

@@ -14,13 +14,13 @@ namespace {
 
 std::atomic<unsigned> driver_version{profile().driver_version};
 
-/// Like the runtime, first gives a thread without a context the first device's.
+/// Like the runtime, first gives a thread without a context its device's.
 template <class Function, class... Args>
 cudaError_t forward(Function Driver::* function, Args... args) {
   if (this_thread().context == nullptr) {
-    CUcontext first = nullptr;
-    table().DevicePrimaryCtxRetain(&first, 0);
-    table().CtxSetCurrent(first);
+    CUcontext primary = nullptr;
+    table().DevicePrimaryCtxRetain(&primary, this_thread().device);
+    table().CtxSetCurrent(primary);
   }
   return static_cast<cudaError_t>((table().*function)(args...));
 }
@@ -48,14 +48,16 @@ WRAP(cudaPeekAtLastError, void) { return cudaSuccess; }
 
 WRAP(cudaGetDevice, int* device) {
   if (this_thread().in_callback) return cudaErrorNotPermitted;
-  *device = this_thread().context != nullptr ? this_thread().context->device : 0;
+  *device = this_thread().context != nullptr ? this_thread().context->device : this_thread().device;
   return cudaSuccess;
 }
 
 WRAP(cudaSetDevice, int device) {
   CUcontext context = nullptr;
-  const cudaError_t status = forward(&Driver::DevicePrimaryCtxRetain, &context, device);
-  return status != cudaSuccess ? status : forward(&Driver::CtxSetCurrent, context);
+  CUresult status = table().DevicePrimaryCtxRetain(&context, device);
+  if (status == CUDA_SUCCESS) status = table().CtxSetCurrent(context);
+  if (status == CUDA_SUCCESS) this_thread().device = device;
+  return static_cast<cudaError_t>(status);
 }
 
 WRAP(cudaGetKernel, cudaKernel_t* kernel, const void* address) {

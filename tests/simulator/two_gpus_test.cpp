@@ -5,6 +5,7 @@
 #include "support/counting_resource.hpp"
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
+#include "support/raw_calls.hpp"
 
 #include <culvert/graph/replay.hpp>
 #include <culvert/interop/dlpack.hpp>
@@ -101,6 +102,39 @@ TEST_CASE_METHOD(TwoGpus, "a PinnedBuffer outlasts a raw copy on another GPU",
   must(collected.get());
   CHECK(memory->live == 0);
   CHECK(must(cu::to_vector(there, remote)) == all(3));
+}
+
+TEST_CASE_METHOD(TwoGpus, "a raw call overtakes no round while another GPU is current",
+                 "[machines][multi_gpu][simulated]") {
+  const bool is_guarded = GENERATE(false, true);
+  auto x = must(Ints::zeros(there, length));
+  cudaStream_t handle = there.native();
+  cu::Replay replay{there};
+  const auto round = [&] {
+    return replay.run([&](cu::Recorder& r) {
+      must(cu::fill(r, x, 5));
+      int device = -1;
+      must_succeed(cudaGetDevice(&device));
+      CHECK(device == 1);
+      return cu::check(cudaMemsetAsync(x.data(), 0, x.size_bytes(), handle));
+    });
+  };
+  must(first_gpu.make_current());
+  must(replay.run([&](cu::Recorder& r) { return cu::fill(r, x, 0); }));
+  CHECK(replay.counters().plain_as_unwatched == 0);
+  if (is_guarded) {
+    const auto guard = must(cu::DeviceGuard::enter(second_gpu));
+    must_fail(round(), cudaErrorIllegalState, {"through enqueue"});
+  } else {
+    cu::detail::ContextScope scope;  // The runtime is not told, so its calls cannot be heard.
+    const cu::detail::Call call{"test", cu::Location::current()};
+    must(cu::check(scope.enter(must(cu::detail::primary_context(1, call))->handle)));
+    must(round());
+    CHECK(replay.counters().plain_as_unwatched == 1);
+  }
+  CHECK(must(cu::to_vector(there, x)) == all(0));
+  must(cu::check(cu::detail::driver().CtxSetCurrent(nullptr)));
+  CHECK(must(cu::Device::current()) == first_gpu);
 }
 
 TEST_CASE_METHOD(TwoGpus, "rows cross devices without peer access",

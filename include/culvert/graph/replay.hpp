@@ -56,10 +56,15 @@ struct ReplayOptions {
   ///
   /// Calls of the runtime, and of libraries such as cuBLAS, are noticed in every round, unless they
   /// need no context, as `cudaGetLastError` does not. For this the thread has no current context
-  /// while operations are noted. Calls of the driver API and of cuFFT are noticed only if they keep
-  /// a borrowed or given-out stream, other than the legacy one, busy in one of the first four
-  /// rounds that begin with it idle. The same goes for all calls if the current device is not the
-  /// one of the thread's last `cudaSetDevice`.
+  /// while operations are noted, so calls of the driver API and of cuFFT on a default stream fail.
+  /// On a borrowed or given-out stream, their work is noticed in the first four rounds in which the
+  /// stream falls idle. Those wait up to 5 ms for that, at the first operation and after each
+  /// split. With the deep check for races or faults, their launches, events, waits and usual copies
+  /// and fills are noticed in every round.
+  ///
+  /// Each operation is enqueued at once until there has been one such round. So it is in a capture,
+  /// and while the current device is not the one that the runtime was last given, as by
+  /// `Device::make_current`.
   ///
   /// While this is on, an `enqueue` or an `Enqueue` on another stream splits the round too.
   bool refuses_raw_calls = true;

@@ -16,11 +16,13 @@ struct ReplayCounters {
   std::size_t patched_nodes = 0;  ///< Over all patched rounds.
   std::size_t graphs = 0;         ///< In the cache now.
 
-  // Each plain round also counts under one of these four.
+  // Each plain round also counts under one of these five.
   std::size_t plain_as_new = 0;      ///< It had not repeated yet, or was split into short parts.
   std::size_t plain_as_refused = 0;  ///< No graph could be had, or there was no room for one.
   std::size_t plain_as_faster = 0;   ///< Plain launches were measured to be faster.
   std::size_t plain_as_trial = 0;    ///< It was timed, to compare it with a graph.
+  /// A raw call could have gone unnoticed: see `ReplayOptions::refuses_raw_calls`.
+  std::size_t plain_as_unwatched = 0;
 
   std::size_t ordered_as_faster = 0;  ///< Rounds whose graph was faster without its branches.
   std::size_t captures = 0;           ///< Times that a call or a section was captured.

@@ -4,6 +4,7 @@
 /// The options of an FFT plan, and cuFFT's statuses. `cufft.hpp` includes this.
 
 #include <culvert/core/check.hpp>
+#include <culvert/core/detail/process.hpp>
 #include <culvert/interop/plan_size.hpp>
 
 #include <cufft.h>
@@ -19,7 +20,10 @@ inline namespace CULVERT_DETAIL_RELEASE {
 inline Result<void> check(cufftResult status, const char* operation = "a cuFFT call",
                           Location where = Location::current()) {
   const auto fail = [&](cudaError_t code, const char* cause) {
-    return detail::Call{operation, where}.fail(code, {cause});
+    const char* const hint = detail::this_thread().hides_context
+                                 ? ", behind what a Replay has noted: make the call through enqueue"
+                                 : "";
+    return detail::Call{operation, where}.fail(code, {cause, hint});
   };
   switch (status) {
     case CUFFT_SUCCESS: return {};

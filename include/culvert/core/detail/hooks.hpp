@@ -28,8 +28,10 @@ struct Hooks {
   /// it. Nothing runs there yet, so it may do what waits for running kernels.
   std::atomic<void (*)(Context&) noexcept> prepare_context{nullptr};
 
+  /// Enqueues what the thread's `Replay`s hold back.
+  std::atomic<void (*)()> enqueue_notes{nullptr};
+
   // `Device::synchronize`, in this order:
-  std::atomic<void (*)()> before_device_wait{nullptr};
   std::atomic<Result<void> (*)(Context&, const Call&, Wait)> around_device_wait{nullptr};
   /// Waits for work that the driver leaves out.
   std::atomic<void (*)(Context&) noexcept> extend_device_wait{nullptr};

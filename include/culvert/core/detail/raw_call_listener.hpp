@@ -9,7 +9,7 @@ namespace detail {
 
 /// Hears the raw calls of its thread. The runtime makes a context current for each call that needs
 /// one. So this leaves the thread with none, and looks whether it has got one since. Calls of the
-/// driver API need none, and are not heard.
+/// driver API need none, and are heard only if the checks tell it of them.
 class RawCallListener {
  public:
   static constexpr char part[] = "RawCallListener";
@@ -29,14 +29,18 @@ class RawCallListener {
   static RawCallListener& own() noexcept;
 
   // These bracket a span in which it may listen. Earlier pauses do not count there. Spans may nest.
-  void open(bool has_peers) noexcept {
-    ++open_;
-    has_peers_ = has_peers;
-  }
-  void close() noexcept { --open_; }
+  void open(bool has_peers) noexcept;
+  void close() noexcept { is_deaf_ = --open_ != 0 && is_deaf_; }
+
+  /// Without a context the runtime falls back on its last `cudaSetDevice`. If that named another
+  /// device than the context's, the context has to stay, and nothing is heard in the span.
+  [[nodiscard]] bool is_deaf() const noexcept { return is_deaf_; }
+  void turn_deaf() noexcept { is_deaf_ = open_ != 0; }
 
   /// It listens until each `begin` has had its `end`.
   void begin() noexcept;
+  /// The thread has called the driver API.
+  void tell() noexcept { has_heard_ = has_heard_ || this_thread().hides_context; }
   /// Whether it has heard a call.
   [[nodiscard]] bool end() noexcept;
 
@@ -44,7 +48,7 @@ class RawCallListener {
   void hide() noexcept;
   void reveal() noexcept;
 
-  static constexpr int most_depth = 4;
+  static constexpr int most_depth = 16;
 
   CUcontext hidden_[most_depth]{};  ///< The thread's stack of contexts, from its top.
   int depth_ = 0;
@@ -52,6 +56,7 @@ class RawCallListener {
   int begun_ = 0;
   int pauses_ = 0;
   bool has_peers_ = false;
+  bool is_deaf_ = false;
   bool has_heard_ = false;
 };
 

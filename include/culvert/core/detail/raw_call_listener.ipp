@@ -25,6 +25,14 @@ CULVERT_DETAIL_BODY RawCallListener& RawCallListener::own() noexcept {
   return thread_part<RawCallListener>();
 }
 
+CULVERT_DETAIL_BODY void RawCallListener::open(bool has_peers) noexcept {
+  ++open_;
+  has_peers_ = has_peers;
+  if (!has_peers || begun_ != 0) return;
+  begin();  // To learn whether it is deaf.
+  static_cast<void>(end());
+}
+
 CULVERT_DETAIL_BODY void RawCallListener::begin() noexcept {
   ++begun_;
   hide();
@@ -39,7 +47,7 @@ CULVERT_DETAIL_BODY bool RawCallListener::end() noexcept {
 }
 
 CULVERT_DETAIL_BODY void RawCallListener::hide() noexcept {
-  if (begun_ == 0 || pauses_ != 0 || this_thread().hides_context) return;
+  if (begun_ == 0 || pauses_ != 0 || is_deaf_ || this_thread().hides_context) return;
   const auto device = [this] {
     int ordinal = 0;
     if (has_peers_) static_cast<void>(cudaGetDevice(&ordinal));
@@ -55,10 +63,9 @@ CULVERT_DETAIL_BODY void RawCallListener::hide() noexcept {
     status = driver().CtxGetCurrent(&top);
   }
   this_thread().hides_context = true;
-  // Without a context the runtime falls back on the last `cudaSetDevice`. It is better not to
-  // listen than to have it name another device.
   if (status == CUDA_SUCCESS && top == nullptr && device() == before) return;
   this_thread().hides_context = false;
+  is_deaf_ = true;
   while (depth_ != 0) driver().CtxPushCurrent(hidden_[--depth_]);
 }
 

@@ -90,10 +90,8 @@ inline void Monitor::set_checks(bool faults, bool races, bool bounds, bool nans,
       driver().DeviceGetCount(&devices) != CUDA_SUCCESS)
     return;
   for (int device = 0; device != devices; ++device) {
-    unsigned flags = 0;
-    int is_active = 0;  // Raw code may have made a context that Culvert has not met yet.
-    if (driver().DevicePrimaryCtxGetState(device, &flags, &is_active) == CUDA_SUCCESS &&
-        is_active != 0)
+    // Raw code may have made a context that Culvert has not met yet.
+    if (has_started(device))
       static_cast<void>(primary_context(device, {"set_checks", Location::current()}));
   }
   for (Context* context = newest_context(); context != nullptr; context = context->next) {

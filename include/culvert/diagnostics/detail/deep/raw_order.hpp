@@ -15,9 +15,10 @@ namespace detail {
 
 namespace monitoring {
 
-/// A function of the driver that makes order.
+/// A function of the driver that makes order, or may overtake the notes of a `Replay`.
 struct RawCall {
   enum class Kind : unsigned char {
+    work,               ///< Makes no order.
     record,             ///< Of an event, on a stream.
     record_with_flags,  ///< The same, and flags.
     wait,               ///< Of a stream, for an event.
@@ -82,6 +83,24 @@ inline constexpr RawCall raw_calls[] = {
     {"cuMemcpy3DAsync_v2_ptsz", 425, RawCall::Kind::box_on, true},
     {"cuStreamBatchMemOp_v2", 667, RawCall::Kind::wait_value},
     {"cuStreamBatchMemOp_v2_ptsz", 668, RawCall::Kind::wait_value, true},
+    {"cuLaunchKernel", 307, RawCall::Kind::work},
+    {"cuLaunchKernel_ptsz", 442, RawCall::Kind::work, true},
+    {"cuLaunchKernelEx", 652, RawCall::Kind::work},
+    {"cuLaunchKernelEx_ptsz", 653, RawCall::Kind::work, true},
+    {"cuLaunchCooperativeKernel", 477, RawCall::Kind::work},
+    {"cuLaunchCooperativeKernel_ptsz", 478, RawCall::Kind::work, true},
+    {"cuGraphLaunch", 514, RawCall::Kind::work},
+    {"cuGraphLaunch_ptsz", 515, RawCall::Kind::work, true},
+    {"cuLaunchHostFunc", 527, RawCall::Kind::work},
+    {"cuLaunchHostFunc_ptsz", 528, RawCall::Kind::work, true},
+    {"cuMemcpyHtoDAsync_v2", 277, RawCall::Kind::work},
+    {"cuMemcpyHtoDAsync_v2_ptsz", 421, RawCall::Kind::work, true},
+    {"cuMemcpyDtoDAsync_v2", 281, RawCall::Kind::work},
+    {"cuMemcpyDtoDAsync_v2_ptsz", 423, RawCall::Kind::work, true},
+    {"cuMemsetD8Async", 216, RawCall::Kind::work},
+    {"cuMemsetD8Async_ptsz", 428, RawCall::Kind::work, true},
+    {"cuMemsetD32Async", 220, RawCall::Kind::work},
+    {"cuMemsetD32Async_ptsz", 430, RawCall::Kind::work, true},
 };
 
 /// Its calls take the monitor's lock.
@@ -170,10 +189,12 @@ class RawOrder {
     if (thread().is_inside || process().exiting || this_thread().in_callback) return;
     auto& order = *static_cast<RawOrder*>(self);
     if (!order.is_seen_ || &order.monitor_ != &Monitor::get()) return;
+    RawCallListener::own().tell();
     const Setting inside{thread().is_inside, true};
     const PostponedReleases postponed;
     for (const RawCall& call : raw_calls) {
-      if (call.id == id) order.take(call, *static_cast<const CuptiCall*>(data));
+      if (call.id == id && call.kind != Kind::work)
+        order.take(call, *static_cast<const CuptiCall*>(data));
     }
   }
 

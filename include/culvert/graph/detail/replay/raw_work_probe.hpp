@@ -14,35 +14,38 @@ namespace detail {
 
 /// Listens for calls of the runtime whenever notes are held back, in every round.
 ///
-/// Calls of the driver API, as cuFFT makes them, are not heard. For those it asks the stream in the
-/// early rounds: one that was idle, and is busy although Culvert gave it nothing, has had raw work.
+/// Calls of the driver API, as cuFFT makes them, are not heard, and need no context unless they are
+/// for a default stream. For those it watches a foreign stream in the early rounds: one that was
+/// idle, and is busy although Culvert gave it nothing, has had raw work.
 class RawWorkProbe {
  public:
   explicit RawWorkProbe(bool is_wanted) noexcept : is_wanted_(is_wanted) {}
 
   /// `access` is open.
   void begin_round(const StreamAccess& access) noexcept {
-    if (!is_wanted_) return;
-    listener_ = &RawCallListener::own();
-    listener_->open(access.context->has_peers);
-    if (access.is_capturing() || idle_rounds_ == rounds_to_watch || rounds_ == most_rounds) return;
-    ++rounds_;
-    // The legacy stream is busy whenever a blocking stream is.
-    if (access.stream == CU_STREAM_LEGACY || !access.lane->is_foreign()) return;
+    is_blind_ = is_wanted_ && access.is_capturing();
+    if (!is_wanted_ || is_blind_ || has_seen_enough() || is_default_stream(access.stream)) return;
     lane_ = LaneUser{Ref<Lane>{access.lane}};
     stream_ = access.stream;
-    const bool is_early = rounds_ <= rounds_to_watch;
-    if (becomes_idle(is_early ? patience : std::chrono::milliseconds{0})) {
-      ++idle_rounds_;
-    } else if (!is_early) {
-      lane_ = {};
-    }
+  }
+
+  /// Call it next, with the caller's context current again.
+  void begin_body(const Context& context) noexcept {
+    if (!is_wanted_) return;
+    listener_ = &RawCallListener::own();
+    listener_->open(context.has_peers);
   }
 
   void end_round() noexcept {
     static_cast<void>(release_notes());
     if (listener_ != nullptr) std::exchange(listener_, nullptr)->close();
+    if (std::exchange(has_watched_, false)) ++watched_rounds_;
     lane_ = {};
+  }
+
+  /// It would miss a call that the body always makes, so this round may hold no more notes back.
+  [[nodiscard]] bool is_blind() const noexcept {
+    return is_blind_ || (listener_ != nullptr && listener_->is_deaf());
   }
 
   /// Call it while notes are held back, and at least after each. True if they have been overtaken.
@@ -51,14 +54,16 @@ class RawWorkProbe {
       holds_notes_ = true;
       if (listener_ != nullptr) listener_->begin();
     }
-    return lane_.get() != nullptr && has_turned_busy();
+    if (was_idle_) return has_turned_busy();
+    if (lane_.get() != nullptr && lane_.get()->is_foreign()) await_idle_stream();
+    return false;
   }
 
   /// Call it before the notes are enqueued. True if they have been overtaken.
   [[nodiscard]] bool release_notes() noexcept {
     if (!std::exchange(holds_notes_, false)) return false;
     const bool has_heard = listener_ != nullptr && listener_->end();
-    const bool has_seen = lane_.get() != nullptr && has_turned_busy();
+    const bool has_seen = was_idle_ && has_turned_busy();
     expect_work();
     return has_heard || has_seen;
   }
@@ -66,35 +71,50 @@ class RawWorkProbe {
   /// Call it before Culvert may give the stream work that leaves the notes where they are.
   void expect_work() noexcept { was_idle_ = false; }
 
-  /// Call it after such work, if it takes no time, as an allocation does.
-  void settle() noexcept {
-    expect_work();
-    if (lane_.get() != nullptr) static_cast<void>(becomes_idle(std::chrono::milliseconds{1}));
-  }
-
  private:
   static constexpr int rounds_to_watch = 4;  ///< Few, since rounds may be timed.
-  static constexpr int most_rounds = 256;    ///< In which it looks for an idle stream.
-  static constexpr std::chrono::milliseconds patience{5};
+  static constexpr int most_busy_rounds = 256;
+  static constexpr std::chrono::microseconds patience{5000};
+  static constexpr std::chrono::microseconds short_patience{50};  ///< For a small kernel to end.
 
-  /// Since the last call.
+  [[nodiscard]] bool has_seen_enough() const noexcept {
+    return watched_rounds_ >= (busy_rounds_ == most_busy_rounds ? 1 : rounds_to_watch);
+  }
+
+  CULVERT_DETAIL_COLD void await_idle_stream() noexcept {
+    const Deadline deadline{busy_rounds_ < rounds_to_watch ? patience : short_patience};
+    CUresult status = CUDA_SUCCESS;
+    do {
+      issued_ = lane_.get()->clock->issued;
+      status = ask();
+    } while (status == CUDA_ERROR_NOT_READY && deadline.pause());
+    has_watched_ = was_idle_ = status == CUDA_SUCCESS;
+    if (was_idle_) return;
+    if (busy_rounds_ != most_busy_rounds) ++busy_rounds_;
+    is_blind_ = watched_rounds_ == 0;
+    lane_ = {};
+  }
+
   CULVERT_DETAIL_COLD bool has_turned_busy() noexcept {
-    const Lane& lane = *lane_.get();
-    const Tick before = std::exchange(issued_, lane.clock->issued);
+    const Clock& clock = *lane_.get()->clock;
+    const Tick before = std::exchange(issued_, clock.issued);
     const CUresult status = ask();
-    if (!std::exchange(was_idle_, status == CUDA_SUCCESS) || status != CUDA_ERROR_NOT_READY)
-      return false;
+    was_idle_ = status == CUDA_SUCCESS;
+    if (status != CUDA_ERROR_NOT_READY) return false;
     // Another thread's call counts its work only after the driver has it.
-    for (const Deadline deadline{patience}; lane.clock->issued == before;) {
-      if (!deadline.pause()) return true;
+    for (const Deadline deadline{patience}; clock.issued == before;) {
+      if (deadline.pause()) continue;
+      watched_rounds_ = 0;  // The caller may go on regardless.
+      has_watched_ = false;
+      lane_ = {};
+      return true;
     }
     return false;
   }
 
   CUresult ask() noexcept {
-    // A green context is for one thread at a time, but a default stream depends on the context.
-    const Context& context = lane_.get()->stream_context;
-    return run_in(is_default_stream(stream_) ? context : context.base(), [this] {
+    // A green context is for one thread at a time.
+    return run_in(lane_.get()->stream_context.base(), [this] {
       CUstreamCaptureStatus capture{};
       const bool may_ask = driver().StreamIsCapturing(stream_, &capture) == CUDA_SUCCESS &&
                            capture == CU_STREAM_CAPTURE_STATUS_NONE;
@@ -102,23 +122,18 @@ class RawWorkProbe {
     });
   }
 
-  bool becomes_idle(std::chrono::milliseconds limit) noexcept {
-    CUresult status = ask();
-    for (const Deadline deadline{limit}; status == CUDA_ERROR_NOT_READY && deadline.pause();)
-      status = ask();
-    return status == CUDA_SUCCESS;
-  }
-
   const bool is_wanted_;
   RawCallListener* listener_ = nullptr;  ///< During a round.
   bool holds_notes_ = false;
+  bool is_blind_ = false;
 
-  int rounds_ = 0;
-  int idle_rounds_ = 0;  ///< Those that began with the stream idle.
-  LaneUser lane_;        ///< Null unless this round asks the stream.
+  int watched_rounds_ = 0;  ///< Those in which the stream was idle whenever notes were held back.
+  int busy_rounds_ = 0;     ///< Those in which it was not.
+  LaneUser lane_;           ///< Null unless this round may watch the stream.
   CUstream stream_ = nullptr;
   Tick issued_ = 0;
   bool was_idle_ = false;
+  bool has_watched_ = false;  ///< In this round.
 };
 
 }  // namespace detail

@@ -71,6 +71,7 @@ CULVERT_DETAIL_BODY std::string culvert_describe(const ReplayCounters& counters)
   };
   add(counters.plain_as_faster, " faster plain");
   add(counters.plain_as_trial, " plain on trial");
+  add(counters.plain_as_unwatched, " plain as unwatched");
   add(counters.ordered_as_faster, " faster in order");
   add(counters.splits, " splits");
   add(counters.direct_as_impure, " calls not pure");

@@ -90,6 +90,11 @@ class RoundPlayer {
     ++counters_.splits;
     now_.traits.is_irregular = true;
   }
+  /// The rest of the round is enqueued note by note, which says nothing of the body's speed.
+  void note_unwatched() noexcept {
+    now_.is_unwatched = now_.is_unwatched || now_.may_replay;
+    now_.may_replay = false;
+  }
   /// Raw work went straight to the stream. `reason` is null if the whole round runs so.
   void note_direct_work(Tally reason) noexcept {
     if (reason != nullptr) ++(counters_.*reason);
@@ -106,13 +111,15 @@ class RoundPlayer {
       if (now_.way == Way::ordered_graph && !is_timed) ++counters_.ordered_as_faster;
     } else {
       ++counters_.plain;
-      if (now_.way == Way::plain) {
+      if (now_.is_unwatched) {
+        ++counters_.plain_as_unwatched;
+      } else if (now_.way == Way::plain) {
         ++(is_timed ? counters_.plain_as_trial : counters_.plain_as_faster);
       } else {
         ++(now_.is_refused ? counters_.plain_as_refused : counters_.plain_as_new);
       }
     }
-    if (now_.body == nullptr) return;
+    if (now_.body == nullptr || now_.is_unwatched) return;
     if (is_timed) now_.body->timer.end(*context_, stream_, now_.way, now_.traits.operations);
     now_.body->pacer.ran(now_.traits);
   }
@@ -142,6 +149,7 @@ class RoundPlayer {
   struct ThisRound {
     bool may_replay = false;
     bool is_refused = false;
+    bool is_unwatched = false;
     bool has_captures = false;
     Body* body = nullptr;  ///< Null until the way is decided.
     Way way = Way::graph;

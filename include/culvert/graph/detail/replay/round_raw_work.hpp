@@ -79,7 +79,7 @@ inline Result<void> RoundRecorder::note_captured(CapturedWork& captured, const R
     has_sections = true;
   }
   for (const CapturedWork::SharedMemory& need : captured.shared_memory) note_need(need);
-  look_for_raw_work();
+  end_note();
   return {};
 }
 

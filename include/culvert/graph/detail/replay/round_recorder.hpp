@@ -27,34 +27,15 @@ class RoundRecorder final : public Recording, public OpenRound {
       temporaries.least_bytes = std::size_t{1} << 20;
     is_wary = options.refuses_raw_calls;
     pin_this_library();
-    hooks().before_device_wait = [] { split_rounds(innermost_round(), nullptr, Splitting::all); };
+    hooks().enqueue_notes = [] { split_rounds(innermost_round(), nullptr, Splitting::all); };
   }
 
   Result<void> start(const CallTarget& target) {
     const Call call{"Replay::run", target.location()};
     if (context != nullptr)
       return call.fail(cudaErrorIllegalState, {"it was called from its own body"});
-    StreamAccess access{Internals::sink(target), call};
-    catch_up(access.stream);
-    CULVERT_DETAIL_TRY(access.open());
-    if (access.context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
-    below = access.sink;
-    context = access.context;
-    where_ = call.where;
-    in_capture_ = access.is_capturing();
-    if (in_capture_) {
-      ++lifetimes().capturing_calls;
-      Operation captured{below, call};
-      if (captured.begin() && captured.is_behind(Effect::host_work))
-        holdings_.note(Effect::host_work);
-      scopes = captured.capture ? captured.capture->pins() : 0;
-    } else {
-      scopes = access.lane->open_enqueues;
-      lane_serial_ = access.lane->serial;
-    }
-    probe_.begin_round(access);
-    player_.begin(*context, access.stream, in_capture_, where_);
-    stream = access.stream;
+    CULVERT_DETAIL_TRY(meet_stream(Internals::sink(target), call));
+    probe_.begin_body(*context);
     outer = std::exchange(innermost_round(), this);
     is_ordered = below.is_ordered();
     holdings_.lists_touches = in_capture_ || is_ordered;
@@ -105,6 +86,31 @@ class RoundRecorder final : public Recording, public OpenRound {
   }
 
  private:
+  Result<void> meet_stream(const Sink& sink, const Call& call) {
+    StreamAccess access{sink, call};
+    catch_up(access.stream);
+    CULVERT_DETAIL_TRY(access.open());
+    if (access.context == nullptr) return call.fail(cudaErrorStreamCaptureInvalidated);
+    below = access.sink;
+    context = access.context;
+    where_ = call.where;
+    in_capture_ = access.is_capturing();
+    if (in_capture_) {
+      ++lifetimes().capturing_calls;
+      Operation captured{below, call};
+      if (captured.begin() && captured.is_behind(Effect::host_work))
+        holdings_.note(Effect::host_work);
+      scopes = captured.capture ? captured.capture->pins() : 0;
+    } else {
+      scopes = access.lane->open_enqueues;
+      lane_serial_ = access.lane->serial;
+    }
+    probe_.begin_round(access);
+    player_.begin(*context, access.stream, in_capture_, where_);
+    stream = access.stream;
+    return {};
+  }
+
   void declare(std::span<const Use> uses) override {
     if (context == nullptr) return;
     declares_ = true;
@@ -177,7 +183,7 @@ class RoundRecorder final : public Recording, public OpenRound {
   void note_allocation(Tracked& block) override {
     holdings_.hold_new(block);
     has_new_buffers = true;
-    probe_.settle();
+    probe_.expect_work();
     look_for_raw_work();
     end_declaration();
   }
@@ -207,8 +213,16 @@ class RoundRecorder final : public Recording, public OpenRound {
     } else {
       add(work.host, footprint);
     }
+    end_note();
+  }
+
+  /// Holds the notes back, unless a raw call could overtake them unnoticed.
+  CULVERT_DETAIL_HOT void end_note() {
+    if (scopes != 0) return split_early(*this);  // Raw calls may follow at any time.
     look_for_raw_work();
-    if (scopes != 0) split_early(*this);  // Raw calls may follow at any time.
+    if (!probe_.is_blind()) return;
+    player_.note_unwatched();
+    split_early(*this);
   }
 
   CULVERT_DETAIL_HOT void look_for_raw_work() {
