@@ -260,6 +260,8 @@ TEST_CASE_METHOD(Rig, "a split round that fails keeps what it enqueued alive, an
   must(other.synchronize());
   const auto event = must(cu::Event::create());
   cu::Replay replay{stream};
+  must(stream.synchronize());  // So that one round is watched, and later ones hold notes back.
+  must(replay.run([&](cu::Recorder& r) { add(r, 0); }));
   Gate gate{stream};
   const auto run = [&] {
     return replay.run([&](cu::Recorder& r) -> Status {

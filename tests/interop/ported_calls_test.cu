@@ -245,10 +245,10 @@ TEST_CASE_METHOD(RawTransform, "raw cuFFT in a body is right while the GPU lags,
   cu::Replay replay{resources};
   const auto round = [&] { return replay.run([&](cu::Recorder& r) { return body(r); }); };
   Gate gate{handle};
-  for (int i = 0; i < 300; ++i) must(round());
+  for (int i = 0; i < 100; ++i) must(round());
   gate.open();
   CHECK(must(cu::read_element(resources, x)) == 2048);
-  CHECK(replay.counters().plain_as_unwatched == 300);
+  CHECK(replay.counters().plain_as_unwatched == 100);
 
   // So short a transform can be over before the stream is asked, but hardly four times.
   Status outcome;

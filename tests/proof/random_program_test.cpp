@@ -349,7 +349,7 @@ class Program {
   Status run_rounds(Variable& x, Variable& y) {
     current_ %= own_streams;
     cu::Replay rounds{stream()};
-    // During the early rounds' bodies, a thread of the Replay's looks for raw work on the stream.
+    // In the early rounds, the Replay asks the stream for raw work.
     cudaStream_t handle = cu::detail::Internals::sink(stream()).stream;
     const cu::detail::ScopeExit reclaim{[handle, was_claimed = simulator::unclaim(handle)] {
       if (was_claimed) simulator::claim(handle);

@@ -151,6 +151,44 @@ TEST_CASE_METHOD(Loop, "a raw call in a captured round keeps its place", "[repla
   CHECK(result(stream) == all(9));
 }
 
+TEST_CASE_METHOD(Stage, "another stream sees the contents of a temporary that serves again",
+                 "[replay][gpu][no_memcheck]") {
+  const bool is_unwatched = GENERATE(false, true);
+  CAPTURE(is_unwatched);
+  must(cu::launch(raw.get(), {1, 1}, lag, 1));  // Loads the kernels.
+  must(assign(other, must(Ints::filled(other, length, 1)), out));
+  must(cu::Device{0}.synchronize());
+  cu::Replay replay{raw.get()};
+  if (is_unwatched) must(cu::launch(raw.get(), {1, 1}, lag, 100'000));
+  must(replay.run([&](cu::Recorder& r) {
+    must(Ints::filled(r, length, 1));
+    must(cu::launch(r, {1, 1}, lag, 100'000));
+    const auto made = must(Ints::filled(r, length, 2));
+    must(assign(other, made, out));
+  }));
+  CHECK(result(other) == all(2));
+}
+
+TEST_CASE_METHOD(Stage, "a raw call overtakes no round inside another round's enqueue",
+                 "[replay][gpu]") {
+  cu::Replay outer{raw.get()};
+  cu::Replay inner{raw.get()};
+  cu::Result<void> outcome;
+  for (int round = 0; round <= 10; ++round) {
+    must_succeed(cudaStreamSynchronize(raw.get()));
+    must(outer.run([&](cu::Recorder& r) {
+      return cu::enqueue(r, [&](cudaStream_t on) {
+        outcome = inner.run([&](cu::Recorder& nested) {
+          must(cu::fill(nested, out, 5));
+          if (round == 10) must_succeed(cudaMemsetAsync(out.data(), 0, out.size_bytes(), on));
+        });
+      });
+    }));
+  }
+  must(outcome);
+  CHECK(result(raw.get()) == all(0));
+}
+
 TEST_CASE_METHOD(Loop, "a Replay takes the user's word that raw calls are unrelated",
                  "[replay][gpu]") {
   auto x = must(Ints::zeros(stream, length));

@@ -12,9 +12,11 @@
 #include <culvert/memory/copy_box.hpp>
 #include <culvert/memory/peer.hpp>
 
+#include <catch2/catch_template_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
 #include <future>
+#include <optional>
 
 using namespace testing;
 using simulator::profile;
@@ -80,19 +82,22 @@ TEST_CASE_METHOD(TwoGpus, "memory that is lent to another GPU outlasts the work 
   CHECK(memory->live == 0);
 }
 
-TEST_CASE_METHOD(TwoGpus, "a PinnedBuffer outlasts a raw copy on another GPU",
-                 "[machines][multi_gpu][simulated]") {
+TEMPLATE_TEST_CASE("memory with no stream outlasts a raw copy on another GPU",
+                   "[machines][multi_gpu][simulated]", cu::PinnedBuffer<int>,
+                   cu::ManagedBuffer<int>) {
+  const auto [here, there] = TwoGpus{};
+  constexpr bool is_pinned = std::is_same_v<TestType, cu::PinnedBuffer<int>>;
   auto remote = must(Ints::zeros(there, length));
   must(there.synchronize());
   must(cu::collect());
-  const auto memory = counting(cu::MemoryKind::pinned);
-  auto host = must(cu::PinnedBuffer<int>::from(all(3), memory));
+  const auto memory = counting(is_pinned ? cu::MemoryKind::pinned : cu::MemoryKind::managed);
+  auto host = must(TestType::from(all(3), memory));
   Gate gate;
   gate.hold_unseen(there.native());
   {
     const auto guard = must(cu::DeviceGuard::enter(second_gpu));
-    must(cu::check(cudaMemcpyAsync(remote.data(), host.data(), host.size_bytes(),
-                                   cudaMemcpyHostToDevice, there.native())));
+    must(cu::check(cudaMemcpyAsync(remote.data(), host.data(), host.size_bytes(), cudaMemcpyDefault,
+                                   there.native())));
   }
   host = {};
   auto collected = std::async(std::launch::async, [] { return cu::collect(); });
@@ -104,34 +109,31 @@ TEST_CASE_METHOD(TwoGpus, "a PinnedBuffer outlasts a raw copy on another GPU",
   CHECK(must(cu::to_vector(there, remote)) == all(3));
 }
 
-TEST_CASE_METHOD(TwoGpus, "a raw call overtakes no round while another GPU is current",
+TEST_CASE_METHOD(TwoGpus, "a raw call overtakes no round under a DeviceGuard",
                  "[machines][multi_gpu][simulated]") {
-  const bool is_guarded = GENERATE(false, true);
+  const bool is_inside = GENERATE(false, true);
   auto x = must(Ints::zeros(there, length));
+  must(there.synchronize());
   cudaStream_t handle = there.native();
   cu::Replay replay{there};
-  const auto round = [&] {
-    return replay.run([&](cu::Recorder& r) {
-      must(cu::fill(r, x, 5));
-      int device = -1;
-      must_succeed(cudaGetDevice(&device));
-      CHECK(device == 1);
-      return cu::check(cudaMemsetAsync(x.data(), 0, x.size_bytes(), handle));
-    });
-  };
   must(first_gpu.make_current());
   must(replay.run([&](cu::Recorder& r) { return cu::fill(r, x, 0); }));
   CHECK(replay.counters().plain_as_unwatched == 0);
-  if (is_guarded) {
-    const auto guard = must(cu::DeviceGuard::enter(second_gpu));
-    must_fail(round(), cudaErrorIllegalState, {"through enqueue"});
-  } else {
-    cu::detail::ContextScope scope;  // The runtime is not told, so its calls cannot be heard.
-    const cu::detail::Call call{"test", cu::Location::current()};
-    must(cu::check(scope.enter(must(cu::detail::primary_context(1, call))->handle)));
-    must(round());
-    CHECK(replay.counters().plain_as_unwatched == 1);
-  }
+
+  std::optional<cu::DeviceGuard> guard;
+  if (!is_inside) guard.emplace(must(cu::DeviceGuard::enter(second_gpu)));
+  const cu::Result<void> outcome = replay.run([&](cu::Recorder& r) {
+    must(cu::fill(r, x, 4));
+    if (is_inside) guard.emplace(must(cu::DeviceGuard::enter(second_gpu)));
+    must(cu::fill(r, x, 5));
+    int device = -1;
+    must_succeed(cudaGetDevice(&device));
+    CHECK(device == 1);
+    return cu::check(cudaMemsetAsync(x.data(), 0, x.size_bytes(), handle));
+  });
+  CHECK(must(cu::Device::current()) == second_gpu);
+  guard.reset();
+  is_inside ? must(outcome) : must_fail(outcome, cudaErrorIllegalState, {"through enqueue"});
   CHECK(must(cu::to_vector(there, x)) == all(0));
   must(cu::check(cu::detail::driver().CtxSetCurrent(nullptr)));
   CHECK(must(cu::Device::current()) == first_gpu);

@@ -27,7 +27,7 @@ inline std::size_t pending_releases() noexcept {
 /// Blocks until the work and the captures that hold them up have ended; a release such as
 /// `cudaFree` also waits for every running kernel. Refused on a thread that has a `Capture` open.
 ///
-/// It also returns the memory that is held back for raw work, which waits for the whole device.
+/// It also returns the memory that is held back for raw work, which waits for all work on the GPUs.
 /// CUDA tells a little late that a graph with raw launches is gone. This call allows it 20 ms, and
 /// leaves what comes later to another call. Once the process is exiting, nothing is released.
 inline Result<void> collect(Location where = Location::current()) {

@@ -107,7 +107,6 @@ class DeviceGuard {
   DeviceGuard(DeviceGuard&& other) noexcept
       : device_(other.device_),
         outer_(other.outer_),
-        outer_ordinal_(other.outer_ordinal_),
         active_(std::exchange(other.active_, false)) {}
   DeviceGuard& operator=(DeviceGuard&&) = delete;
   ~DeviceGuard();
@@ -118,7 +117,6 @@ class DeviceGuard {
 
   Device device_;
   CUcontext outer_;
-  int outer_ordinal_ = -1;  ///< For `cudaSetDevice`, if that was called.
   bool active_ = true;
 };
 

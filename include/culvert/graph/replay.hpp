@@ -59,12 +59,12 @@ struct ReplayOptions {
   /// while operations are noted, so calls of the driver API and of cuFFT on a default stream fail.
   /// On a borrowed or given-out stream, their work is noticed in the first four rounds in which the
   /// stream falls idle. Those wait up to 5 ms for that, at the first operation and after each
-  /// split. With the deep check for races or faults, their launches, events, waits and usual copies
-  /// and fills are noticed in every round.
+  /// split, allocation and capture. With the deep check for races or faults, their launches,
+  /// events, waits and usual copies and fills are noticed in every round.
   ///
-  /// Each operation is enqueued at once until there has been one such round. So it is in a capture,
-  /// and while the current device is not the one that the runtime was last given, as by
-  /// `Device::make_current`.
+  /// A round that cannot be watched is split after each operation. Such are the rounds before the
+  /// stream has fallen idle in one, and those in a capture or in another round's `enqueue`. So are
+  /// those under a `DeviceGuard`, if the device that it replaces has never been used.
   ///
   /// While this is on, an `enqueue` or an `Enqueue` on another stream splits the round too.
   bool refuses_raw_calls = true;
@@ -116,7 +116,8 @@ class Replay {
   /// `ReplayOptions::refuses_raw_calls`.
   ///
   /// A round that runs plainly may enqueue its work up to a section or a pure call before the body
-  /// ends. While an `Enqueue` is open, each operation is enqueued at once.
+  /// ends. While an `Enqueue` is open, or the round cannot be watched, each operation is
+  /// enqueued at once.
   template <std::invocable<Recorder&> Body>
   Result<void> run(Body&& body, Location where = Location::current()) {
     const Target target{stream_, where};

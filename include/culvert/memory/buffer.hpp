@@ -52,7 +52,7 @@ struct Packing;
 /// gave the buffer no work, for any stream. Its memory is then held back until a later call on that
 /// stream is done, or until `collect()`, `Device::synchronize` or running out of memory. At 512
 /// MiB, 256 MiB of pinned memory or 16,384 buffers, the next allocation that needs new memory waits
-/// for the whole device, unless work that Culvert knows of does not end.
+/// for all work on the GPUs, unless work that Culvert knows of does not end.
 template <class T, MemoryKind Kind>
 class BasicBuffer {
   static_assert(detail::Element<T> && !std::is_const_v<T>,

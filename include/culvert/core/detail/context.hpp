@@ -114,9 +114,6 @@ Result<void> check_ordinal(int device, const Call& call);
 /// The context that the runtime uses for `device`. Creates it if need be.
 Result<Context*> primary_context(int device, const Call& call);
 
-/// Whether the device's primary context is active, through Culvert or not.
-bool has_started(int device) noexcept;
-
 /// The device that a runtime call on this thread would use. Creates no context.
 CULVERT_DETAIL_LOCAL Result<int> current_device(const Call& call);
 

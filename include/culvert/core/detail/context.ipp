@@ -178,12 +178,6 @@ CULVERT_DETAIL_BODY Result<Context*> primary_context(int device, const Call& cal
   return context;
 }
 
-CULVERT_DETAIL_BODY bool has_started(int device) noexcept {
-  unsigned flags = 0;
-  int active = 0;
-  return driver().DevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active != 0;
-}
-
 CULVERT_DETAIL_BODY Result<int> current_device(const Call& call) {
   const RawCallListener::Pause pause;
   int device = 0;

@@ -155,25 +155,18 @@ CULVERT_DETAIL_BODY Result<DeviceGuard> DeviceGuard::enter(Device device, Locati
   const detail::RawCallListener::Pause pause;
   CUcontext outer = nullptr;
   CULVERT_DETAIL_TRY(call(detail::get_current_context(outer)));
-  CULVERT_DETAIL_ASSIGN(const int before, detail::current_device(call));
-  DeviceGuard guard{device, outer};
-  // The `RawCallListener` needs the runtime to know the device. But setting the earlier one again
-  // would start that, if it has not started.
-  if (before != device.native() && detail::has_started(before)) {
-    guard.outer_ordinal_ = before;
-    CULVERT_DETAIL_TRY(device.make_current(where));
-  } else if (before != device.native()) {
+  if (outer != context->handle && context->has_peers) {
+    // The listener may be deaf with this context, and would learn that only behind the next note.
     detail::RawCallListener::own().turn_deaf();
     if (const auto enqueue = detail::hooks().enqueue_notes.load()) enqueue();
   }
   CULVERT_DETAIL_TRY(call(detail::driver().CtxSetCurrent(context->handle)));
-  return guard;
+  return DeviceGuard{device, outer};
 }
 
 CULVERT_DETAIL_BODY DeviceGuard::~DeviceGuard() {
   if (active_ && !detail::process().exiting) {
     const detail::RawCallListener::Pause pause;
-    if (outer_ordinal_ >= 0) static_cast<void>(Device{outer_ordinal_}.make_current());
     detail::report_release(detail::driver().CtxSetCurrent(outer_), "restoring the device");
   }
 }

@@ -48,6 +48,9 @@ CUresult get_current_context(CUcontext& context) noexcept;
 /// Whether this thread is in a host callback, ours or anyone's.
 bool in_callback() noexcept;
 
+/// Whether the device's primary context is active, through Culvert or not.
+bool has_started(int device) noexcept;
+
 /// Lets this thread allocate, free, query and synchronize without ruining a capture elsewhere.
 class RelaxedScope {
  public:

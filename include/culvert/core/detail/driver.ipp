@@ -117,6 +117,12 @@ CULVERT_DETAIL_BODY CUresult get_current_context(CUcontext& context) noexcept {
   return this_thread().in_callback ? CUDA_ERROR_NOT_PERMITTED : driver().CtxGetCurrent(&context);
 }
 
+CULVERT_DETAIL_BODY bool has_started(int device) noexcept {
+  unsigned flags = 0;
+  int active = 0;
+  return driver().DevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active != 0;
+}
+
 CULVERT_DETAIL_BODY bool in_callback() noexcept {
   if (!driver_is_loaded()) return this_thread().in_callback;
   CUcontext unused = nullptr;

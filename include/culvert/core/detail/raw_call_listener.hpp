@@ -28,12 +28,11 @@ class RawCallListener {
 
   static RawCallListener& own() noexcept;
 
-  // These bracket a span in which it may listen. Earlier pauses do not count there. Spans may nest.
+  // These bracket a span in which it may listen. Spans may nest.
   void open(bool has_peers) noexcept;
   void close() noexcept { is_deaf_ = --open_ != 0 && is_deaf_; }
 
-  /// Without a context the runtime falls back on its last `cudaSetDevice`. If that named another
-  /// device than the context's, the context has to stay, and nothing is heard in the span.
+  /// The thread has to keep its context, so nothing is heard until the outermost span ends.
   [[nodiscard]] bool is_deaf() const noexcept { return is_deaf_; }
   void turn_deaf() noexcept { is_deaf_ = open_ != 0; }
 
@@ -47,11 +46,15 @@ class RawCallListener {
  private:
   void hide() noexcept;
   void reveal() noexcept;
+  /// Has the runtime name `device` although the thread has no context. False if it cannot.
+  bool keep_device(int device) noexcept;
+  void restore() noexcept;
 
   static constexpr int most_depth = 16;
 
   CUcontext hidden_[most_depth]{};  ///< The thread's stack of contexts, from its top.
   int depth_ = 0;
+  int own_device_ = -1;  ///< The runtime's, while `keep_device` has changed it.
   int open_ = 0;
   int begun_ = 0;
   int pauses_ = 0;

@@ -28,6 +28,7 @@ CULVERT_DETAIL_BODY RawCallListener& RawCallListener::own() noexcept {
 CULVERT_DETAIL_BODY void RawCallListener::open(bool has_peers) noexcept {
   ++open_;
   has_peers_ = has_peers;
+  is_deaf_ = is_deaf_ || pauses_ != 0;
   if (!has_peers || begun_ != 0) return;
   begin();  // To learn whether it is deaf.
   static_cast<void>(end());
@@ -48,12 +49,8 @@ CULVERT_DETAIL_BODY bool RawCallListener::end() noexcept {
 
 CULVERT_DETAIL_BODY void RawCallListener::hide() noexcept {
   if (begun_ == 0 || pauses_ != 0 || is_deaf_ || this_thread().hides_context) return;
-  const auto device = [this] {
-    int ordinal = 0;
-    if (has_peers_) static_cast<void>(cudaGetDevice(&ordinal));
-    return ordinal;
-  };
-  const int before = device();
+  int device = 0;
+  if (has_peers_) static_cast<void>(cudaGetDevice(&device));
   CUcontext top = nullptr;
   CUresult status = driver().CtxGetCurrent(&top);
   while (status == CUDA_SUCCESS && top != nullptr && depth_ != most_depth) {
@@ -62,11 +59,9 @@ CULVERT_DETAIL_BODY void RawCallListener::hide() noexcept {
     hidden_[depth_++] = top;
     status = driver().CtxGetCurrent(&top);
   }
-  this_thread().hides_context = true;
-  if (status == CUDA_SUCCESS && top == nullptr && device() == before) return;
-  this_thread().hides_context = false;
-  is_deaf_ = true;
-  while (depth_ != 0) driver().CtxPushCurrent(hidden_[--depth_]);
+  is_deaf_ = status != CUDA_SUCCESS || top != nullptr || (has_peers_ && !keep_device(device));
+  this_thread().hides_context = !is_deaf_;
+  if (is_deaf_) restore();
 }
 
 CULVERT_DETAIL_BODY void RawCallListener::reveal() noexcept {
@@ -74,7 +69,24 @@ CULVERT_DETAIL_BODY void RawCallListener::reveal() noexcept {
   CUcontext given = nullptr;
   driver().CtxGetCurrent(&given);
   has_heard_ = has_heard_ || given != nullptr;
-  if (depth_ != 0) driver().CtxSetCurrent(hidden_[--depth_]);
+  if (given != nullptr && depth_ != 0) driver().CtxSetCurrent(nullptr);
+  restore();
+}
+
+CULVERT_DETAIL_BODY bool RawCallListener::keep_device(int device) noexcept {
+  // Without a context the runtime falls back on its last `cudaSetDevice`, which starts a device.
+  int own = 0;
+  if (cudaGetDevice(&own) != cudaSuccess) return false;
+  if (own == device) return true;
+  if (!has_started(own) || !has_started(device) || cudaSetDevice(device) != cudaSuccess)
+    return false;
+  own_device_ = own;
+  return driver().CtxSetCurrent(nullptr) == CUDA_SUCCESS;
+}
+
+CULVERT_DETAIL_BODY void RawCallListener::restore() noexcept {
+  if (own_device_ >= 0 && cudaSetDevice(std::exchange(own_device_, -1)) == cudaSuccess)
+    driver().CtxSetCurrent(nullptr);
   while (depth_ != 0) driver().CtxPushCurrent(hidden_[--depth_]);
 }
 

@@ -6,6 +6,7 @@
 #include <culvert/core/detail/raw_call_listener.hpp>
 #include <culvert/work/operation.hpp>
 
+#include <cstdint>
 #include <utility>
 
 namespace culvert {
@@ -78,11 +79,13 @@ class RawWorkProbe {
   static constexpr std::chrono::microseconds short_patience{50};  ///< For a small kernel to end.
 
   [[nodiscard]] bool has_seen_enough() const noexcept {
-    return watched_rounds_ >= (busy_rounds_ == most_busy_rounds ? 1 : rounds_to_watch);
+    return watched_rounds_ >= (busy_rounds_ >= most_busy_rounds ? 1 : rounds_to_watch);
   }
 
   CULVERT_DETAIL_COLD void await_idle_stream() noexcept {
-    const Deadline deadline{busy_rounds_ < rounds_to_watch ? patience : short_patience};
+    // A stream that is always busy is waited for ever more rarely.
+    const bool is_patient = (busy_rounds_ & (busy_rounds_ - 1)) == 0;
+    const Deadline deadline{is_patient ? patience : short_patience};
     CUresult status = CUDA_SUCCESS;
     do {
       issued_ = lane_.get()->clock->issued;
@@ -90,7 +93,7 @@ class RawWorkProbe {
     } while (status == CUDA_ERROR_NOT_READY && deadline.pause());
     has_watched_ = was_idle_ = status == CUDA_SUCCESS;
     if (was_idle_) return;
-    if (busy_rounds_ != most_busy_rounds) ++busy_rounds_;
+    ++busy_rounds_;
     is_blind_ = watched_rounds_ == 0;
     lane_ = {};
   }
@@ -128,8 +131,8 @@ class RawWorkProbe {
   bool is_blind_ = false;
 
   int watched_rounds_ = 0;  ///< Those in which the stream was idle whenever notes were held back.
-  int busy_rounds_ = 0;     ///< Those in which it was not.
-  LaneUser lane_;           ///< Null unless this round may watch the stream.
+  std::int64_t busy_rounds_ = 0;  ///< Those in which it was not.
+  LaneUser lane_;                 ///< Null unless this round may watch the stream.
   CUstream stream_ = nullptr;
   Tick issued_ = 0;
   bool was_idle_ = false;

@@ -36,6 +36,7 @@ class RoundRecorder final : public Recording, public OpenRound {
       return call.fail(cudaErrorIllegalState, {"it was called from its own body"});
     CULVERT_DETAIL_TRY(meet_stream(Internals::sink(target), call));
     probe_.begin_body(*context);
+    if (probe_.is_blind()) player_.note_unwatched();
     outer = std::exchange(innermost_round(), this);
     is_ordered = below.is_ordered();
     holdings_.lists_touches = in_capture_ || is_ordered;
@@ -184,7 +185,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     holdings_.hold_new(block);
     has_new_buffers = true;
     probe_.expect_work();
-    look_for_raw_work();
+    end_note();
     end_declaration();
   }
 
@@ -260,7 +261,9 @@ class RoundRecorder final : public Recording, public OpenRound {
     auto& self = static_cast<RoundRecorder&>(open);
     if (in_callback() || releasing().sweeping) return;
     self.release_notes();
-    if (!self.outcome() || (self.round_.size() == 0 && !self.holdings_.has_unadmitted())) return;
+    const bool is_due =
+        self.round_.size() != 0 || self.has_new_buffers || self.holdings_.has_unadmitted();
+    if (!self.outcome() || !is_due) return;
     const Setting aside{innermost_round(), self.outer};
     if (self.send_lone_kernel()) return;
     const Result<void> result = operate_in(
