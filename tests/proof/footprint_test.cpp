@@ -176,14 +176,17 @@ TEST_CASE_METHOD(Stage, "a large PinnedBuffer does not stay pinned after collect
 }
 
 TEST_CASE_METHOD(Stage, "releases keep up beside threads that capture without pause",
-                 "[footprint][threads][gpu][no_memcheck]") {
+                 "[footprint][threads][gpu][whole_gpu][no_memcheck]") {
+  const bool updates = GENERATE(false, true);
+  CAPTURE(updates);
   constexpr std::size_t threads = 8;
-  constexpr int graphs = 50;
+  constexpr int graphs = 500;
   constexpr int nodes = 200;
   constexpr std::size_t mebibytes = 4;
   const auto churn = [&]() -> cu::Result<std::vector<int>> {
     CULVERT_ASSIGN(const auto own, cu::Stream::create());
     CULVERT_ASSIGN(auto count, Ints::zeros(own, length));
+    cu::GraphExec exec;
     for (int i = 0; i < graphs; ++i) {
       CULVERT_ASSIGN(auto scratch, temporary(own, mebibytes));
       const auto body = [&]() -> cu::Result<void> {
@@ -192,7 +195,11 @@ TEST_CASE_METHOD(Stage, "releases keep up beside threads that capture without pa
         return assign(own, scratch, count);
       };
       CULVERT_ASSIGN(const auto graph, cu::capture(own, body, cu::CaptureMode::this_thread));
-      CULVERT_ASSIGN(const auto exec, graph.instantiate());
+      if (updates && i != 0) {
+        CULVERT_TRY(exec.update(graph));
+      } else {
+        CULVERT_ASSIGN(exec, graph.instantiate());
+      }
       CULVERT_TRY(exec.launch(own));
       CULVERT_TRY(own.synchronize());
     }

@@ -14,6 +14,8 @@ class Turnstile {
  public:
   enum class Closing : unsigned char { done, has_users, was_closed };
 
+  static constexpr std::chrono::milliseconds patience{100};
+
   /// Waits while it is closed.
   void enter() noexcept {
     if (holding_back_ != 0)
@@ -51,7 +53,6 @@ class Turnstile {
   }
 
  private:
-  static constexpr std::chrono::milliseconds patience{100};
   static constexpr int closed = -1;
   std::atomic<int> users_{0};
   std::atomic<int> holding_back_{0};

@@ -34,6 +34,7 @@ CULVERT_DETAIL_BODY Result<cudaGraph_t> Graph::release(Location where) {
 
 CULVERT_DETAIL_BODY Result<Graph> Graph::clone(Location where) const {
   const detail::Call call{"Graph::clone", where};
+  detail::make_way_for_graph_ends();
   detail::Ref<detail::GraphBlock> copy;
   const Result<void> cloned = locked(call, [&] {
     if (const CUresult status = block_->make_self_contained()) return status;
@@ -161,6 +162,7 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::update(const Graph& graph, Location 
   detail::GraphBlock* const source = detail::Internals::block(graph);
   if (!block_ || source == nullptr) return call.moved_from(block_ ? "graph" : "executable graph");
   if (detail::in_callback()) return call.fail(cudaErrorNotPermitted);
+  detail::make_way_for_graph_ends();
   auto lease = detail::make_block<detail::Lease>(source->contents);
   detail::List<detail::EmptiedNode> emptied;  // Both are dropped after the lock.
   const std::scoped_lock lock{block_->mutex, source->mutex};

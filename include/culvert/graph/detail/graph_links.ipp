@@ -27,9 +27,11 @@ CULVERT_DETAIL_BODY void make_way_for_graph_ends() noexcept {
   auto& links = process_part<GraphLinks>();
   if (links.refused_ends < most || links.refused_ends.exchange(0) < most) return;
   links.derivations.hold_back();
-  links.derivations.await_users();
-  sweep(Sweep::unqueued);
-  links.refused_ends = 0;
+  // An end is also refused while another thread makes one, so a single sweep may achieve nothing.
+  const Deadline limit{Turnstile::patience};
+  do {
+    sweep(Sweep::unqueued);
+  } while (links.refused_ends.exchange(0) != 0 && limit.pause());
   links.derivations.stop_holding_back();
 }
 
