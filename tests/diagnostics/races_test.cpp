@@ -11,6 +11,7 @@
 
 #include <atomic>
 #include <functional>
+#include <optional>
 #include <thread>
 
 namespace testing {
@@ -49,6 +50,30 @@ TEST_CASE_METHOD(Races, "reads, and writes of neighbouring bytes, do not race",
   must(cu::launch(a, {1, 32}, scale, 32, 1, 0, x, y.subspan(0, 32)));
   must(cu::launch(b, {1, 32}, scale, 32, 1, 0, x, y.subspan(32, 32)));
   reports(0);
+}
+
+TEST_CASE_METHOD(Races, "the first contents of a round's buffer come before other streams' uses",
+                 "[diagnostics]" CULVERT_DRIVER_TAG) {
+  enum class Round { whole, behind_raw_work, beside_a_scope, unwatched };
+  const Round kind =
+      GENERATE(Round::whole, Round::behind_raw_work, Round::beside_a_scope, Round::unwatched);
+  const bool is_uploaded = GENERATE(false, true);
+  CAPTURE(kind, is_uploaded);
+  if (kind == Round::unwatched) must(cu::launch(a.native(), {1, 1}, lag, 100'000));
+  cu::Replay replay{a};
+  cu::Buffer<int> made;
+  must(replay.run([&](cu::Recorder& r) {
+    write(r, x);
+    if (kind == Round::behind_raw_work) must(cu::enqueue(r, [](cudaStream_t) {}));
+    std::optional<cu::Enqueue> scope;
+    if (kind == Round::beside_a_scope) scope.emplace(must(cu::Enqueue::begin(a)));
+    made = must(is_uploaded ? cu::Buffer<int>::from(r, std::vector<int>(n))
+                            : cu::Buffer<int>::filled(r, n, 2));
+  }));
+  write(b, made);
+  reports(0);
+  write(a, made);
+  reports(1);
 }
 
 TEST_CASE_METHOD(Races, "every kind of operation can race", "[diagnostics]" CULVERT_DRIVER_TAG) {

@@ -97,7 +97,10 @@ inline void Monitor::note_flag(const void* word, std::uint64_t value, bool store
 inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call& call) {
   if (Inspector* const deep = inspector_) deep->note_buffer(whole, call);
   Tracked& block = *whole.owner;
-  const bool is_noted = sink != nullptr && sink->recording != nullptr;
+  // A round without steps has enqueued all its notes, and may have no further part.
+  const Recording* const recording = sink != nullptr ? sink->recording : nullptr;
+  const bool is_noted = recording != nullptr && (recording->kind != Destination::Kind::round ||
+                                                 recording->holdings->watched);
   Ref<WatchedStream> watched_stream;
   if (sink != nullptr && !is_noted && races_ &&
       (block.ready_fence || block.residence == Residence::device)) {
@@ -122,7 +125,7 @@ inline void Monitor::note_buffer(const Use& whole, const Sink* sink, const Call&
     note.bytes = whole.bytes;
   }
   const Step first_contents{Step::Kind::first_contents, Ref<MemoryLog>{&note}};
-  if (is_noted) deferred_steps_of(*sink->recording->holdings).steps.push_back(first_contents);
+  if (is_noted) deferred_steps_of(*recording->holdings).steps.push_back(first_contents);
   if (!watched_stream) return;
   model_.begin(*watched_stream);
   model_.add(*watched_stream, first_contents);
