@@ -41,7 +41,7 @@ struct Deep : Checking {
 };
 
 TEST_CASE_METHOD(Deep, "a driver call that overtakes notes fails even a late round",
-                 "[diagnostics][gpu]") {
+                 "[diagnostics][gpu][no_memcheck]") {
   write(a, x);
   require_cupti();
   CUstream handle = a.native();

@@ -331,6 +331,7 @@ TEST_CASE_METHOD(Rig, "calls are ordered by their buffers and their handles", "[
   const auto is_ordered = [&](int second_handle, cu::Buffer<int>& second) {
     cu::Replay replay{stream, {.dependencies = cu::Dependencies::from_data}};
     for (int round = 0; round < 3; ++round) {
+      must(stream.synchronize());  // Rounds are plain until the stream has been idle in one.
       must(replay.run([&](cu::Recorder& r) {
         must(cu::enqueue(r, call, handle(0), x));
         must(cu::enqueue(r, call, handle(second_handle), second));
@@ -344,6 +345,7 @@ TEST_CASE_METHOD(Rig, "calls are ordered by their buffers and their handles", "[
 
   cu::Replay replay{stream, {.dependencies = cu::Dependencies::from_data}};
   for (int round = 0; round < 3; ++round) {
+    must(stream.synchronize());  // Rounds are plain until the stream has been idle in one.
     must(replay.run([&](cu::Recorder& r) {
       must(cu::enqueue(r, call, handle(0), x));
       return r.touching({cu::writes(y)}).section([&](cudaStream_t on) {

@@ -60,6 +60,7 @@ TEST_CASE("Replay patches only the nodes whose arguments or shapes changed", "[r
       return cu::launch(r, shape, add_to, n, value, x);
     }));
   };
+  must(rig.stream.synchronize());  // Rounds are plain until the stream has been idle in one.
   round(1, 1);
   round(1, 1);
   round(1, 1);
@@ -289,6 +290,7 @@ TEST_CASE("a change that CUDA cannot patch runs plainly and is then built anew",
   auto x = rig.zeros();
   cu::Replay replay{rig.stream};
   const auto round = [&](bool kernel) {
+    must(rig.stream.synchronize());
     must(replay.run([&](cu::Recorder& r) {
       return r.touching({cu::writes(x)}).section([&](cudaStream_t raw) {
         return kernel ? cu::launch(raw, shape, add_to, n, 1, x) : cu::fill(raw, x, 7);
