@@ -12,6 +12,7 @@
 
 /// Formats `culvert::to_string(value)`, with a string's width and alignment options.
 template <culvert::Printable T>
+// NOLINTNEXTLINE(bugprone-std-namespace-modification): T is one of Culvert's.
 struct std::formatter<T, char> : std::formatter<std::string_view, char> {
   /// Called by `std::format`.
   template <class Context>

@@ -29,6 +29,7 @@ CULVERT_DETAIL_LOCAL Result<Span<std::remove_all_extents_t<T>>> device_variable(
   const auto* const symbol = const_cast<const std::remove_cv_t<T>*>(std::addressof(variable));
   CULVERT_DETAIL_ASSIGN(void* const address,
                         detail::variable_address(symbol, device, {"device_variable", where}));
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a scalar is its own one element.
   return Span<Element>{static_cast<Element*>(address), sizeof(T) / (sizeof(Element))};
 }
 
