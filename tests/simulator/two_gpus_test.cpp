@@ -44,6 +44,16 @@ struct TwoGpus {
   cu::Stream there;
 };
 
+/// `collect()` waits for the gate, and only then frees the one buffer of `memory`.
+void check_held_until_open(const CountingResource& memory, Gate& gate) {
+  auto collected = std::async(std::launch::async, [] { return cu::collect(); });
+  CHECK(collected.wait_for(100ms) == std::future_status::timeout);
+  CHECK(memory.live == 1);
+  gate.open();
+  must(collected.get());
+  CHECK(memory.live == 0);
+}
+
 }  // namespace
 
 TEST_CASE_METHOD(TwoGpus, "copies cross devices without peer access",
@@ -74,12 +84,7 @@ TEST_CASE_METHOD(TwoGpus, "memory that is lent to another GPU outlasts the work 
   Gate gate;
   gate.hold_unseen(there.native());
   lent->deleter(lent);
-  auto collected = std::async(std::launch::async, [] { return cu::collect(); });
-  CHECK(collected.wait_for(100ms) == std::future_status::timeout);
-  CHECK(memory->live == 1);
-  gate.open();
-  must(collected.get());
-  CHECK(memory->live == 0);
+  check_held_until_open(*memory, gate);
 }
 
 TEMPLATE_TEST_CASE("memory with no stream outlasts a raw copy on another GPU",
@@ -100,12 +105,7 @@ TEMPLATE_TEST_CASE("memory with no stream outlasts a raw copy on another GPU",
                                    there.native())));
   }
   host = {};
-  auto collected = std::async(std::launch::async, [] { return cu::collect(); });
-  CHECK(collected.wait_for(100ms) == std::future_status::timeout);
-  CHECK(memory->live == 1);
-  gate.open();
-  must(collected.get());
-  CHECK(memory->live == 0);
+  check_held_until_open(*memory, gate);
   CHECK(must(cu::to_vector(there, remote)) == all(3));
 }
 
