@@ -220,6 +220,33 @@ TEST_CASE_METHOD(TwoDraws, "a draw in a conditional body cannot overtake one on 
   must_fail(graph, cudaErrorStreamCaptureUnsupported, {"another branch"});
 }
 
+TEST_CASE_METHOD(Rig, "a driver call in a body is noticed although the GPU lags at first",
+                 "[handles][gpu][gate][no_memcheck]") {
+  cudaStream_t handle = resources.stream().native();
+  cudaKernel_t kernel = nullptr;
+  must(cu::check(cudaGetKernel(&kernel, spin)));
+  CUlaunchConfig config{};
+  config.gridDimX = config.gridDimY = config.gridDimZ = 1;
+  config.blockDimX = config.blockDimY = config.blockDimZ = 1;
+  config.hStream = handle;
+  cu::Replay replay{resources};
+  const auto round = [&](int microseconds) {
+    return replay.run([&](cu::Recorder& r) {
+      must(cu::fill(r, x, 1.0f));
+      void* arguments[] = {&microseconds};
+      return cu::check(cu::detail::driver().LaunchKernelEx(
+          &config, reinterpret_cast<CUfunction>(kernel), arguments, nullptr));
+    });
+  };
+  must(cu::launch(resources, {1, 1}, spin, 1));
+  must(cu::fill(resources, x, 0.0f));
+  Gate gate{handle};
+  for (int i = 0; i < 6; ++i) must(round(1));
+  gate.open();
+  must(resources.stream().synchronize());
+  must_fail(round(100000), cudaErrorIllegalState, {"through enqueue"});
+}
+
 /// A body that sets 2,048 complex numbers to 1 + i, and transforms them by a raw call.
 struct RawTransform : Rig {
   RawTransform() { must(cu::check(cufftPlan1d(&plan, 2048, CUFFT_C2C, 1))); }
