@@ -7,8 +7,7 @@ culvert_add_program(benchmark_launch_header_only MODE header_only SOURCES launch
 culvert_embed_kernels(benchmark_launch_header_only NAME launch_kernels SOURCE kernels/launch.cu)
 culvert_set_up_benchmark(benchmark_launch_header_only)
 set_target_properties(benchmark_launch_header_only PROPERTIES
-  OUTPUT_NAME launch_header_only EXPORT_COMPILE_COMMANDS OFF
-  EXCLUDE_FROM_ALL $<NOT:$<BOOL:${CULVERT_OPTIMISE_BENCHMARKS}>>)
+  OUTPUT_NAME launch_header_only EXPORT_COMPILE_COMMANDS OFF)
 
 set(CULVERT_RMM_DIR "" CACHE PATH "An install prefix of RMM and spdlog, to time allocation against")
 if(CULVERT_RMM_DIR)
