@@ -14,11 +14,15 @@ namespace {
 
 using namespace bench;
 
+/// The timing uses the streams' handles.
+constexpr auto enqueued = cu::RawCalls::enqueued;
+constexpr cu::ReplayOptions promised{.raw_calls = enqueued};
+
 std::string describe(const cu::Replay& replay) { return to_string(replay.counters()); }
 
 class Replayed : public Chains {
  public:
-  explicit Replayed(const Workload& workload, const cu::ReplayOptions& options = {})
+  explicit Replayed(const Workload& workload, const cu::ReplayOptions& options = promised)
       : Chains(workload), replay(stream, options) {}
 
   void enqueue() {
@@ -88,7 +92,7 @@ void compare(Report& report, const std::string& work, const char* baseline_name,
 
 /// `<<<>>>` twice and `Replay`, which every section has. Add other variants to `race`.
 struct Contest {
-  explicit Contest(const Workload& work, const cu::ReplayOptions& options = {})
+  explicit Contest(const Workload& work, const cu::ReplayOptions& options = promised)
       : plain_variant(work), again_variant(work), replayed(work, options) {}
 
   void run(Report& report, const std::string& work, const Target& target) {
@@ -125,7 +129,7 @@ void changing_arguments(Report& report, Change change) {
 void functors(Report& report, const char* name, Workload work, const Target& target) {
   work.as_functors = true;
   Replayed replayed{work};
-  Replayed without_edges{work, {.programmatic_edges = false}};
+  Replayed without_edges{work, {.programmatic_edges = false, .raw_calls = enqueued}};
   HandBuilt hand_built{work};
   RoundRace race;
   const auto ours = race.add(replayed);
@@ -161,7 +165,7 @@ void against_uploads(Report& report) {
 
 void independent_chains(Report& report) {
   const Workload work{.chains = 10, .length = 10};
-  Contest contest{work, {.dependencies = cu::Dependencies::from_data}};
+  Contest contest{work, {.dependencies = cu::Dependencies::from_data, .raw_calls = enqueued}};
   HandBuilt hand_built{work};
   const auto branched = contest.race.add(hand_built);
   const char* const name = "10 independent chains of 10";
@@ -272,8 +276,8 @@ void conjugate_gradients(Report& report) {
 
   Solver plain{b}, again{b}, by_hand{b}, replayed{b}, overlapped{b};
   const RawExec exec{raw_capture(by_hand.raw, [&] { by_hand.iterate_raw(); })};
-  cu::Replay replay{replayed.stream};
-  cu::Replay programmatic_replay{overlapped.stream};
+  cu::Replay replay{replayed.stream, promised};
+  cu::Replay programmatic_replay{overlapped.stream, promised};
 
   Race race;
   const auto add = [&race](Solver& solver, auto round) -> const Time& {
@@ -333,6 +337,9 @@ int main(int argc, char** argv) {
     report.section("large kernels", [](Report& r) {
       Contest{{.length = 10, .blocks = 1 << 17}}.run(r, "10 kernels over 128 MiB each",
                                                      at_most(1.05));
+    });
+    report.section("no promise", [](Report& r) {
+      Contest{{}, {}}.run(r, "100 kernels on a given-out stream, no promise", at_most(1.05));
     });
     report.section("never repeats", [](Report& r) {
       Contest{{.change = Change::sequence}}.run(r, "100 kernels that never repeat", at_most(1.05));

@@ -13,6 +13,9 @@ using namespace bench;
 /// Long enough for a `Replay` to have finished its first trial and its second look.
 constexpr Plan settled{400ms, 9, 48};
 
+/// The timing uses the streams' handles.
+constexpr cu::ReplayOptions promised{.raw_calls = cu::RawCalls::enqueued};
+
 __global__ void advance(int* position) { ++*position; }
 
 __global__ void increment(unsigned* counts) { ++counts[threadIdx.x]; }
@@ -59,7 +62,7 @@ void decode_loop(Report& report) {
   finish(by_hand.raw);
   const RawExec exec{raw_capture(by_hand.raw, step)};
 
-  cu::Replay replay{replayed.resources};
+  cu::Replay replay{replayed.resources, promised};
   Race race;
   const Time& launches = race.add([&] {
     return plain.generate(
@@ -77,7 +80,7 @@ void decode_loop(Report& report) {
       must(replay.run([&](cu::Recorder& r) { return replayed.model.predict(r, token, at); }));
     });
   });
-  cu::Replay split_replay{unpromised.resources};
+  cu::Replay split_replay{unpromised.resources, promised};
   const Time& split = race.add([&] {
     return unpromised.generate([&](int token, int at) {
       must(split_replay.run(
@@ -119,7 +122,7 @@ struct Products {
   cublasHandle_t blas = must(cu::cublas_handle(resources));
   cu::Buffer<float> a = must(cu::Buffer<float>::from(resources, std::vector<float>(cells, 0.125f)));
   cu::Buffer<float> c = must(cu::Buffer<float>::zeros(resources, cells));
-  cu::Replay replay{resources};
+  cu::Replay replay{resources, promised};
 };
 
 void products(Report& report) {
@@ -204,7 +207,7 @@ enum class Extra { nothing, sections, calls, events };
 
 /// Every `period`th kernel is in a section or an `enqueue`, or followed by an event.
 void never_a_loss(Report& report, const char* work, unsigned kernels, Extra extra, unsigned period,
-                  cu::Dependencies dependencies = cu::Dependencies::in_order) {
+                  const cu::ReplayOptions& options = promised) {
   Counts plain{kernels}, replayed{kernels}, ordered{kernels};
   cudaStream_t raw = plain.stream.native();
   cudaEvent_t raw_event = plain.event.native();
@@ -225,7 +228,7 @@ void never_a_loss(Report& report, const char* work, unsigned kernels, Extra extr
     };
     return time_calls(1, [&] { must(replay.run(body)); }, [&] { finish(counts.stream); });
   };
-  cu::Replay replay{replayed.stream, {.dependencies = dependencies}};
+  cu::Replay replay{replayed.stream, options};
   cu::Replay in_order{ordered.stream};
   Race race;
   const Time& launches = race.add([&] {
@@ -238,7 +241,7 @@ void never_a_loss(Report& report, const char* work, unsigned kernels, Extra extr
     return time_calls(1, body, [&] { finish(raw); });
   });
   const Time& ours = race.add([&] { return round(replay, replayed); });
-  const Time* const written = dependencies == cu::Dependencies::from_data
+  const Time* const written = options.dependencies == cu::Dependencies::from_data
                                   ? &race.add([&] { return round(in_order, ordered); })
                                   : nullptr;
   race.run({150ms, settled.least_rounds, settled.warm_up_rounds});
@@ -265,10 +268,12 @@ int main(int argc, char** argv) {
       never_a_loss(r, "100 enqueues", 100, Extra::calls, 1);
       never_a_loss(r, "50 enqueues between kernels", 100, Extra::calls, 2);
       never_a_loss(r, "2 enqueues among 100 kernels", 100, Extra::calls, 50);
+      never_a_loss(r, "2 enqueues among 100 kernels, no promise", 100, Extra::calls, 50, {});
+      never_a_loss(r, "2 sections among 100 kernels, no promise", 100, Extra::sections, 50, {});
       never_a_loss(r, "an event after each of 100 kernels", 100, Extra::events, 1);
       never_a_loss(r, "2 events among 100 kernels", 100, Extra::events, 50);
       never_a_loss(r, "4,000 independent kernels", 4000, Extra::nothing, 1,
-                   cu::Dependencies::from_data);
+                   {.dependencies = cu::Dependencies::from_data});
     });
   });
 }

@@ -34,7 +34,7 @@ static_assert(
               cu::KernelAttribute, cu::KernelAttributes, cu::AnyKernel, cu::MemoryCounters,
               cu::MemoryLocation, cu::MemoryTracker, cu::Module, cu::ModuleImage, cu::ModuleOptions,
               cu::ModuleRegistry, cu::NamedScope, cu::OccupancyFlags, cu::OccupancyOptions,
-              cu::Replay, cu::ReplayCounters, cu::ReplayOptions, cu::Resources,
+              cu::RawCalls, cu::Replay, cu::ReplayCounters, cu::ReplayOptions, cu::Resources,
               cu::ResourcesOptions, cu::Span2D<int>, cu::SyncPolicy, cu::Timeout, cu::TrackedKind,
               cu::TrackingOptions, cu::ValueBatch, cu::WaitValueOptions, cu::WorkspaceOptions,
               cu::WorkspaceUsage, cu::WriteValueOptions>);

@@ -5,6 +5,7 @@
 #include "diagnostics/trace_lines.hpp"
 #include "support/lifetimes.hpp"
 #include "support/raw_calls.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/diagnostics/deep_checks.hpp>
 #include <culvert/diagnostics/timing.hpp>
@@ -45,7 +46,7 @@ TEST_CASE_METHOD(Deep, "a driver call that overtakes notes fails even a late rou
   write(a, x);
   require_cupti();
   CUstream handle = a.native();
-  cu::Replay replay{a};
+  cu::Replay replay{a, trusting};
   const auto round = [&](bool overtakes) {
     return replay.run([&](cu::Recorder& r) {
       write(r, x);
@@ -450,7 +451,7 @@ TEST_CASE_METHOD(Nans, "the first NaN is found on each kind of target", "[diagno
     must(cu::launch(target, {1, 1}, divide<float>, 9, divisor, y));
     must(cu::launch(target, {1, 1}, divide<float>, 2, divisor, z));
   };
-  cu::Replay replay{a};
+  cu::Replay replay{a, trusting};
   const auto exec = must(must(cu::capture(a, [&] { body(a, 0); })).instantiate());
   const std::function<void()> ways[] = {
       [&] { body(a, 0); },
@@ -597,7 +598,7 @@ TEST_CASE("each scope has the GPU's time for its work, and each library call a r
   };
   must(cu::start_timing());
   must(cu::start_trace(trace.path));
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   const unsigned line = cu::Location::current().line() + 3;
   for (int i = 0; i < 2; ++i) {
     const cu::NamedScope step{"step"};

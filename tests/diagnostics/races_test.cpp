@@ -1,5 +1,6 @@
 #include "diagnostics/checking.hpp"
 #include "simulator/simulator.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/graph/detail/replay/round.hpp>
 #include <culvert/memory/buffer_3d.hpp>
@@ -60,7 +61,7 @@ TEST_CASE_METHOD(Races, "the first contents of a round's buffer come before othe
   const bool is_uploaded = GENERATE(false, true);
   CAPTURE(kind, is_uploaded);
   if (kind == Round::unwatched) must(cu::launch(a.native(), {1, 1}, lag, 100'000));
-  cu::Replay replay{a};
+  cu::Replay replay{a, kind == Round::unwatched ? cu::ReplayOptions{} : trusting};
   cu::Buffer<int> made;
   must(replay.run([&](cu::Recorder& r) {
     write(r, x);

@@ -1,6 +1,7 @@
 // Other threads' calls beside the captures that a Replay makes.
 
 #include "support/lifetimes.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/graph/replay.hpp>
 
@@ -17,7 +18,7 @@ TEST_CASE("Device::synchronize waits for a Replay's own capture, but not for the
     return std::async(std::launch::async, [] { return cu::Device{0}.synchronize(); });
   };
   std::future<cu::Result<void>> waited;
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   must(replay.run([&](cu::Recorder& r) {
     return r.section([&](cudaStream_t raw) {
       waited = synchronize();

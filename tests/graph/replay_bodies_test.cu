@@ -4,6 +4,7 @@
 
 #include "support/gate.hpp"
 #include "support/kernels.hpp"
+#include "support/replay.hpp"
 #include "support/testing.hpp"
 
 #include <culvert/graph/conditional.hpp>
@@ -184,7 +185,7 @@ TEST_CASE_METHOD(Rig, "random bodies give the same bits through Replay as throug
         place(step, random);
       }
     }
-    cu::Replay replay{stream, {.dependencies = dependencies}};
+    cu::Replay replay{stream, {.dependencies = dependencies, .raw_calls = trusting.raw_calls}};
     for (int round = 0; round < 40; ++round) {
       auto& body = bodies[random() % 4 == 0 ? 1 : 0];
       if (random() % 2 == 0) body[random() % body.size()].salt = static_cast<int>(random() % 1000);
@@ -241,7 +242,7 @@ TEST_CASE_METHOD(Rig, "the capture of cuBLAS calls is taken apart into its kerne
   CHECK(captured.steps[0].shape.options == 0);
 }
 
-TEST_CASE_METHOD(Rig, "a section with a conditional node is captured in trials too",
+TEST_CASE_METHOD(Rig, "a section with a conditional node is captured in plain rounds too",
                  "[replay][conditional][gpu]") {
   auto x = must(cu::Buffer<int>::zeros(stream, 1));
   const auto section = [&](cudaStream_t on) -> cu::Result<void> {
@@ -250,9 +251,13 @@ TEST_CASE_METHOD(Rig, "a section with a conditional node is captured in trials t
       return cu::launch(inner, {1, 1}, add_to, 1, 1, x);
     });
   };
-  cu::Replay replay{stream};
-  for (int round = 0; round < 14; ++round)
-    must(replay.run([&](cu::Recorder& r) { return r.section(section); }));
+  cu::Replay replay{stream.native(), GENERATE(false, true) ? trusting : cu::ReplayOptions{}};
+  const int first_round = GENERATE(0, 1, 5);
+  for (int round = 0; round < first_round + 14; ++round) {
+    must(replay.run([&](cu::Recorder& r) {
+      return round < first_round ? cu::launch(r, {1, 1}, add_to, 1, 0, x) : r.section(section);
+    }));
+  }
   CHECK(must(cu::read_element(stream, x)) == 14);
 }
 

@@ -3,6 +3,7 @@
 #include "support/counting_resource.hpp"
 #include "support/gate.hpp"
 #include "support/kernels.hpp"
+#include "support/replay.hpp"
 #include "support/testing.hpp"
 
 #include <culvert/core/detail/scope_exit.hpp>
@@ -92,7 +93,7 @@ struct Rig {
 
   cu::Stream stream = (require_gpu(), must(cu::Stream::create()));
   cu::Buffer<int> x = must(cu::Buffer<int>::zeros(stream, n));
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
 };
 
 }  // namespace
@@ -125,7 +126,7 @@ TEST_CASE_METHOD(Rig, "a call that a graph cannot repeat runs each time, pure or
   const bool is_pure = GENERATE(false, true);
   for (const auto& kind : kinds) {
     CAPTURE(&kind - kinds, is_pure);
-    replay = cu::Replay{stream};
+    replay = cu::Replay{stream, trusting};
     for (int round = 0; round < 6; ++round) {
       REQUIRE(added_by([&](cu::Recorder& r) {
                 return is_pure ? cu::enqueue(r, cu::pure(kind.call), 5, x)
@@ -218,7 +219,8 @@ TEST_CASE_METHOD(Rig, "work on a ForeignHandle follows all other work, until it 
   const auto descriptor =
       must(cu::ForeignHandle<int*>::adopt(y.data(), [](int*) {}, cu::ReleaseMode::when_idle));
   const auto is_ordered = [&](bool declares) {
-    replay = cu::Replay{stream, {.dependencies = cu::Dependencies::from_data}};
+    replay = cu::Replay{
+        stream, {.dependencies = cu::Dependencies::from_data, .raw_calls = trusting.raw_calls}};
     for (int round = 0; round < 3; ++round) {
       must(stream.synchronize());  // Rounds are plain until the stream has been idle in one.
       must(replay.run([&](cu::Recorder& r) {

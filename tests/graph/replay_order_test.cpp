@@ -3,6 +3,7 @@
 #include "support/counting_resource.hpp"
 #include "support/gate.hpp"
 #include "support/kernels.hpp"
+#include "support/replay.hpp"
 #include "support/testing.hpp"
 
 #include <culvert/graph/replay.hpp>
@@ -94,7 +95,7 @@ TEST_CASE_METHOD(Rig, "work that a body gives straight to the stream runs where 
       [&](cu::Recorder& r) { must(exec.launch(r)); },
       [&](cu::Recorder&) { must(cu::fill(stream, x, 10 * first())); },
       [&](cu::Recorder&) {
-        must(cu::Replay{stream}.run([&](cu::Recorder& inner) { tenfold(inner); }));
+        must(cu::Replay{stream, trusting}.run([&](cu::Recorder& inner) { tenfold(inner); }));
       },
       [&](cu::Recorder& r) {
         must(other.wait(stream));
@@ -115,7 +116,7 @@ TEST_CASE_METHOD(Rig, "work that a body gives straight to the stream runs where 
       },
   };
   for (const auto& way : ways) {
-    cu::Replay replay{stream};
+    cu::Replay replay{stream, trusting};
     for (int round = 1; round <= 14; ++round) {
       must(replay.run([&](cu::Recorder& r) {
         must(cu::fill(r, x, round));
@@ -136,7 +137,7 @@ TEST_CASE_METHOD(Rig, "work that a body gives straight to the stream runs where 
 }
 
 TEST_CASE_METHOD(Rig, "inside an open Enqueue, noted and raw work take turns", "[replay][gpu]") {
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   for (int round = 0; round < 3; ++round) {
     must(replay.run([&](cu::Recorder& r) {
       must(cu::fill(r, x, 1));
@@ -155,7 +156,7 @@ TEST_CASE_METHOD(Rig, "inside an open Enqueue, noted and raw work take turns", "
 
 TEST_CASE_METHOD(Rig, "an Enqueue around a round keeps the order too", "[replay][gpu]") {
   borrow_if(GENERATE(false, true));
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   const auto rounds = [&] {
     const auto scope = must(cu::Enqueue::begin(stream, {cu::writes(x)}));
     cudaStream_t raw = scope.native();
@@ -229,7 +230,7 @@ TEST_CASE_METHOD(Rig, "one body runs on a stream, in a capture and in a Replay",
     CULVERT_TRY(scope.end());
     return cu::launch(on, shape, add_to, n, 2, x);
   };
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   const auto launch_captured = [&](auto captured) {
     return must(must(cu::capture(stream, captured)).instantiate()).launch(stream);
   };
@@ -259,7 +260,7 @@ TEST_CASE_METHOD(Rig, "a split round that fails keeps what it enqueued alive, an
   auto scratch = must(cu::Buffer<int>::from(other, std::vector<int>(n, 4), resource));
   must(other.synchronize());
   const auto event = must(cu::Event::create());
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   must(stream.synchronize());  // So that one round is watched, and later ones hold notes back.
   must(replay.run([&](cu::Recorder& r) { add(r, 0); }));
   Gate gate{stream};
@@ -286,7 +287,7 @@ TEST_CASE_METHOD(Rig, "a pure call is captured once, and again for other argumen
                  "[replay][gpu]") {
   borrow_if(GENERATE(false, true));
   auto scratch = zeros();
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   const auto round = [&](int byte, int factor) {
     must(replay.run([&](cu::Recorder& r) {
       must(cu::enqueue(r, cu::pure(fill_and_copy), byte, scratch, x));
@@ -310,7 +311,7 @@ TEST_CASE_METHOD(Rig, "a plain call, or a pure one that enqueues nothing, runs i
                              int* values) {  // NOLINT: not const on purpose
     return multiply(on, *factor, values);
   };
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   for (int factor = 1; factor <= 20; ++factor) {
     must(replay.run([&](cu::Recorder& r) {
       must(cu::fill(r, x, 2));
@@ -343,7 +344,8 @@ TEST_CASE_METHOD(Rig, "calls are ordered by their buffers and their handles", "[
   CHECK(is_ordered(0, y));
   CHECK(is_ordered(1, x));
 
-  cu::Replay replay{stream, {.dependencies = cu::Dependencies::from_data}};
+  cu::Replay replay{stream,
+                    {.dependencies = cu::Dependencies::from_data, .raw_calls = trusting.raw_calls}};
   for (int round = 0; round < 3; ++round) {
     must(stream.synchronize());  // Rounds are plain until the stream has been idle in one.
     must(replay.run([&](cu::Recorder& r) {
@@ -361,7 +363,7 @@ TEST_CASE_METHOD(Rig, "a call's buffers live until it is done, and no longer",
   borrow_if(GENERATE(false, true));
   const auto resource = counting();
   const auto other = must(cu::Stream::create());
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   const auto call = [&](const cu::Target& on) {
     return cu::enqueue(on, fill_and_copy, 1, must(cu::Buffer<int>::zeros(other, n, resource)), x);
   };
@@ -390,7 +392,7 @@ TEST_CASE_METHOD(Rig, "a call that fails names the cause, and fails its round or
     add(on, 1);
     CHECK_THROWS(cu::enqueue(on, [](cudaStream_t) { throw std::runtime_error{"out"}; }));
   };
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   must_fail(replay.run(fails), cudaErrorNotReady);
   must_fail(replay.run(throws), cudaErrorUnknown, {"threw"});
   must_fail(cu::capture(stream, [&] { fails(stream); }), cudaErrorNotReady);
@@ -448,10 +450,10 @@ TEST_CASE_METHOD(Rig, "graphs with branches end without waiting for their launch
   Gate gate{stream};
   must(exec.launch(stream));
   must(branches.run(body));
-  must(cu::Replay{stream}.run(
+  must(cu::Replay{stream, trusting}.run(
       [&](cu::Recorder& r) { return r.section([&](cudaStream_t) { return fork(stream); }); }));
   exec = {};
-  branches = cu::Replay{stream};
+  branches = cu::Replay{stream, trusting};
   CHECK_FALSE(stream.progress().is_done());
   gate.open();
   CHECK(first() == 3);

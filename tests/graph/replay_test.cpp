@@ -1,3 +1,4 @@
+#include "support/replay.hpp"
 #include "support/counting_resource.hpp"
 #include "support/gate.hpp"
 #include "support/kernels.hpp"
@@ -51,7 +52,8 @@ TEST_CASE("Replay patches only the nodes whose arguments or shapes changed", "[r
   const Rig rig;
   auto x = rig.zeros();
   const bool borrowed = GENERATE(false, true);
-  cu::Replay replay{borrowed ? cu::StreamRef{rig.stream.native()} : cu::StreamRef{rig.stream}};
+  cu::Replay replay{borrowed ? cu::StreamRef{rig.stream.native()} : cu::StreamRef{rig.stream},
+                    trusting};
   must_fail(replay.to_dot(), cudaErrorIllegalState, {"no graph yet"});
   const auto round = [&](int value, int blocks) {
     must(replay.run([&](cu::Recorder& r) -> cu::Result<void> {
@@ -103,7 +105,7 @@ TEST_CASE("with dependencies from data, only what conflicts is ordered", "[repla
 TEST_CASE("a body that fails or throws launches nothing", "[replay][gpu]") {
   const Rig rig;
   auto x = rig.zeros();
-  cu::Replay replay{rig.stream};
+  cu::Replay replay{rig.stream, trusting};
   const auto after_a_launch = [&](auto rest) {
     return replay.run([&](cu::Recorder& r) {
       must(cu::launch(r, shape, add_to, n, 1, x));
@@ -217,7 +219,7 @@ TEST_CASE("what a round or a graph could not do as a stream does is refused", "[
   const Rig rig;
   auto x = rig.zeros();
   const auto host = must(cu::HostBuffer<int>::zeros(n));
-  cu::Replay replay{rig.stream};
+  cu::Replay replay{rig.stream, trusting};
   must_fail(replay.run([&](cu::Recorder& r) { return cu::copy(r, host, x); }),
             cudaErrorStreamCaptureUnsupported, {"pageable source"});
   must_fail(replay.run([&](cu::Recorder& r) { return x.resize(r, 1); }),
@@ -258,7 +260,7 @@ TEST_CASE("a Replay may be destroyed while its rounds are queued", "[replay][gpu
 TEST_CASE("inside a capture Replay simply enqueues", "[replay][gpu]") {
   const Rig rig;
   auto x = rig.zeros();
-  cu::Replay replay{rig.stream};
+  cu::Replay replay{rig.stream, trusting};
   const auto body = [&](cu::Recorder& r) -> cu::Result<void> {
     CULVERT_ASSIGN(auto fresh, cu::Buffer<int>::from(r, std::vector<int>(n, 5)));
     CULVERT_TRY(cu::copy(r, fresh, x));
@@ -288,7 +290,7 @@ TEST_CASE("inside a capture Replay simply enqueues", "[replay][gpu]") {
 TEST_CASE("a change that CUDA cannot patch runs plainly and is then built anew", "[replay][gpu]") {
   const Rig rig;
   auto x = rig.zeros();
-  cu::Replay replay{rig.stream};
+  cu::Replay replay{rig.stream, trusting};
   const auto round = [&](bool kernel) {
     must(rig.stream.synchronize());
     must(replay.run([&](cu::Recorder& r) {

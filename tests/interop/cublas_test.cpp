@@ -2,6 +2,7 @@
 #include "support/footprint.hpp"
 #include "support/fresh_thread.hpp"
 #include "support/gate.hpp"
+#include "support/replay.hpp"
 #include "support/testing.hpp"
 
 #include <culvert/graph/capture.hpp>
@@ -131,7 +132,7 @@ TEST_CASE("cuBLAS works in a section of a Replay on the resources' stream", "[cu
   require_gpu();
   const auto resources = must(cu::Resources::create());
   Product product{resources.stream()};
-  cu::Replay replay{resources.stream()};
+  cu::Replay replay{resources.stream(), trusting};
   for (int round = 1; round <= 5; ++round) {
     must(replay.run([&](cu::Recorder& recorder) -> cu::Result<void> {
       CULVERT_ASSIGN(cublasHandle_t handle, cu::cublas_handle(resources));

@@ -4,6 +4,7 @@
 
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/culvert.hpp>
 #include <culvert/graph/graph_builder.hpp>
@@ -15,6 +16,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include <functional>
 #include <set>
 
 using namespace testing;
@@ -127,6 +129,40 @@ TEST_CASE_METHOD(Rig, "a handle is on the target during a call, and back afterwa
   CHECK(all.are_on(resources.stream().native()));
 }
 
+TEST_CASE_METHOD(Rig, "a bare call on any of the handles fails a late round", "[handles][gpu]") {
+  cublasHandle_t blas = must(cu::cublas_handle(resources));
+  cusolverDnHandle_t solver = must(cu::cusolver_dense_handle(resources));
+  cusparseHandle_t sparse = must(cu::cusparse_handle(resources));
+  curandGenerator_t generator = must(cu::curand_generator(resources));
+  ThinProduct product{resources, 1};
+  auto ints = must(cu::Buffer<int>::zeros(resources, 8));
+  const std::function<Status()> calls[] = {
+      [&] { return ThinProduct::call(nullptr, blas, product.in.data(), product.out.data()); },
+      [&] { return cu::check(curandGenerateUniform(generator, x.data(), x.size())); },
+      [&] {
+        return cu::check(cusolverDnSpotrf(solver, CUBLAS_FILL_MODE_LOWER, 1, x.data(), 1,
+                                          product.in.data(), 1 << 15, ints.data()));
+      },
+      [&] {
+        return cu::check(cusparseXcoo2csr(sparse, ints.data() + 1, 1, 1, ints.data() + 4,
+                                          CUSPARSE_INDEX_BASE_ZERO));
+      }};
+  for (const auto& call : calls) {
+    CAPTURE(&call - calls);
+    must(call());
+    cu::Replay replay{resources};
+    for (int round = 0; round < 20; ++round) {
+      must(resources.sync_stream());
+      must(replay.run([&](cu::Recorder& r) { return cu::fill(r, x, 1.0f); }));
+    }
+    must_fail(replay.run([&](cu::Recorder& r) {
+      must(cu::fill(r, x, 1.0f));
+      return call();
+    }),
+              cudaErrorIllegalState, {"through enqueue"});
+  }
+}
+
 TEST_CASE_METHOD(Rig, "a cuBLAS call runs in each turn of a loop on the GPU",
                  "[handles][conditional][gpu]") {
   cublasHandle_t blas = must(cu::cublas_handle(resources));
@@ -145,7 +181,7 @@ TEST_CASE_METHOD(Rig, "a generator gives new numbers in each turn of a loop on t
 TEST_CASE_METHOD(Rig, "a handle follows a Replay on another stream", "[handles][gpu]") {
   cublasHandle_t blas = must(cu::cublas_handle(resources));
   const auto other = must(cu::Stream::create());
-  cu::Replay replay{other};
+  cu::Replay replay{other, trusting};
   for (int round = 1; round <= 14; ++round) {
     must(replay.run([&](cu::Recorder& r) {
       must(cu::fill(r, x, static_cast<float>(round)));
@@ -275,7 +311,7 @@ TEST_CASE_METHOD(Rig, "a generator that counts on the host is refused in a graph
       cudaErrorStreamCaptureUnsupported, {"repeat the numbers"});
 
   std::set<float> numbers;
-  cu::Replay replay{resources};
+  cu::Replay replay{resources, trusting};
   for (int round = 0; round < 6; ++round) {
     must(replay.run([&](cu::Recorder& r) { return cu::enqueue(r, cu::pure(draw), generator, x); }));
     numbers.insert(must(cu::read_element(resources, x)));

@@ -170,7 +170,7 @@ void run_everything(Communicator ranks) {
     return ranks.run(target, Collective::all_reduce(x, x));
   };
   {
-    cu::Replay replay{stream};
+    cu::Replay replay{stream, {.raw_calls = cu::RawCalls::enqueued}};
     for (int round = 0; round < 5; ++round) must(replay.run(step));
     CHECK(must(cu::to_vector(stream, x)) == all(63));
   }

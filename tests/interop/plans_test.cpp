@@ -5,6 +5,7 @@
 #include "support/fresh_thread.hpp"
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/graph/graph_builder.hpp>
 #include <culvert/graph/replay.hpp>
@@ -136,7 +137,7 @@ TEST_CASE("a real transform matches the definition on every target, and comes ba
   const auto exec = executable(resources, [&] { return forward(resources); });
   must(exec.launch(resources));
   CHECK(is_right());
-  cu::Replay step{resources.stream()};
+  cu::Replay step{resources.stream(), trusting};
   for (int round = 0; round < 5; ++round) {
     must(step.run([&](cu::Recorder& r) {
       return cu::fill(r, spectrum, {}).and_then([&] { return forward(r); });

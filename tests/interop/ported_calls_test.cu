@@ -3,6 +3,7 @@
 // links: cublas curand cufft
 
 #include "support/gate.hpp"
+#include "support/replay.hpp"
 #include "support/testing.hpp"
 
 #include <culvert/culvert.hpp>
@@ -59,6 +60,13 @@ Status copy_floats(cudaStream_t on, const float* from, float* to, std::size_t co
 }
 
 struct Rig {
+  /// The stream's handle, taken without Culvert's knowledge.
+  [[nodiscard]] cudaStream_t leaked_stream() const {
+    cudaStream_t handle = nullptr;
+    must(cu::check(cublasGetStream(must(cu::cublas_handle(resources)), &handle)));
+    return handle;
+  }
+
   cu::Resources resources = (require_gpu(), must(cu::Resources::create()));
   Floats x = must(Floats::from(resources, std::vector<float>(4096, 1.0f)));
   Floats y = must(Floats::zeros(resources, 4096));
@@ -144,7 +152,7 @@ TEST_CASE_METHOD(Rig, "captured calls may set one kernel's shared memory to two 
     if (!in_sections) return cu::enqueue(r, cu::pure(add_with_tile), x, bytes);
     return r.section([&](cudaStream_t on) { return add_with_tile(on, x.data(), bytes); });
   };
-  cu::Replay replay{resources};
+  cu::Replay replay{resources, trusting};
   for (int round = 1; round <= 8; ++round) {
     CAPTURE(round);
     must(replay.run([&](cu::Recorder& r) {
@@ -222,7 +230,7 @@ TEST_CASE_METHOD(TwoDraws, "a draw in a conditional body cannot overtake one on 
 
 TEST_CASE_METHOD(Rig, "a driver call in a body is noticed although the GPU lags at first",
                  "[handles][gpu][gate][no_memcheck]") {
-  cudaStream_t handle = resources.stream().native();
+  cudaStream_t handle = leaked_stream();
   cudaKernel_t kernel = nullptr;
   must(cu::check(cudaGetKernel(&kernel, spin)));
   CUlaunchConfig config{};
@@ -263,9 +271,20 @@ struct RawTransform : Rig {
   cufftHandle plan = 0;
 };
 
+TEST_CASE_METHOD(RawTransform, "raw cuFFT in every hundredth round is right", "[handles][gpu]") {
+  const auto bind = [this](cudaStream_t on) { return cu::check(cufftSetStream(plan, on)); };
+  must(GENERATE(false, true) ? cu::enqueue(resources, bind) : bind(resources.stream().native()));
+  cu::Replay replay{resources};
+  for (int i = 1; i <= 300; ++i) {
+    const bool transforms = i % 100 == 0;
+    must(replay.run([&](cu::Recorder& r) { return transforms ? body(r) : cu::fill(r, x, 0.0f); }));
+    REQUIRE(must(cu::read_element(resources, x)) == (transforms ? 2048 : 0));
+  }
+}
+
 TEST_CASE_METHOD(RawTransform, "raw cuFFT in a body is right while the GPU lags, and then refused",
                  "[handles][gpu][gate][no_memcheck]") {
-  cudaStream_t handle = resources.stream().native();
+  cudaStream_t handle = leaked_stream();
   must(cu::check(cufftSetStream(plan, handle)));
   must(body(resources));
   must(cu::fill(resources, x, 0.0f));
@@ -289,7 +308,7 @@ TEST_CASE_METHOD(RawTransform, "raw cuFFT is noticed behind a split that keeps t
   must(body(resources));
   must(cu::launch(resources, {1, 1}, spin, 1));
   must(resources.stream().synchronize());
-  cu::Replay replay{resources};
+  cu::Replay replay{resources, trusting};
   int failures = 0;
   for (int i = 0; i < 12; ++i) {
     failures += !replay.run([&](cu::Recorder& r) {
@@ -308,7 +327,7 @@ TEST_CASE_METHOD(RawTransform, "raw cuFFT on a default stream fails in any round
   must(resources.stream().synchronize());
   must(cu::check(cufftSetStream(plan, stream.native())));
   must(body(stream));
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   for (int i = 0; i < 300; ++i)
     must(replay.run([&](cu::Recorder& r) { return cu::fill(r, x, 0.0f); }));
   const Status outcome = replay.run([&](cu::Recorder& r) { return body(r); });

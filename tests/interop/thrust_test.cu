@@ -8,6 +8,7 @@
 #include <culvert/core/detail/scope_exit.hpp>
 #include <culvert/diagnostics/checks.hpp>
 #include <culvert/graph/capture.hpp>
+#include <culvert/graph/replay.hpp>
 #include <culvert/memory/buffer.hpp>
 #include <culvert/memory/read_back.hpp>
 
@@ -141,6 +142,17 @@ TEST_CASE("Thrust runs on the given stream without waiting, and its buffers stay
   CHECK(sums[n - 1] == total);
   must(cu::collect());
   CHECK(memory->live == 0);
+}
+
+TEST_CASE("a Replay holds its notes back on a stream that Thrust has used", "[thrust][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  auto keys = must(cu::Buffer<int>::from(stream, descending()));
+  must(sort(stream, keys, counting()));
+  must(stream.synchronize());
+  cu::Replay replay{stream};
+  must(replay.run([&](cu::Recorder& r) { return cu::fill(r, keys, 1); }));
+  CHECK(replay.counters().splits == 0);
 }
 
 TEST_CASE("a captured Thrust sort replays, and the graph keeps its temporary memory",

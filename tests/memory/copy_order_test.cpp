@@ -3,6 +3,7 @@
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
 #include "support/opener.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/graph/replay.hpp>
 #include <culvert/memory/buffer_2d.hpp>
@@ -105,7 +106,7 @@ TEST_CASE_METHOD(Upload, "every upload waits for a callback that is ahead of it"
 TEST_CASE_METHOD(Upload, "rows, and a round in a capture, follow a captured callback",
                  "[copy][order][gpu]") {
   constexpr auto vouched = cu::Pageable::outlives_graph;
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   const auto exec = executable(stream, [&]() -> cu::Result<void> {
     CULVERT_TRY(raise(stream));
     CULVERT_TRY(replay.run([&](cu::Recorder& r) {

@@ -2,6 +2,7 @@
 
 #include "proof/scene.hpp"
 #include "support/raw_calls.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/graph/replay.hpp>
 
@@ -123,7 +124,7 @@ TEST_CASE_METHOD(Stage, "an open Enqueue keeps a capture's temporary from servin
 }
 
 TEST_CASE_METHOD(Stage, "a buffer that a section uses dies in the round", "[guarantee2][gpu]") {
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   for (int round = 1; round <= 12; ++round) {
     CAPTURE(round);
     Ints input = filled(round);

@@ -3,6 +3,7 @@
 // of call is a section, so `-c "trim"` runs one.
 
 #include "proof/random_program_parts.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/memory/managed.hpp>
 
@@ -281,7 +282,7 @@ class Pair {
   Way way_;
   const Call& call_;
   Streams streams_;
-  cu::Replay replay_{streams_.captured.get()};
+  cu::Replay replay_{streams_.captured.get(), trusting};
   cu::Event event_ = must(cu::Event::create());
   Ints sum_ = must(Ints::zeros(streams_.captured.get(), length));
   int expected_ = 0;

@@ -2,6 +2,7 @@
 
 #include "proof/sample_owners.hpp"
 #include "proof/scene.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/graph/replay.hpp>
 
@@ -50,7 +51,7 @@ class Owners {
         own(must(cu::Resources::with_stream(side, {.upstream = count(cu::MemoryKind::device)})));
     if (with_handle) must(resources.handle<ScratchHandle>());
     must(resources.sync_stream());
-    auto& replay = own(cu::Replay{stream});
+    auto& replay = own(cu::Replay{stream, trusting});
     for (int round = 0; round < 3; ++round) {
       must(replay.run([&](cu::Recorder& recorder) { return add(recorder, 1, captured); }));
     }

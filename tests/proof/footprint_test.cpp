@@ -3,6 +3,7 @@
 #include "support/footprint.hpp"
 
 #include "proof/scene.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/graph/replay.hpp>
 
@@ -67,7 +68,7 @@ TEST_CASE_METHOD(Stage, "a Replay's layers and graphs share their temporaries, a
                  "[footprint][gpu]") {
   const cu::StreamRef on = owned_then_borrowed();
   const PoolGrowth growth;
-  cu::Replay replay{on};
+  cu::Replay replay{on, trusting};
   int total = 0;
   for (int round = 0; round < 18; ++round) {
     const int layers = 48 - round % 3;

@@ -3,6 +3,7 @@
 #include "simulator/simulator.hpp"
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/graph/replay.hpp>
 #include <culvert/kernel/enqueue.hpp>
@@ -60,7 +61,7 @@ TEST_CASE_METHOD(Found, "a pointer into a buffer keeps it, in any call and on an
     return cu::launch_array(on, one_block, scale, arguments);
   };
   cu::GraphExec exec;
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   const auto run = [&] {
     if (target == 1) return exec.launch(stream);
     return target == 0 ? body(stream) : replay.run([&](cu::Recorder& r) { return body(r); });
@@ -123,7 +124,7 @@ TEST_CASE_METHOD(Found, "an address waits for its buffer's allocation, on any ta
   const auto set = [&](const cu::Target& on) {
     return cu::launch(on, one_block, set_all, length, 1, late.data());
   };
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   must(target == 0   ? set(stream)
        : target == 1 ? executable(stream, [&] { return set(stream); }).launch(stream)
                      : replay.run(set));

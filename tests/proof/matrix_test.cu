@@ -150,13 +150,25 @@ Outcome in_a_conditional(Trial& trial) {
 }
 
 /// Enough rounds to be plain, built, reused, patched, and plain again for a trial.
-Outcome in_rounds(Trial& trial) {
-  cu::Replay replay{trial.stream};
+Outcome run_rounds(Trial& trial, cu::Replay& replay) {
   for (Word round = 0; round < 12; ++round) {
     const Turn turn{1 + round / 3, round / 3 % 2 != 0};
     CULVERT_TRY(replay.run([&](cu::Recorder& r) { return between_stirs(r, trial, turn); }));
     trial.check_ran(turn);
   }
+  return {};
+}
+
+Outcome in_plain_rounds(Trial& trial) {
+  cu::Replay replay{trial.stream};
+  CULVERT_TRY(run_rounds(trial, replay));
+  if (replay.counters().built != 0) throw Wrong{"a round became a graph"};
+  return {};
+}
+
+Outcome in_rounds(Trial& trial) {
+  cu::Replay replay{trial.stream, {.raw_calls = cu::RawCalls::enqueued}};
+  CULVERT_TRY(run_rounds(trial, replay));
   // A graph's launch, a plain call or a collective splits the round into parts that are too short,
   // and CUDA may refuse a node with pageable memory.
   // With guards a temporary is another allocation in each round, and CUDA cannot patch a copy of
@@ -258,14 +270,15 @@ constexpr bool covers(Traits row, Traits cell) { return (row & cell) == row; }
 void run_trial(const Target& target, Trial& trial) {
   const Outcome outcome = target.run(trial);
   const std::string message = outcome ? "" : outcome.error().message();
+  // Otherwise the work before a refusal has run.
+  const bool is_held_back = trial.has(captured | recorder | added | added_body | updated) &&
+                            target.run != in_plain_rounds;
   std::string expected;
   for (const Refusal& refusal : refusals) {
     if (!covers(refusal.traits, trial.traits)) continue;
     if (outcome && refusal.when == When::or_right) continue;
     if (!outcome && outcome.error() == refusal.code && testing::contains(message, refusal.cause))
-      // Straight on a stream, the work before the refusal has run.
-      return trial.has(captured | recorder | added | added_body | updated) ? trial.check_unchanged()
-                                                                           : void();
+      return is_held_back ? trial.check_unchanged() : void();
     expected += std::string{expected.empty() ? "" : " or "} + cudaGetErrorName(refusal.code) +
                 " with \"" + refusal.cause + "\"";
   }
@@ -346,6 +359,7 @@ TARGET("on a worker", owned, on_a_worker, worker)
 TARGET("in a capture", owned, in_a_capture, captured)
 TARGET("in a capture of a borrowed stream", borrowed, in_a_capture, captured)
 TARGET("in the rounds of a Replay", owned, in_rounds, recorder | replayed)
+TARGET("in the rounds of a Replay on a borrowed stream", borrowed, in_plain_rounds, recorder)
 TARGET("as a node", owned, as_a_node, captured | added)
 TARGET("as the body of a node", owned, as_a_body, captured | added_body)
 TARGET("as the update of a node", owned, as_an_update, recorder | updated)

@@ -7,6 +7,7 @@
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
 #include "support/raw_calls.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/memory/copy_batch.hpp>
 #include <culvert/memory/copy_box.hpp>
@@ -231,7 +232,7 @@ class Program {
   /// Between the rounds comes work on any stream.
   Status in_rounds(const cu::Stream& stream) {
     const Step steps[] = {draw(), draw(), draw(), draw(), draw()};
-    cu::Replay replay{stream};
+    cu::Replay replay{stream, trusting};
     for (int round = 0; round < 3; ++round) {
       CULVERT_TRY(replay.run([&](cu::Recorder& r) -> Status {
         for (const Step& step : steps) CULVERT_TRY(work(r, step));

@@ -5,6 +5,7 @@
 #include "interop/dlpack_abi.hpp"
 #include "proof/random_program_parts.hpp"
 #include "proof/shared_memory.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/interop/dlpack.hpp>
 #include <culvert/memory/buffer_3d.hpp>
@@ -348,7 +349,7 @@ class Program {
   /// Enough rounds of a `Replay` with a section to launch plainly, to build and to patch.
   Status run_rounds(Variable& x, Variable& y) {
     current_ %= own_streams;
-    cu::Replay rounds{stream()};
+    cu::Replay rounds{stream(), trusting};
     // In the early rounds, the Replay asks the stream for raw work.
     cudaStream_t handle = cu::detail::Internals::sink(stream()).stream;
     const cu::detail::ScopeExit reclaim{[handle, was_claimed = simulator::unclaim(handle)] {

@@ -3,9 +3,11 @@
 #include "proof/scene.hpp"
 #include "support/fresh_thread.hpp"
 #include "support/raw_calls.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/graph/replay.hpp>
 #include <culvert/kernel/enqueue.hpp>
+#include <culvert/resources/resources.hpp>
 #include <culvert/stream/enqueue.hpp>
 #include <culvert/stream/flag.hpp>
 
@@ -36,7 +38,83 @@ struct Loop : Stage {
   cudaEvent_t event = nullptr;
 };
 
+/// The ways in which a program comes by a stream's handle.
+enum class Source { borrowed, adopted, native, scope, enqueue, section, handle_kind };
+
+struct KeptStream {
+  static cu::Result<KeptStream> create(const cu::Resources& resources, const cu::StreamRef&) {
+    return KeptStream{resources.stream().native()};
+  }
+
+  cudaStream_t handle;
+};
+
+cudaStream_t take_handle(Source source, const cu::Resources& resources, cu::Recorder& r) {
+  cudaStream_t handle = nullptr;
+  const auto keep = [&handle](cudaStream_t on) { handle = on; };
+  switch (source) {
+    case Source::scope: return must(cu::Enqueue::begin(resources)).native();
+    case Source::enqueue: must(cu::enqueue(r, keep)); return handle;
+    case Source::section: must(r.section(keep)); return handle;
+    case Source::handle_kind: return must(resources.handle<KeptStream>())->handle;
+    default: return resources.stream().native();
+  }
+}
+
 }  // namespace
+
+TEST_CASE_METHOD(Loop, "a driver call keeps its place in any round, wherever its handle came from",
+                 "[replay][gpu]") {
+  const Source source = GENERATE(Source::borrowed, Source::adopted, Source::native, Source::scope,
+                                 Source::enqueue, Source::section, Source::handle_kind);
+  const RawCall call = GENERATE(RawCall::fill, RawCall::stream_wait, RawCall::record);
+  const int first_round = GENERATE(0, 30);
+  CAPTURE(source, call, first_round);
+  cudaStream_t handle = source == Source::borrowed ? raw.get() : nullptr;
+  cu::StreamRef on = handle != nullptr ? cu::StreamRef{handle} : cu::StreamRef{stream};
+  if (source == Source::adopted) {
+    must_succeed(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking));
+    on = must(cu::Stream::adopt(handle));
+  }
+  const auto resources = must(cu::Resources::with_stream(on));
+  auto x = must(Ints::zeros(on, length));
+  auto seen = must(cu::PinnedBuffer<int>::zeros(length));
+  int* const host = seen.data();
+  const cu::detail::Driver& api = cu::detail::driver();
+  cu::Replay replay{on};
+  for (int round = 0; round < first_round + 40; ++round) {
+    must(replay.run([&](cu::Recorder& r) {
+      must(cu::fill(r, x, round + 1));
+      must(cu::copy(r, x, seen));
+      if (round != first_round && round != first_round + 39) return;
+      if (handle == nullptr) handle = take_handle(source, resources, r);
+      if (call == RawCall::fill) {
+        must(cu::check(api.MemsetD32Async(cu::detail::address_of(x.data()), 0, length, handle)));
+        CHECK(must(cu::to_vector(on, x)) == all(0));
+        return;
+      }
+      if (call == RawCall::record) must(cu::check(api.EventRecord(event, handle)));
+      must(cu::check(call == RawCall::record ? api.EventSynchronize(event)
+                                             : api.StreamSynchronize(handle)));
+      CHECK(*host == round + 1);
+    }));
+    must(on.synchronize());
+  }
+  CHECK(replay.counters().plain_as_unwatched >= 39);
+}
+
+TEST_CASE_METHOD(Loop, "a runtime call keeps its place on a borrowed stream", "[replay][gpu]") {
+  const cu::StreamRef on = GENERATE(false, true) ? raw.get() : cudaStreamLegacy;
+  cu::Replay replay{on};
+  for (int round = 0; round < 10; ++round) {
+    must(replay.run([&](cu::Recorder& r) {
+      must(cu::fill(r, out, 1));
+      must_succeed(make(RawCall::launch, on.native()));
+      return add(r, round, out);
+    }));
+    CHECK(result(on) == all(7 + round));
+  }
+}
 
 TEST_CASE_METHOD(Loop, "a raw call behind noted work fails its round, whichever that is",
                  "[replay][gpu]") {
@@ -47,7 +125,7 @@ TEST_CASE_METHOD(Loop, "a raw call behind noted work fails its round, whichever 
   CAPTURE(call, bad_round, splits_later);
   auto x = must(Ints::zeros(raw.get(), length));
   CUcontext before = current_context();
-  cu::Replay replay{raw.get()};
+  cu::Replay replay{raw.get(), trusting};
   for (int round = 0; round <= bad_round + 2; ++round) {
     const cu::Result<void> outcome = replay.run([&](cu::Recorder& r) {
       must(add(r, 1, x));
@@ -78,7 +156,7 @@ TEST_CASE_METHOD(Loop, "a raw wait for the device fails a round on an exclusive 
 TEST_CASE_METHOD(Loop, "raw calls that overtake nothing leave a round alone", "[replay][gpu]") {
   auto x = must(Ints::zeros(raw.get(), length));
   const auto elsewhere = [&](cudaStream_t on) { return cu::check(make(RawCall::record, on)); };
-  cu::Replay replay{raw.get()};
+  cu::Replay replay{raw.get(), trusting};
   for (int round = 0; round < 20; ++round) {
     must(replay.run([&](cu::Recorder& r) {
       must_succeed(cudaMemsetAsync(x.data(), 0, x.size_bytes(), raw.get()));
@@ -114,7 +192,7 @@ TEST_CASE_METHOD(Loop, "raw calls that are made for another stream come behind t
         cudaMemcpyAsync(out.data(), x.data(), x.size_bytes(), cudaMemcpyDeviceToDevice, side));
     must_succeed(cudaStreamSynchronize(side));
   };
-  cu::Replay replay{raw.get()};
+  cu::Replay replay{raw.get(), trusting};
   must(replay.run([&](cu::Recorder& r) {
     must(add(r, 3, x));
     std::optional<cu::Enqueue> scope;
@@ -131,7 +209,7 @@ TEST_CASE_METHOD(Loop, "stream 0 and a blocking stream keep their order in a rou
   cu::StreamRef noted = GENERATE(false, true) ? cu::StreamRef::per_thread() : cu::StreamRef{owned};
   cu::StreamRef direct = cu::StreamRef::legacy();
   if (GENERATE(false, true)) std::swap(noted, direct);
-  cu::Replay replay{noted};
+  cu::Replay replay{noted, trusting};
   must(replay.run([&](cu::Recorder& r) {
     must(cu::fill(r, out, 7));
     CHECK(result(direct) == all(7));
@@ -139,7 +217,7 @@ TEST_CASE_METHOD(Loop, "stream 0 and a blocking stream keep their order in a rou
 }
 
 TEST_CASE_METHOD(Loop, "a raw call in a captured round keeps its place", "[replay][gpu]") {
-  cu::Replay replay{raw.get()};
+  cu::Replay replay{raw.get(), trusting};
   const auto graph = must(cu::capture(raw.get(), [&] {
     return replay.run([&](cu::Recorder& r) {
       must(cu::fill(r, out, 1));
@@ -158,8 +236,7 @@ TEST_CASE_METHOD(Stage, "another stream sees the contents of a temporary that se
   must(cu::launch(raw.get(), {1, 1}, lag, 1));  // Loads the kernels.
   must(assign(other, must(Ints::filled(other, length, 1)), out));
   must(cu::Device{0}.synchronize());
-  cu::Replay replay{raw.get()};
-  if (is_unwatched) must(cu::launch(raw.get(), {1, 1}, lag, 100'000));
+  cu::Replay replay{raw.get(), is_unwatched ? cu::ReplayOptions{} : trusting};
   must(replay.run([&](cu::Recorder& r) {
     must(Ints::filled(r, length, 1));
     must(cu::launch(r, {1, 1}, lag, 100'000));
@@ -171,8 +248,8 @@ TEST_CASE_METHOD(Stage, "another stream sees the contents of a temporary that se
 
 TEST_CASE_METHOD(Stage, "a raw call overtakes no round inside another round's enqueue",
                  "[replay][gpu]") {
-  cu::Replay outer{raw.get()};
-  cu::Replay inner{raw.get()};
+  cu::Replay outer{raw.get(), trusting};
+  cu::Replay inner{raw.get(), trusting};
   cu::Result<void> outcome;
   for (int round = 0; round <= 10; ++round) {
     must_succeed(cudaStreamSynchronize(raw.get()));
@@ -189,10 +266,50 @@ TEST_CASE_METHOD(Stage, "a raw call overtakes no round inside another round's en
   CHECK(result(raw.get()) == all(0));
 }
 
+TEST_CASE_METHOD(Loop, "a Recorder refuses work inside a capture that its body began",
+                 "[replay][gpu]") {
+  const cu::StreamRef on = owned_then_borrowed();
+  cu::Replay replay{on, GENERATE(false, true) ? trusting : cu::ReplayOptions{}};
+  const bool is_section = GENERATE(false, true);
+  must_fail(replay.run([&](cu::Recorder& r) {
+    const auto strays = [&] { static_cast<void>(cu::fill(r, out, 1)); };
+    if (is_section) return r.section([&](cudaStream_t) { strays(); });
+    static_cast<void>(cu::capture(on, strays));
+    return cu::Result<void>{};
+  }),
+            cudaErrorStreamCaptureUnsupported, {"Recorder", "captured stream"});
+  CHECK(result(on) == all(0));
+}
+
+TEST_CASE_METHOD(Loop, "what a callable gives to the Recorder stays ahead of its raw calls",
+                 "[replay][gpu]") {
+  cu::Replay replay{stream, GENERATE(false, true) ? trusting : cu::ReplayOptions{}};
+  must(replay.run([&](cu::Recorder& r) {
+    return cu::enqueue(r, [&](cudaStream_t on) {
+      must(cu::fill(r, out, 1));
+      return cu::check(make(RawCall::launch, on));
+    });
+  }));
+  CHECK(result(stream) == all(7));
+}
+
+TEST_CASE_METHOD(Loop, "a scope holds nothing back after an older one on another stream has ended",
+                 "[replay][gpu]") {
+  auto older = must(cu::Enqueue::begin(other));
+  cu::Replay replay{stream, trusting};
+  must(replay.run([&](cu::Recorder& r) {
+    const auto scope = must(cu::Enqueue::begin(r));
+    must(older.end());
+    must(cu::fill(r, out, 1));
+    return cu::check(make(RawCall::launch, scope.native()));
+  }));
+  CHECK(result(stream) == all(7));
+}
+
 TEST_CASE_METHOD(Loop, "a Replay takes the user's word that raw calls are unrelated",
                  "[replay][gpu]") {
   auto x = must(Ints::zeros(stream, length));
-  cu::Replay replay{stream, {.refuses_raw_calls = false}};
+  cu::Replay replay{stream, {.raw_calls = cu::RawCalls::unrelated}};
   for (int round = 0; round < 10; ++round) {
     must(replay.run([&](cu::Recorder& r) {
       must(add(r, 1, x));

@@ -54,7 +54,8 @@ class ThroughCulvert {
         : borrowed_(borrowed ? create_raw_stream() : nullptr),
           stream_(borrowed ? cu::StreamRef{borrowed_.get()}
                            : cu::StreamRef{must(cu::Stream::create())}),
-          replay_(stream_) {}
+          replays_{cu::Replay{stream_},
+                   cu::Replay{stream_, {.raw_calls = cu::RawCalls::enqueued}}} {}
 
     [[nodiscard]] cudaStream_t native() const { return stream_.native(); }
 
@@ -66,7 +67,7 @@ class ThroughCulvert {
 
     std::shared_ptr<CUstream_st> borrowed_;
     cu::StreamRef stream_;
-    cu::Replay replay_;
+    cu::Replay replays_[2];  ///< The first has no promise.
     cu::Recorder* round_ = nullptr;
   };
 
@@ -105,8 +106,8 @@ class ThroughCulvert {
     const auto exec = std::make_shared<cu::GraphExec>(executable(on.stream_, body));
     return [exec, &on] { must(exec->launch(on.stream_)); };
   }
-  static void round(Stream& on, const Body& body) {
-    must(on.replay_.run([&](cu::Recorder& recorder) {
+  static void round(Stream& on, bool is_promised, const Body& body) {
+    must(on.replays_[is_promised ? 1 : 0].run([&](cu::Recorder& recorder) {
       on.round_ = &recorder;
       body();
       on.round_ = nullptr;
@@ -218,7 +219,7 @@ class RawTwin {
     const Launcher launcher = capture_by_hand(on.native(), body);
     return [launcher, kept = std::exchange(scratch_, {})] { launcher(); };
   }
-  static void round(Stream& /*on*/, const Body& body) { body(); }
+  static void round(Stream& /*on*/, bool /*is_promised*/, const Body& body) { body(); }
 
   static void collect(bool /*blocking*/) {}
   void trim() { must_succeed(cudaMemPoolTrimTo(pool_, 0)); }

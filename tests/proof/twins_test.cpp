@@ -234,9 +234,10 @@ class Program {
   void replay_layers(Worker& on) {
     const std::size_t count = any_count();
     const std::size_t layers = 1 + pick(16);
+    const bool is_promised = pick(4) != 0;
     fall_behind(on);
     for (int round = 0; round < 4; ++round) {
-      side_.round(on.stream, [&] {
+      side_.round(on.stream, is_promised, [&] {
         for (std::size_t layer = 0; layer < layers; ++layer) {
           Memory temporary = side_.allocate(on.stream, count);
           write(on, temporary, false);

@@ -3,6 +3,7 @@
 #include "support/counting_resource.hpp"
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/graph/replay.hpp>
 #include <culvert/interop/detail/math/stream_binding.hpp>
@@ -86,7 +87,7 @@ TEST_CASE_METHOD(Calls, "each stream has one workspace, also in a Replay", "[han
     void* const first = call(stream);
     all.insert(first);
     CHECK(call(stream) == first);
-    must(cu::Replay{stream}.run([&](cu::Recorder& r) {
+    must(cu::Replay{stream, trusting}.run([&](cu::Recorder& r) {
       CHECK(call(r) == first);
       return r.section([&](cudaStream_t on) { CHECK(call(on) == first); });
     }));

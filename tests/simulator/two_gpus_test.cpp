@@ -6,6 +6,7 @@
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
 #include "support/raw_calls.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/graph/replay.hpp>
 #include <culvert/interop/dlpack.hpp>
@@ -115,7 +116,7 @@ TEST_CASE_METHOD(TwoGpus, "a raw call overtakes no round under a DeviceGuard",
   auto x = must(Ints::zeros(there, length));
   must(there.synchronize());
   cudaStream_t handle = there.native();
-  cu::Replay replay{there};
+  cu::Replay replay{there, trusting};
   must(first_gpu.make_current());
   must(replay.run([&](cu::Recorder& r) { return cu::fill(r, x, 0); }));
   CHECK(replay.counters().plain_as_unwatched == 0);

@@ -3,6 +3,7 @@
 #include "support/fresh_thread.hpp"
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/graph/replay.hpp>
 #include <culvert/resources/resources.hpp>
@@ -125,7 +126,7 @@ TEST_CASE("the stream's context is current in an Enqueue and a section, and only
       look();
       return {};
     }));
-    return cu::Replay{stream}.run(
+    return cu::Replay{stream, trusting}.run(
         [&](cu::Recorder& r) { return r.section([&](cudaStream_t) { look(); }); });
   });
   auto handed_over = must(cu::Enqueue::begin(stream));

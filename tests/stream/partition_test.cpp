@@ -5,6 +5,7 @@
 #include "support/hooked_resource.hpp"
 #include "support/lifetimes.hpp"
 #include "support/raw_green.hpp"
+#include "support/replay.hpp"
 
 #include <culvert/culvert.hpp>
 #include <culvert/graph/graph_builder.hpp>
@@ -210,7 +211,7 @@ TEST_CASE("waits for the device cover kernels, graphs and rounds in a green cont
     const cu::StreamRef stream =
         is_borrowed ? cu::StreamRef{raw.stream}
                     : must(cu::Stream::create({.device = must(Partition::split({8}))[0]}));
-    cu::Replay replay{stream};
+    cu::Replay replay{stream, trusting};
     const cu::StreamRef elsewhere = must(cu::Stream::create());
     const auto hold = [&](Gate& gate) {
       const auto body = [&](const cu::Target& on) {
@@ -321,7 +322,7 @@ TEST_CASE("a default stream stays the caller's beside a partition",
   }
   SECTION("a round on it is split while the partition is current") {
     const auto event = must(cu::Event::create());
-    must(cu::Replay{legacy}.run([&](cu::Recorder& recorder) -> cu::Result<void> {
+    must(cu::Replay{legacy, trusting}.run([&](cu::Recorder& recorder) -> cu::Result<void> {
       CULVERT_ASSIGN(const auto scope, cu::Enqueue::begin(stream, {}));
       return event.record(recorder);
     }));

@@ -110,7 +110,7 @@ TEST_CASE("a tensor map names the rule that was broken", "[tensor_map]") {
 }
 
 TEST_CASE_METHOD(Stage, "arrays of each geometry are filled and copied box by box",
-                 "[array][gpu][.isolated]") {
+                 "[array][gpu][plain_memcheck]") {
   SECTION("a line") { check_array<unsigned char, line>(stream, {1001}); }
   SECTION("a plane") { check_array<short2, plane>(raw.get(), {37, 21}); }
   SECTION("a volume") { check_array<float4, volume>(stream, {9, 7, 11}); }

@@ -36,6 +36,34 @@ enum class Dependencies : unsigned char {
   from_data,
 };
 
+/// Where the body of a `Replay` makes raw CUDA calls. One that it makes while operations are noted
+/// comes before them, and CUDA shows only some such calls.
+///
+/// A round fails if one is noticed, whichever stream it was for. Calls of the runtime, and of
+/// libraries such as cuBLAS, always are, unless they need no context, as `cudaGetLastError` does
+/// not. For this the thread has no current context while operations are noted, so calls of the
+/// driver API and of cuFFT on a default stream fail. Their work on the round's stream is looked for
+/// in the first four rounds in which that falls idle, if a library or raw code has its handle.
+/// Those wait up to 5 ms for that, at the first operation and after each split, allocation and
+/// capture. The deep check for races or faults notices their launches, events, waits and usual
+/// copies and fills in every round. It alone sees a wait between a `cuCtxPushCurrent` and its pop.
+///
+/// A round is split after each operation where nothing could be noticed: in a capture, in another
+/// round's `enqueue`, and under a `DeviceGuard` if the device that it replaces has never been used.
+enum class RawCalls : unsigned char {
+  /// No promise. Rounds are split after each operation, and become no graphs, if your code may have
+  /// the stream's handle: on a default, borrowed or adopted stream, and after `native()`,
+  /// `to_cccl`, a section or an `enqueue` that is not `pure`. If only a library or a pure call has
+  /// it, that lasts until the stream has fallen idle in a round.
+  anywhere,
+  /// Your word that they are in an `enqueue`, an `Enqueue` or a section, or come before the first
+  /// operation. Rounds then become graphs whoever has the handle.
+  enqueued,
+  /// Your word that the others neither use the round's stream and buffers nor wait for them.
+  /// Nothing is looked for, and an `enqueue` or an `Enqueue` on another stream splits no round.
+  unrelated,
+};
+
 /// For `Replay`.
 struct ReplayOptions {
   Dependencies dependencies = Dependencies::in_order;  ///< How operations are ordered.
@@ -49,25 +77,7 @@ struct ReplayOptions {
   /// arguments and 48 KiB of shared memory, and no priority, cluster or cooperative launch. Each
   /// kind of functor is compiled twice for this.
   bool programmatic_edges = true;
-
-  /// Fails a round whose body makes a raw CUDA call while operations are noted, since that call
-  /// comes before them. Culvert cannot tell which stream it was for. Turn this off only if all such
-  /// calls are unrelated to the round: they neither use its stream and buffers nor wait for them.
-  ///
-  /// Calls of the runtime, and of libraries such as cuBLAS, are noticed in every round, unless they
-  /// need no context, as `cudaGetLastError` does not. For this the thread has no current context
-  /// while operations are noted, so calls of the driver API and of cuFFT on a default stream fail.
-  /// On a borrowed or given-out stream, their work is noticed in the first four rounds in which the
-  /// stream falls idle. Those wait up to 5 ms for that, at the first operation and after each
-  /// split, allocation and capture. With the deep check for races or faults, their launches,
-  /// events, waits and usual copies and fills are noticed in every round.
-  ///
-  /// A round that cannot be watched is split after each operation. Such are the rounds before the
-  /// stream has fallen idle in one, and those in a capture or in another round's `enqueue`. So are
-  /// those under a `DeviceGuard`, if the device that it replaces has never been used.
-  ///
-  /// While this is on, an `enqueue` or an `Enqueue` on another stream splits the round too.
-  bool refuses_raw_calls = true;
+  RawCalls raw_calls = RawCalls::anywhere;  ///< Where the body makes raw CUDA calls.
 };
 
 /// Runs a loop's body at the speed of a graph, although its arguments change from round to round.
@@ -112,8 +122,7 @@ class Replay {
   /// noted. Blocks only as a `copy` of pageable memory does. What the body gives straight to the
   /// stream runs where it is written, so what was noted before it is enqueued then. If the body or
   /// any operation in it fails or throws, nothing more is enqueued. In a capture of the stream, the
-  /// operations simply go into that. Raw calls belong in an `enqueue`: see
-  /// `ReplayOptions::refuses_raw_calls`.
+  /// operations simply go into that. Raw calls belong in an `enqueue`: see `RawCalls`.
   ///
   /// A round that runs plainly may enqueue its work up to a section or a pure call before the body
   /// ends. While an `Enqueue` is open, or the round cannot be watched, each operation is
@@ -148,6 +157,7 @@ class Replay {
 
 /// @cond
 std::string culvert_describe(Dependencies dependencies);
+std::string culvert_describe(RawCalls calls);
 std::string culvert_describe(const ReplayOptions& options);
 std::string culvert_describe(const ReplayCounters& counters);
 /// @endcond

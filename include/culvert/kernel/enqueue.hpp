@@ -17,7 +17,8 @@ struct Pure {
 /// are the same, and does nothing else that matters. A `Replay` may then capture it once.
 ///
 /// That rules out a global, a host value behind a pointer, and a handle or plan that is changed or
-/// made again. Work that a graph cannot repeat still runs each time.
+/// made again. What it binds to its stream, such as a cuFFT plan, may run only through `enqueue`.
+/// Work that a graph cannot repeat still runs each time.
 ///
 /// It runs on the stream when its arguments are new, is captured when they come again, and does not
 /// run after that. The capture is dropped after 64 rounds without use, or with the graph that has
@@ -53,7 +54,8 @@ inline Result<void> enqueue_call(const CallTarget& target, const Result<void>& c
   const auto run = [&](CUstream /*stream*/) {
     return run_with_handles(Internals::sink(target), call, footprint.candidates, body);
   };
-  return submit_raw(target, call.operation, {run, RawCaller::library, identity}, footprint);
+  const RawCaller caller = identity != nullptr ? RawCaller::library : RawCaller::user;
+  return submit_raw(target, call.operation, {run, caller, identity}, footprint);
 }
 
 /// Its address names the type. Not const, so that no linker merges two.

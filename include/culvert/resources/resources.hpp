@@ -105,21 +105,28 @@ class Resources {
   Result<Kind*> handle(Location where = Location::current()) const {
     const detail::Call call{"Resources::handle", where};
     if (!block_) return call.moved_from("Resources");
-    // This enqueues nothing, so it need not split the round of a Replay.
-    const detail::Setting<detail::OpenRound*> aside{detail::innermost_round(), nullptr};
     Kind* found = nullptr;
-    const auto make = [this](const StreamRef& setup) { return Kind::create(*this, setup); };
-    CULVERT_DETAIL_TRY(detail::enqueue_on(
-        {*this, where}, call.operation, [&](detail::Operation& operation) -> Result<void> {
-          if (operation.context != block_->context) {
-            return call.fail(
-                cudaErrorInvalidDevice,
-                {"its default stream was bound on device ", block_->context->device,
-                 ", but another context is current, on device ", operation.context->device});
-          }
-          CULVERT_DETAIL_ASSIGN(found, block_->handle<Kind>(operation, make));
-          return {};
-        }));
+    bool is_new = false;
+    const auto make = [&](const StreamRef& setup) {
+      is_new = true;
+      return Kind::create(*this, setup);
+    };
+    const auto find = [&](detail::Operation& operation) -> Result<void> {
+      if (operation.context != block_->context) {
+        return call.fail(
+            cudaErrorInvalidDevice,
+            {"its default stream was bound on device ", block_->context->device,
+             ", but another context is current, on device ", operation.context->device});
+      }
+      CULVERT_DETAIL_ASSIGN(found, block_->handle<Kind>(operation, make));
+      return {};
+    };
+    {
+      // This enqueues nothing, so it need not split the round of a Replay.
+      const detail::Setting<detail::OpenRound*> aside{detail::innermost_round(), nullptr};
+      CULVERT_DETAIL_TRY(detail::enqueue_on({*this, where}, call.operation, find));
+    }
+    if (is_new) detail::catch_up(sink().stream);  // It may have taken the stream's handle.
     return found;
   }
 

@@ -83,7 +83,7 @@ class Enqueue {
 
   /// The stream, for the raw calls. Null once the scope has ended.
   [[nodiscard]] cudaStream_t native() const noexcept {
-    if (open_ && sink().lane != nullptr) sink().lane->expose();
+    if (open_ && sink().lane != nullptr) sink().lane->give_out();
     return sink().stream;
   }
 

@@ -29,8 +29,9 @@ class Recorder {
   }
 
   /// Takes what `body(cudaStream_t)` enqueues on the stream it is given as one operation. `body`
-  /// runs now, and returns a `Result<void>` or nothing. It is captured anew in each round, so
-  /// prefer `enqueue`.
+  /// runs now, returns a `Result<void>` or nothing, and must not use this `Recorder`. It joins a
+  /// graph only on your word (see `RawCalls`), and is then captured anew in each round, so prefer a
+  /// pure `enqueue`.
   template <class Body>
   Result<void> section(Body body, Location where = Location::current()) {
     const auto run = [&body](CUstream stream) { return detail::run_body(body, stream); };

@@ -32,7 +32,8 @@ class StreamRef {
   /// exits. The driver would otherwise never let that thread end.
   static StreamRef per_thread() noexcept { return cudaStreamPerThread; }
 
-  /// The handle, for raw calls. A raw capture of it is noticed from then on.
+  /// The handle, for raw calls. From then on a raw capture of it is noticed, and a `Replay` builds
+  /// graphs there only on your word: see `RawCalls`.
   [[nodiscard]] cudaStream_t native() const noexcept;
 
   /// Safe in a capture.

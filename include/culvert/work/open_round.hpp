@@ -16,7 +16,8 @@ struct OpenRound {
   void (*split)(OpenRound&) = nullptr;  ///< Enqueues what has been noted so far.
   OpenRound* outer = nullptr;           ///< The round in whose body this one runs.
   CUstream stream = nullptr;
-  int scopes = 0;  ///< The open `Enqueue`s that it counts. Meanwhile nothing is held back.
+  int scopes = 0;        ///< The open `Enqueue`s that it counts. Meanwhile nothing is held back.
+  int other_scopes = 0;  ///< Those of them on other streams, which count only if begun in it.
   /// The first contents of a new buffer are held back, and work on any stream may need them.
   bool has_new_buffers = false;
   /// A section is held back, and may use buffers that the round does not know of.
@@ -70,8 +71,11 @@ inline void catch_up(CUstream stream) {
 /// Counts an `Enqueue` on `stream` that begins, with 1, or ends, with -1.
 inline void count_scope(CUstream stream, int change) noexcept {
   for (OpenRound* round = innermost_round(); round != nullptr; round = round->outer) {
-    if ((round->stream == stream || round->is_wary) && round->scopes + change >= 0)
-      round->scopes += change;
+    if (round->stream != stream) {
+      if (!round->is_wary || round->other_scopes + change < 0) continue;
+      round->other_scopes += change;
+    }
+    if (round->scopes + change >= 0) round->scopes += change;
   }
 }
 

@@ -195,6 +195,12 @@ class Operation : public StreamAccess {
   List<Ref<Block>> held_;  ///< What must not be released before `finish` has noted its use.
 };
 
+/// Call it before `caller` gets the stream's handle.
+inline void hand_over(const Sink& sink, RawCaller caller) noexcept {
+  if (sink.lane == nullptr || caller == RawCaller::culvert) return;
+  caller == RawCaller::library ? sink.lane->expose() : sink.lane->give_out();
+}
+
 /// Runs `body` in an operation of its own.
 Result<void> operate(const Sink& sink, const Call& call, OperationBody body);
 

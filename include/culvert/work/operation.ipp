@@ -257,7 +257,7 @@ CULVERT_DETAIL_BODY Result<void> Operation::run_on_stream(OperationBody body) {
 
 CULVERT_DETAIL_BODY Result<void> Operation::send(const Work& work, const Footprint* footprint) {
   const bool is_raw = work.kind == Work::Kind::raw;
-  if (is_raw && work.raw.caller != RawCaller::culvert && sink.lane != nullptr) sink.lane->expose();
+  if (is_raw) hand_over(sink, work.raw.caller);
   if (capture) note_effects(work, capture->contents->holdings);
   watch(Activity::of(work, footprint));
   return is_raw ? work.raw.body(stream) : call(with_reclaim([&] { return issue(work, stream); }));

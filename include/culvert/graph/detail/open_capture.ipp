@@ -72,6 +72,7 @@ CULVERT_DETAIL_BODY Result<Ref<GraphContents>> OpenCapture::finish(CUgraph& grap
     return call.fail(cudaErrorStreamCaptureWrongThread,
                      {"a capture must end on the thread that began it"});
   }
+  catch_up(Internals::sink(stream).stream);
   ContextScope scope;
   CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
   if (!state->begin_ending()) {

@@ -47,6 +47,12 @@ class OwnedLane final : public Lane {
 
   /// Makes it foreign, for good.
   void expose() noexcept;
+  /// The same, where the user's code gets the handle and may keep it for calls of any kind.
+  void give_out() noexcept {
+    if (!is_given_out()) is_given_out_ = true;
+    expose();
+  }
+  [[nodiscard]] bool is_given_out() const noexcept { return is_given_out_; }
   [[nodiscard]] CULVERT_DETAIL_HOT bool is_capturing() const noexcept {
     return may_be_capturing() && ask_if_capturing();
   }
@@ -110,6 +116,7 @@ class OwnedLane final : public Lane {
   std::atomic<Exposure> exposure_{Exposure::exclusive};
   std::atomic<bool> exposed_{false};    ///< `expose` has finished.
   std::atomic<bool> is_listed_{false};  ///< In `Lanes::ordered`.
+  std::atomic<bool> is_given_out_{false};
   std::atomic<bool> has_unrecorded_fence_{false};
   std::atomic<int> captures_{0};
   std::atomic<int> visitors_{0};

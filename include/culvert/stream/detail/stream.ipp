@@ -31,7 +31,7 @@ CULVERT_DETAIL_BODY Result<Stream> Stream::adopt(cudaStream_t stream, Location w
   CULVERT_DETAIL_ASSIGN(const int priority, borrowed.priority(where));
   CULVERT_DETAIL_ASSIGN(detail::Context* const context, detail::context_of(stream, call));
   auto lane = detail::OwnedLane::adopt(*context, stream, flags, priority);
-  lane->expose();
+  lane->give_out();
   return Stream{detail::LaneUser{std::move(lane)}};
 }
 

@@ -89,7 +89,7 @@ CULVERT_DETAIL_BODY Result<void> wait_for_stream(const CallTarget& waiter, const
 
 CULVERT_DETAIL_BODY cudaStream_t StreamRef::native() const noexcept {
   detail::catch_up(sink().stream);
-  if (lane() != nullptr) lane()->expose();
+  if (lane() != nullptr) lane()->give_out();
   return sink().stream;
 }
 

@@ -4,6 +4,7 @@
 
 #include <culvert/core/detail/platform.hpp>
 #include <culvert/core/detail/raw_call_listener.hpp>
+#include <culvert/graph/replay.hpp>
 #include <culvert/work/operation.hpp>
 
 #include <cstdint>
@@ -16,14 +17,17 @@ namespace detail {
 /// Listens for calls of the runtime whenever notes are held back, in every round.
 ///
 /// Calls of the driver API, as cuFFT makes them, are not heard, and need no context unless they are
-/// for a default stream. For those it watches a foreign stream in the early rounds: one that was
-/// idle, and is busy although Culvert gave it nothing, has had raw work.
+/// for a default stream. So it is blind on a stream whose handle the user has. As a guard against a
+/// broken promise it watches a foreign stream in the early rounds: one that was idle, and is busy
+/// although Culvert gave it nothing, has had raw work.
 class RawWorkProbe {
  public:
-  explicit RawWorkProbe(bool is_wanted) noexcept : is_wanted_(is_wanted) {}
+  explicit RawWorkProbe(RawCalls calls) noexcept
+      : is_wanted_(calls != RawCalls::unrelated), expects_raw_calls_(calls == RawCalls::anywhere) {}
 
   /// `access` is open.
   void begin_round(const StreamAccess& access) noexcept {
+    owned_ = access.sink.lane;
     is_blind_ = is_wanted_ && access.is_capturing();
     if (!is_wanted_ || is_blind_ || has_seen_enough() || is_default_stream(access.stream)) return;
     lane_ = LaneUser{Ref<Lane>{access.lane}};
@@ -44,14 +48,16 @@ class RawWorkProbe {
     lane_ = {};
   }
 
-  /// It would miss a call that the body always makes, so this round may hold no more notes back.
+  /// It could miss a call that the body may make, so this round may hold no more notes back.
   [[nodiscard]] bool is_blind() const noexcept {
-    return is_blind_ || (listener_ != nullptr && listener_->is_deaf());
+    return is_blind_ || (listener_ != nullptr && listener_->is_deaf()) ||
+           (expects_raw_calls_ && (owned_ == nullptr || owned_->is_given_out()));
   }
 
   /// Call it while notes are held back, and at least after each. True if they have been overtaken.
   [[nodiscard]] CULVERT_DETAIL_HOT bool hold_notes() noexcept {
     if (!holds_notes_) {
+      if (is_blind()) return false;
       holds_notes_ = true;
       if (listener_ != nullptr) listener_->begin();
     }
@@ -94,7 +100,7 @@ class RawWorkProbe {
     has_watched_ = was_idle_ = status == CUDA_SUCCESS;
     if (was_idle_) return;
     ++busy_rounds_;
-    is_blind_ = watched_rounds_ == 0;
+    is_blind_ = expects_raw_calls_ && watched_rounds_ == 0;
     lane_ = {};
   }
 
@@ -126,6 +132,8 @@ class RawWorkProbe {
   }
 
   const bool is_wanted_;
+  const bool expects_raw_calls_;         ///< The user has promised nothing.
+  const OwnedLane* owned_ = nullptr;     ///< Of this round. Null if the stream is borrowed.
   RawCallListener* listener_ = nullptr;  ///< During a round.
   bool holds_notes_ = false;
   bool is_blind_ = false;

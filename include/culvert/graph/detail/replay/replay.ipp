@@ -55,11 +55,16 @@ CULVERT_DETAIL_BODY std::string culvert_describe(Dependencies dependencies) {
   return dependencies == Dependencies::in_order ? "in order" : "from data";
 }
 
+CULVERT_DETAIL_BODY std::string culvert_describe(RawCalls calls) {
+  if (calls == RawCalls::anywhere) return "raw calls anywhere";
+  return calls == RawCalls::enqueued ? "raw calls enqueued" : "raw calls unrelated";
+}
+
 CULVERT_DETAIL_BODY std::string culvert_describe(const ReplayOptions& options) {
   return detail::text({"ReplayOptions(", to_string(options.dependencies), ", up to ",
                        options.max_graphs, " graphs",
-                       options.programmatic_edges ? "" : ", no programmatic edges",
-                       options.refuses_raw_calls ? ")" : ", raw calls allowed)"});
+                       options.programmatic_edges ? "" : ", no programmatic edges", ", ",
+                       to_string(options.raw_calls), ")"});
 }
 
 CULVERT_DETAIL_BODY std::string culvert_describe(const ReplayCounters& counters) {

@@ -34,8 +34,7 @@ class RoundPlayer {
   /// How this round runs, which is decided at the first call. Bodies are told apart by the line of
   /// their `run`, and by `operations`, which is zero while the body is running.
   Way way(std::size_t operations = 0) {
-    // The first such round shows whether the body's raw work needs a capture.
-    if (now_.is_unwatched && counters_.plain_as_unwatched != 0) return Way::plain;
+    if (now_.is_unwatched) return Way::plain;
     if (!now_.may_replay) return Way::graph;
     if (now_.body != nullptr) return now_.way;
     Body& body = *(now_.body = &find_body(mix(line_, operations)));

@@ -12,17 +12,36 @@ inline Result<void> RoundRecorder::take_raw(const RawWork& work, const Footprint
                                             const Call& call, Operation* operation) {
   if (in_capture_ || scopes != 0 || stream == CU_STREAM_LEGACY)
     return run_directly(work, footprint, call);
-  if (work.identity == nullptr && work.caller == RawCaller::library)
+  if (work.caller == RawCaller::user ||
+      (work.caller == RawCaller::library && work.identity == nullptr))
     return run_directly(work, footprint, call, &ReplayCounters::direct_as_impure);
   look_for_raw_work();
   probe_.expect_work();  // A timed round begins with an event.
   const bool is_plain = player_.way() == Way::plain && !needs_graphs_;
   if (work.identity != nullptr) return take_pure(work, footprint, call, operation, is_plain);
-  if (is_plain) return run_directly(work, footprint, call);
-  CULVERT_DETAIL_ASSIGN(CapturedWork captured, own_stream().capture(work, call));
+  if (was_captured(call.where) && is_plain) return run_directly(work, footprint, call);
+  CULVERT_DETAIL_ASSIGN(CapturedWork captured, capture_afresh(work, call));
   player_.note_capture();
-  if (captured.whole.nodes == 0) return {};
+  if (captured.whole.nodes == 0) {
+    end_note();  // It may have kept the handle.
+    return {};
+  }
   return note_captured(captures_.push_back(std::move(captured)), work, footprint, call, operation);
+}
+
+inline bool RoundRecorder::was_captured(Location where) {
+  const Bits line = mix(address_of(where.file_name()), where.line());
+  for (const Bits known : captured_lines_) {
+    if (known == line) return true;
+  }
+  captured_lines_.push_back(line);
+  return false;
+}
+
+inline Result<CapturedWork> RoundRecorder::capture_afresh(const RawWork& work, const Call& call) {
+  // What the callable gives to the `Recorder` must not wait behind its raw calls.
+  const Setting as_a_scope{scopes, scopes + 1};
+  return own_stream().capture(work, call);
 }
 
 inline Result<void> RoundRecorder::take_pure(const RawWork& work, const Footprint& footprint,
@@ -136,6 +155,7 @@ inline Result<void> RoundRecorder::run_directly(const RawWork& work, const Footp
   is_split_ = true;
   player_.note_direct_work(reason);
   const bool is_section = work.caller == RawCaller::section;
+  const Setting as_a_scope{scopes, scopes + 1};
   if (!holdings_.lists_touches && (watcher() == nullptr || is_section))
     return own_stream().run(work, call);
   holdings_.forget_touched();

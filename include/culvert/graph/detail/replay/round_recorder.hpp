@@ -21,11 +21,11 @@ class RoundRecorder final : public Recording, public OpenRound {
         player_(player),
         round_(options.dependencies == Dependencies::from_data),
         from_data_(options.dependencies == Dependencies::from_data),
-        probe_(options.refuses_raw_calls) {
+        probe_(options.raw_calls) {
     // Sharing memory orders work, which is a bad bargain for little of it.
     if (options.dependencies == Dependencies::from_data)
       temporaries.least_bytes = std::size_t{1} << 20;
-    is_wary = options.refuses_raw_calls;
+    is_wary = options.raw_calls != RawCalls::unrelated;
     pin_this_library();
     hooks().enqueue_notes = [] { split_rounds(innermost_round(), nullptr, Splitting::all); };
   }
@@ -74,7 +74,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     if (std::exchange(in_capture_, false)) --lifetimes().capturing_calls;
     below = {};
     context = nullptr;
-    scopes = 0;
+    scopes = other_scopes = 0;
     has_new_buffers = has_sections = is_split_ = false;
     shared_memory_.clear();
     end_declaration();
@@ -268,8 +268,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     if (self.send_lone_kernel()) return;
     const Result<void> result = operate_in(
         *self.context, self.below, {"Replay::run", self.where_}, [&](Operation& operation) {
-          // The notes are no part of a capture that began in the body.
-          if (operation.is_capturing() != self.in_capture_) return Result<void>{};
+          if (operation.is_capturing() != self.in_capture_) return self.meet_capture(operation);
           self.is_split_ = true;
           if (self.round_.size() != 0) self.player_.note_split();
           Result<void> played = self.holdings_.admit(operation, false);
@@ -278,6 +277,14 @@ class RoundRecorder final : public Recording, public OpenRound {
           return played;
         });
     if (!result) self.holdings_.note_failure(result.error());
+  }
+
+  /// A capture has begun or ended in the body. The notes cannot go into it, nor keep their place.
+  [[nodiscard]] Result<void> meet_capture(const Operation& operation) const {
+    if (!is_wary || round_.size() == 0) return {};
+    return operation.call.refused_in_capture(
+        "the Recorder was given work inside a section, or across the start or end of a capture in "
+        "the body: give that work to the captured stream");
   }
 
   /// The quick path of a split, for bodies that split after each kernel.
@@ -331,6 +338,9 @@ class RoundRecorder final : public Recording, public OpenRound {
   /// `operation` is null on the quick path.
   Result<void> take_raw(const RawWork& work, const Footprint& footprint, const Call& call,
                         Operation* operation);
+  /// False once for each line. That capture shows whether its work needs one in every round.
+  bool was_captured(Location where);
+  Result<CapturedWork> capture_afresh(const RawWork& work, const Call& call);
   Result<void> take_pure(const RawWork& work, const Footprint& footprint, const Call& call,
                          Operation* operation, bool is_plain);
   Result<void> note_captured(CapturedWork& captured, const RawWork& work,
@@ -352,6 +362,7 @@ class RoundRecorder final : public Recording, public OpenRound {
   List<CapturedWork> captures_;                     ///< Those that serve this round alone.
   List<CapturedWork::SharedMemory> shared_memory_;  ///< What the noted kernels need.
   List<Use> declared_;
+  List<Bits> captured_lines_;
   Location where_ = Location::current();
   std::uint64_t lane_serial_ = 0;
   bool is_open_ = false;   ///< The body is running.

@@ -20,7 +20,7 @@ struct RoundStream {
   /// Runs the callable with the stream's context current. What it gives to the stream is its own.
   Result<void> run(const RawWork& work, const Call& call) const {
     const Setting aside{innermost_round(), outer};
-    if (work.caller != RawCaller::culvert && sink.lane != nullptr) sink.lane->expose();
+    hand_over(sink, work.caller);
     const RawCallListener::Pause pause;
     ContextHold current;
     CULVERT_DETAIL_TRY(call(current.begin(context)));

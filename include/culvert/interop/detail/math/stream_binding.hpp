@@ -86,10 +86,12 @@ class StreamBinding : public FollowingHandle {
 
  protected:
   StreamBinding(const void* handle, const Resources& resources, Shares shared)
-      : FollowingHandle(handle, *Internals::block(resources), resources.stream().native(), shared,
-                        [](Tracked& block, CUstream stream) noexcept {
+      : FollowingHandle(handle, *Internals::block(resources), Internals::sink(resources).stream,
+                        shared, [](Tracked& block, CUstream stream) noexcept {
                           return static_cast<ResourcesBlock&>(block).has_worker(stream);
-                        }) {}
+                        }) {
+    hand_over(Internals::sink(resources), RawCaller::library);
+  }
   ~StreamBinding() {
     auto& all = process_part<FollowingHandles>();
     const std::scoped_lock lock{all.mutex};
