@@ -14,15 +14,11 @@ namespace {
 
 using namespace bench;
 
-/// The timing uses the streams' handles.
-constexpr auto enqueued = cu::RawCalls::enqueued;
-constexpr cu::ReplayOptions promised{.raw_calls = enqueued};
-
 std::string describe(const cu::Replay& replay) { return to_string(replay.counters()); }
 
 class Replayed : public Chains {
  public:
-  explicit Replayed(const Workload& workload, const cu::ReplayOptions& options = promised)
+  explicit Replayed(const Workload& workload, const cu::ReplayOptions& options = {})
       : Chains(workload), replay(stream, options) {}
 
   void enqueue() {
@@ -92,7 +88,7 @@ void compare(Report& report, const std::string& work, const char* baseline_name,
 
 /// `<<<>>>` twice and `Replay`, which every section has. Add other variants to `race`.
 struct Contest {
-  explicit Contest(const Workload& work, const cu::ReplayOptions& options = promised)
+  explicit Contest(const Workload& work, const cu::ReplayOptions& options = {})
       : plain_variant(work), again_variant(work), replayed(work, options) {}
 
   void run(Report& report, const std::string& work, const Target& target) {
@@ -129,7 +125,7 @@ void changing_arguments(Report& report, Change change) {
 void functors(Report& report, const char* name, Workload work, const Target& target) {
   work.as_functors = true;
   Replayed replayed{work};
-  Replayed without_edges{work, {.programmatic_edges = false, .raw_calls = enqueued}};
+  Replayed without_edges{work, {.programmatic_edges = false}};
   HandBuilt hand_built{work};
   RoundRace race;
   const auto ours = race.add(replayed);
@@ -165,7 +161,7 @@ void against_uploads(Report& report) {
 
 void independent_chains(Report& report) {
   const Workload work{.chains = 10, .length = 10};
-  Contest contest{work, {.dependencies = cu::Dependencies::from_data, .raw_calls = enqueued}};
+  Contest contest{work, {.dependencies = cu::Dependencies::from_data}};
   HandBuilt hand_built{work};
   const auto branched = contest.race.add(hand_built);
   const char* const name = "10 independent chains of 10";
@@ -276,6 +272,8 @@ void conjugate_gradients(Report& report) {
 
   Solver plain{b}, again{b}, by_hand{b}, replayed{b}, overlapped{b};
   const RawExec exec{raw_capture(by_hand.raw, [&] { by_hand.iterate_raw(); })};
+  // Raw calls start each solve and fetch its residuals.
+  constexpr cu::ReplayOptions promised{.raw_calls = cu::RawCalls::enqueued};
   cu::Replay replay{replayed.stream, promised};
   cu::Replay programmatic_replay{overlapped.stream, promised};
 
@@ -339,7 +337,10 @@ int main(int argc, char** argv) {
                                                      at_most(1.05));
     });
     report.section("no promise", [](Report& r) {
-      Contest{{}, {}}.run(r, "100 kernels on a given-out stream, no promise", at_most(1.05));
+      Contest contest{Workload{}};
+      static_cast<void>(contest.replayed.stream.native());
+      contest.run(r, "100 kernels after native(), no promise", at_most(1.05));
+      require(contest.replayed.replay.counters().built == 0, "a round became a graph");
     });
     report.section("never repeats", [](Report& r) {
       Contest{{.change = Change::sequence}}.run(r, "100 kernels that never repeat", at_most(1.05));
