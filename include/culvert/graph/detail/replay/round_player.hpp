@@ -14,6 +14,10 @@ namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
+inline Bits key_of_line(Location where) noexcept {
+  return mix(address_of(where.file_name()), where.line());
+}
+
 /// A round is enqueued in one part, unless work that was not noted splits it.
 class RoundPlayer {
  public:
@@ -23,7 +27,7 @@ class RoundPlayer {
   void begin(Context& context, CUstream stream, bool in_capture, Location where) noexcept {
     if (context_ == nullptr) context_ = &context;
     stream_ = stream;
-    line_ = mix(address_of(where.file_name()), where.line());
+    line_ = key_of_line(where);
     const Watcher* const watching = watcher();
     now_ = {};
     // A default stream follows the current device, and the graphs do not.

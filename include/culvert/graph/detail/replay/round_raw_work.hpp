@@ -30,7 +30,7 @@ inline Result<void> RoundRecorder::take_raw(const RawWork& work, const Footprint
 }
 
 inline bool RoundRecorder::was_captured(Location where) {
-  const Bits line = mix(address_of(where.file_name()), where.line());
+  const Bits line = key_of_line(where);
   for (const Bits known : captured_lines_) {
     if (known == line) return true;
   }
