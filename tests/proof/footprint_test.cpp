@@ -66,9 +66,11 @@ TEST_CASE_METHOD(Stage, "the branches of a capture do not share their temporarie
 
 TEST_CASE_METHOD(Stage, "a Replay's layers and graphs share their temporaries, and need no patches",
                  "[footprint][gpu]") {
-  const cu::StreamRef on = owned_then_borrowed();
+  const bool is_owned = GENERATE(true, false);
+  const cu::StreamRef on = is_owned ? cu::StreamRef{stream} : cu::StreamRef{stream.native()};
   const PoolGrowth growth;
-  cu::Replay replay{on, trusting};
+  const bool is_promised = GENERATE(false, true);
+  cu::Replay replay{on, is_promised ? trusting : cu::ReplayOptions{}};
   int total = 0;
   for (int round = 0; round < 18; ++round) {
     const int layers = 48 - round % 3;
@@ -77,7 +79,7 @@ TEST_CASE_METHOD(Stage, "a Replay's layers and graphs share their temporaries, a
   }
   CHECK(result(on) == all(total));
   CHECK(growth.mebibytes() <= 2 * temporary_mebibytes);
-  CHECK(replay.counters().built != 0);
+  CHECK((replay.counters().built != 0) == (is_promised || is_owned));
   CHECK(replay.counters().patched == 0);
 }
 
