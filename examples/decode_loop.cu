@@ -38,7 +38,8 @@ cu::Result<bool> run() {
   const auto plainly = [&](int token, int position) {
     return model.predict(resources, token, position);
   };
-  cu::Replay replay{resources};
+  // The model makes its cuBLAS calls through `enqueue` alone. Saying so allows graphs.
+  cu::Replay replay{resources, {.raw_calls = cu::RawCalls::enqueued}};
   const auto replayed = [&](int token, int position) {
     return replay.run([&](cu::Recorder& r) { return model.predict(r, token, position); });
   };

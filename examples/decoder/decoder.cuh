@@ -200,7 +200,7 @@ struct Model {
     return cu::copy(on, chosen, next);
   }
 
-  /// A product depends on its arguments alone. Saying so lets a `Replay` capture it once.
+  /// A product depends on its arguments alone. So a `Replay` may capture it once.
   bool is_pure = true;
   cublasHandle_t blas = nullptr;
   cu::Buffer<float> embedding, readout;

@@ -215,7 +215,7 @@ TEST_CASE_METHOD(Rig, "a cuBLAS call in an Enqueue or by enqueue runs where it i
   const auto axpy = [](cudaStream_t, cublasHandle_t handle, int n, float a, const float* from,
                        float* to) { return cu::check(cublasSaxpy(handle, n, &a, from, 1, to, 1)); };
   const float ten = 10;
-  cu::Replay replay{resources};
+  cu::Replay replay{resources, trusting};
   for (int round = 0; round < 3; ++round) {
     must(replay.run([&](cu::Recorder& r) {
       must(cu::fill(r, x, 1.0f));

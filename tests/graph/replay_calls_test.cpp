@@ -222,7 +222,6 @@ TEST_CASE_METHOD(Rig, "work on a ForeignHandle follows all other work, until it 
     replay = cu::Replay{
         stream, {.dependencies = cu::Dependencies::from_data, .raw_calls = trusting.raw_calls}};
     for (int round = 0; round < 3; ++round) {
-      must(stream.synchronize());  // Rounds are plain until the stream has been idle in one.
       must(replay.run([&](cu::Recorder& r) {
         must(cu::launch(r, shape, add_to, n, 1, x));
         if (declares) r.touching({cu::writes(y)});

@@ -261,8 +261,7 @@ TEST_CASE_METHOD(Rig, "a split round that fails keeps what it enqueued alive, an
   must(other.synchronize());
   const auto event = must(cu::Event::create());
   cu::Replay replay{stream, trusting};
-  must(stream.synchronize());  // So that one round is watched, and later ones hold notes back.
-  must(replay.run([&](cu::Recorder& r) { add(r, 0); }));
+  must(replay.run([&](cu::Recorder& r) { add(r, 0); }));  // Loads the kernel.
   Gate gate{stream};
   const auto run = [&] {
     return replay.run([&](cu::Recorder& r) -> Status {
@@ -329,10 +328,11 @@ TEST_CASE_METHOD(Rig, "calls are ordered by their buffers and their handles", "[
       [](cudaStream_t on, cublasContext*, int* values) { return multiply(on, 2, values); });
   int places[2]{};
   const auto handle = [&](int index) { return reinterpret_cast<cublasContext*>(places + index); };
+  const cu::ReplayOptions options{.dependencies = cu::Dependencies::from_data,
+                                  .raw_calls = trusting.raw_calls};
   const auto is_ordered = [&](int second_handle, cu::Buffer<int>& second) {
-    cu::Replay replay{stream, {.dependencies = cu::Dependencies::from_data}};
+    cu::Replay replay{stream, options};
     for (int round = 0; round < 3; ++round) {
-      must(stream.synchronize());  // Rounds are plain until the stream has been idle in one.
       must(replay.run([&](cu::Recorder& r) {
         must(cu::enqueue(r, call, handle(0), x));
         must(cu::enqueue(r, call, handle(second_handle), second));
@@ -344,10 +344,8 @@ TEST_CASE_METHOD(Rig, "calls are ordered by their buffers and their handles", "[
   CHECK(is_ordered(0, y));
   CHECK(is_ordered(1, x));
 
-  cu::Replay replay{stream,
-                    {.dependencies = cu::Dependencies::from_data, .raw_calls = trusting.raw_calls}};
+  cu::Replay replay{stream, options};
   for (int round = 0; round < 3; ++round) {
-    must(stream.synchronize());  // Rounds are plain until the stream has been idle in one.
     must(replay.run([&](cu::Recorder& r) {
       must(cu::enqueue(r, call, handle(0), x));
       return r.touching({cu::writes(y)}).section([&](cudaStream_t on) {
@@ -409,7 +407,7 @@ TEST_CASE_METHOD(Rig, "calls, splits and trials leave another thread's capture i
   auto capture = must(cu::Capture::begin(other));
   must(cu::fill(other, y, 1));
   const auto rounds = [&]() -> Status {
-    cu::Replay replay{stream};
+    cu::Replay replay{stream, trusting};
     for (int round = 1; round <= 40; ++round) {
       CULVERT_TRY(replay.run([&](cu::Recorder& r) -> Status {
         CULVERT_TRY(cu::fill(r, x, 3));

@@ -62,7 +62,6 @@ TEST_CASE("Replay patches only the nodes whose arguments or shapes changed", "[r
       return cu::launch(r, shape, add_to, n, value, x);
     }));
   };
-  must(rig.stream.synchronize());  // Rounds are plain until the stream has been idle in one.
   round(1, 1);
   round(1, 1);
   round(1, 1);

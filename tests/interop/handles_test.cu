@@ -129,7 +129,9 @@ TEST_CASE_METHOD(Rig, "a handle is on the target during a call, and back afterwa
   CHECK(all.are_on(resources.stream().native()));
 }
 
-TEST_CASE_METHOD(Rig, "a bare call on any of the handles fails a late round", "[handles][gpu]") {
+TEST_CASE_METHOD(Rig,
+                 "a bare call on any of the handles fails a late round that holds its notes back",
+                 "[handles][gpu]") {
   cublasHandle_t blas = must(cu::cublas_handle(resources));
   cusolverDnHandle_t solver = must(cu::cusolver_dense_handle(resources));
   cusparseHandle_t sparse = must(cu::cusparse_handle(resources));
@@ -150,7 +152,7 @@ TEST_CASE_METHOD(Rig, "a bare call on any of the handles fails a late round", "[
   for (const auto& call : calls) {
     CAPTURE(&call - calls);
     must(call());
-    cu::Replay replay{resources};
+    cu::Replay replay{resources, trusting};
     for (int round = 0; round < 20; ++round) {
       must(resources.sync_stream());
       must(replay.run([&](cu::Recorder& r) { return cu::fill(r, x, 1.0f); }));

@@ -60,7 +60,7 @@ Status copy_floats(cudaStream_t on, const float* from, float* to, std::size_t co
 }
 
 struct Rig {
-  /// The stream's handle, taken without Culvert's knowledge.
+  /// The stream's handle, taken with no call of `native()`.
   [[nodiscard]] cudaStream_t leaked_stream() const {
     cudaStream_t handle = nullptr;
     must(cu::check(cublasGetStream(must(cu::cublas_handle(resources)), &handle)));
@@ -237,7 +237,7 @@ TEST_CASE_METHOD(Rig, "a driver call in a body is noticed although the GPU lags 
   config.gridDimX = config.gridDimY = config.gridDimZ = 1;
   config.blockDimX = config.blockDimY = config.blockDimZ = 1;
   config.hStream = handle;
-  cu::Replay replay{resources};
+  cu::Replay replay{resources, trusting};
   const auto round = [&](int microseconds) {
     return replay.run([&](cu::Recorder& r) {
       must(cu::fill(r, x, 1.0f));
@@ -272,8 +272,13 @@ struct RawTransform : Rig {
 };
 
 TEST_CASE_METHOD(RawTransform, "raw cuFFT in every hundredth round is right", "[handles][gpu]") {
-  const auto bind = [this](cudaStream_t on) { return cu::check(cufftSetStream(plan, on)); };
-  must(GENERATE(false, true) ? cu::enqueue(resources, bind) : bind(resources.stream().native()));
+  const auto bind = [](cudaStream_t on, cufftHandle of) {
+    return cu::check(cufftSetStream(of, on));
+  };
+  SECTION("bound by native()") { must(bind(resources.stream().native(), plan)); }
+  SECTION("bound in an enqueue") { must(cu::enqueue(resources, bind, plan)); }
+  SECTION("bound in a pure call") { must(cu::enqueue(resources, cu::pure(bind), plan)); }
+  SECTION("bound to the stream of a cuBLAS handle") { must(bind(leaked_stream(), plan)); }
   cu::Replay replay{resources};
   for (int i = 1; i <= 300; ++i) {
     const bool transforms = i % 100 == 0;
@@ -282,7 +287,33 @@ TEST_CASE_METHOD(RawTransform, "raw cuFFT in every hundredth round is right", "[
   }
 }
 
-TEST_CASE_METHOD(RawTransform, "raw cuFFT in a body is right while the GPU lags, and then refused",
+TEST_CASE_METHOD(Rig, "raw cuFFT on a handle that a plan has lent is right in a late round",
+                 "[handles][gpu]") {
+  const auto plan = must(cu::fft_plan<float2>(resources, {.sizes = {16}}));
+  const auto other = must(cu::Stream::create());
+  const cu::StreamRef stream = resources.stream();
+  auto numbers = must(cu::Buffer<float2>::zeros(stream, 16));
+  auto area = must(cu::Buffer<std::byte>::uninitialized(stream, plan.workspace_bytes() + 1));
+  cufftHandle kept = 0;
+  const bool is_lent_elsewhere = GENERATE(false, true);
+  must(plan.with_handle(is_lent_elsewhere ? cu::StreamRef{other} : stream, {},
+                        [&kept](cufftHandle handle) { kept = handle; }));
+  if (is_lent_elsewhere) must(plan.forward(stream, numbers));
+  must(cu::check(cufftSetWorkArea(kept, area.data())));
+  cu::Replay replay{stream};
+  for (int round = 0; round <= 20; ++round) {
+    must(stream.synchronize());
+    must(replay.run([&](cu::Recorder& r) {
+      must(cu::fill(r, numbers, float2{1, 0}));
+      if (round == 20)
+        must(cu::check(cufftExecC2C(kept, numbers.data(), numbers.data(), CUFFT_FORWARD)));
+    }));
+  }
+  CHECK(must(cu::read_element(stream, numbers)).x == 16);
+}
+
+TEST_CASE_METHOD(RawTransform,
+                 "raw cuFFT in a body is right while the GPU lags, and refused against a promise",
                  "[handles][gpu][gate][no_memcheck]") {
   cudaStream_t handle = leaked_stream();
   must(cu::check(cufftSetStream(plan, handle)));
@@ -296,6 +327,7 @@ TEST_CASE_METHOD(RawTransform, "raw cuFFT in a body is right while the GPU lags,
   CHECK(must(cu::read_element(resources, x)) == 2048);
   CHECK(replay.counters().plain_as_unwatched == 100);
 
+  replay = cu::Replay{resources, trusting};
   // So short a transform can be over before the stream is asked, but hardly four times.
   Status outcome;
   for (int i = 0; i < 4 && outcome; ++i) outcome = round();
@@ -339,7 +371,7 @@ TEST_CASE_METHOD(RawTransform, "raw cuFFT on a default stream fails in any round
 TEST_CASE_METHOD(Rig, "a pure copy reaches raw memory that is made again at one address",
                  "[handles][gpu]") {
   constexpr std::size_t count = 4096;
-  cu::Replay replay{resources};
+  cu::Replay replay{resources, trusting};
   for (int round = 1; round <= 12; ++round) {
     CAPTURE(round);
     float* raw = nullptr;
@@ -355,22 +387,24 @@ TEST_CASE_METHOD(Rig, "a pure copy reaches raw memory that is made again at one 
   }
 }
 
-TEST_CASE_METHOD(Rig, "a library call in a body is noticed although it waits for its own work",
+TEST_CASE_METHOD(Rig, "a library call that waits for its own work is right in a body, or noticed",
                  "[handles][gpu]") {
   cublasHandle_t blas = must(cu::cublas_handle(resources));
   float sum = 0;
-  cu::Replay replay{resources};
+  const bool is_promised = GENERATE(false, true);
+  cu::Replay replay{resources, is_promised ? trusting : cu::ReplayOptions{}};
   for (int round = 0; round < 20; ++round) {
     const Status outcome = replay.run([&](cu::Recorder& r) {
-      must(cu::fill(r, x, 10.0f));
+      must(cu::fill(r, x, static_cast<float>(round)));
       return round == 19 ? cu::check(cublasSasum(blas, 1, x.data(), 1, &sum)) : Status{};
     });
-    if (round != 19) {
+    if (round != 19 || !is_promised) {
       must(outcome);
     } else {
       must_fail(outcome, cudaErrorIllegalState, {"through enqueue"});
     }
   }
+  CHECK(sum == (is_promised ? 18 : 19));
 }
 
 TEST_CASE_METHOD(Rig, "a handle stays where the user has bound it", "[handles][gpu]") {

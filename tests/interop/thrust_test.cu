@@ -144,15 +144,33 @@ TEST_CASE("Thrust runs on the given stream without waiting, and its buffers stay
   CHECK(memory->live == 0);
 }
 
-TEST_CASE("a Replay holds its notes back on a stream that Thrust has used", "[thrust][gpu]") {
+TEST_CASE("a driver call on the handle from Thrust or CUB keeps its place in a late round",
+          "[thrust][gpu]") {
   require_gpu();
   const auto stream = must(cu::Stream::create());
-  auto keys = must(cu::Buffer<int>::from(stream, descending()));
-  must(sort(stream, keys, counting()));
-  must(stream.synchronize());
+  auto x = must(cu::Buffer<int>::zeros(stream, 1));
+  cudaStream_t handle = nullptr;
+  SECTION("Thrust") {
+    must(cu::with_thrust(
+        stream, [&handle](cu::ThrustPolicy policy) { handle = thrust::cuda_cub::stream(policy); }));
+  }
+  SECTION("CUB") {
+    must(cu::with_cub(stream, {}, [&handle](void*, std::size_t&, cudaStream_t on) {
+      handle = on;
+      return cudaSuccess;
+    }));
+  }
   cu::Replay replay{stream};
-  must(replay.run([&](cu::Recorder& r) { return cu::fill(r, keys, 1); }));
-  CHECK(replay.counters().splits == 0);
+  for (int round = 0; round <= 20; ++round) {
+    must(stream.synchronize());
+    must(replay.run([&](cu::Recorder& r) {
+      must(cu::fill(r, x, 1));
+      if (round != 20) return;
+      must(cu::check(
+          cu::detail::driver().MemsetD32Async(cu::detail::address_of(x.data()), 2, 1, handle)));
+    }));
+  }
+  CHECK(must(cu::read_element(stream, x)) == 2);
 }
 
 TEST_CASE("a captured Thrust sort replays, and the graph keeps its temporary memory",

@@ -39,7 +39,7 @@ struct Loop : Stage {
 };
 
 /// The ways in which a program comes by a stream's handle.
-enum class Source { borrowed, adopted, native, scope, enqueue, section, handle_kind };
+enum class Source { borrowed, adopted, native, scope, enqueue, pure, section, handle_kind };
 
 struct KeptStream {
   static cu::Result<KeptStream> create(const cu::Resources& resources, const cu::StreamRef&) {
@@ -49,12 +49,17 @@ struct KeptStream {
   cudaStream_t handle;
 };
 
+cudaStream_t bound_stream = nullptr;  ///< As a library's plan has one.
+
+void bind_stream(cudaStream_t on) { bound_stream = on; }
+
 cudaStream_t take_handle(Source source, const cu::Resources& resources, cu::Recorder& r) {
   cudaStream_t handle = nullptr;
   const auto keep = [&handle](cudaStream_t on) { handle = on; };
   switch (source) {
     case Source::scope: return must(cu::Enqueue::begin(resources)).native();
     case Source::enqueue: must(cu::enqueue(r, keep)); return handle;
+    case Source::pure: must(cu::enqueue(r, cu::pure(bind_stream))); return bound_stream;
     case Source::section: must(r.section(keep)); return handle;
     case Source::handle_kind: return must(resources.handle<KeptStream>())->handle;
     default: return resources.stream().native();
@@ -65,8 +70,9 @@ cudaStream_t take_handle(Source source, const cu::Resources& resources, cu::Reco
 
 TEST_CASE_METHOD(Loop, "a driver call keeps its place in any round, wherever its handle came from",
                  "[replay][gpu]") {
-  const Source source = GENERATE(Source::borrowed, Source::adopted, Source::native, Source::scope,
-                                 Source::enqueue, Source::section, Source::handle_kind);
+  const Source source =
+      GENERATE(Source::borrowed, Source::adopted, Source::native, Source::scope, Source::enqueue,
+               Source::pure, Source::section, Source::handle_kind);
   const RawCall call = GENERATE(RawCall::fill, RawCall::stream_wait, RawCall::record);
   const int first_round = GENERATE(0, 30);
   CAPTURE(source, call, first_round);

@@ -147,7 +147,7 @@ TEST_CASE("a pure call that ruins its capture runs on the stream", "[replay][sim
     CULVERT_TRY(cu::check(cudaMemsetAsync(to, 1, sizeof(int), on)));
     return cu::check(cudaStreamSynchronize(on));
   };
-  cu::Replay replay{stream};
+  cu::Replay replay{stream, trusting};
   for (int round = 0; round < 4; ++round) {
     must(replay.run([&](cu::Recorder& r) {
       must(cu::fill(r, x, 0));

@@ -42,8 +42,8 @@ enum class Dependencies : unsigned char {
 /// A round fails if one is noticed, whichever stream it was for. Calls of the runtime, and of
 /// libraries such as cuBLAS, always are, unless they need no context, as `cudaGetLastError` does
 /// not. For this the thread has no current context while operations are noted, so calls of the
-/// driver API and of cuFFT on a default stream fail. Their work on the round's stream is looked for
-/// in the first four rounds in which that falls idle, if a library or raw code has its handle.
+/// driver API and of cuFFT on a default stream fail. With `enqueued`, if your code may have the
+/// stream's handle, their work there is looked for in the first four rounds in which it falls idle.
 /// Those wait up to 5 ms for that, at the first operation and after each split, allocation and
 /// capture. The deep check for races or faults notices their launches, events, waits and usual
 /// copies and fills in every round. It alone sees a wait between a `cuCtxPushCurrent` and its pop.
@@ -53,8 +53,8 @@ enum class Dependencies : unsigned char {
 enum class RawCalls : unsigned char {
   /// No promise. Rounds are split after each operation, and become no graphs, if your code may have
   /// the stream's handle: on a default, borrowed or adopted stream, and after `native()`,
-  /// `to_cccl`, a section or an `enqueue` that is not `pure`. If only a library or a pure call has
-  /// it, that lasts until the stream has fallen idle in a round.
+  /// `to_cccl`, an `enqueue`, a section, `with_thrust`, `with_cub`, `FftPlan::with_handle`, or a
+  /// request for a library's handle that is bound to it.
   anywhere,
   /// Your word that they are in an `enqueue`, an `Enqueue` or a section, or come before the first
   /// operation. Rounds then become graphs whoever has the handle.

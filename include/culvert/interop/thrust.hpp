@@ -235,9 +235,8 @@ R in_library_scope(const CallTarget& target, std::span<const Use> uses,
     } else if (resource->kind() == MemoryKind::host) {
       return call.invalid({"the resource gives pageable host memory, which a kernel cannot reach"});
     }
-    hand_over(access.sink, RawCaller::library);
     R outcome =
-        body(LibraryScope{enqueue, access.stream, {std::move(resource), access.context}, call});
+        body(LibraryScope{enqueue, enqueue.native(), {std::move(resource), access.context}, call});
     if (outcome) CULVERT_DETAIL_TRY(enqueue.end(call.where));
     return outcome;
   };

@@ -14,11 +14,11 @@ struct Pure {
 };
 
 /// Promises `enqueue` that `callable` enqueues the same work whenever the bytes of its arguments
-/// are the same, and does nothing else that matters. A `Replay` may then capture it once.
+/// are the same, and does nothing else that matters. A `Replay` with `RawCalls::enqueued` may then
+/// capture it once.
 ///
 /// That rules out a global, a host value behind a pointer, and a handle or plan that is changed or
-/// made again. What it binds to its stream, such as a cuFFT plan, may run only through `enqueue`.
-/// Work that a graph cannot repeat still runs each time.
+/// made again. Work that a graph cannot repeat still runs each time.
 ///
 /// It runs on the stream when its arguments are new, is captured when they come again, and does not
 /// run after that. The capture is dropped after 64 rounds without use, or with the graph that has
@@ -54,8 +54,7 @@ inline Result<void> enqueue_call(const CallTarget& target, const Result<void>& c
   const auto run = [&](CUstream /*stream*/) {
     return run_with_handles(Internals::sink(target), call, footprint.candidates, body);
   };
-  const RawCaller caller = identity != nullptr ? RawCaller::library : RawCaller::user;
-  return submit_raw(target, call.operation, {run, caller, identity}, footprint);
+  return submit_raw(target, call.operation, {run, RawCaller::user, identity}, footprint);
 }
 
 /// Its address names the type. Not const, so that no linker merges two.
@@ -104,7 +103,7 @@ Result<void> lower_and_enqueue(Types<Params...>, std::index_sequence<Index...>,
 /// pointers that it captures by value. A library handle of a `Resources` among either is bound to
 /// the target for the call.
 ///
-/// In a `Replay` it runs in each round, behind what was noted before it, unless it is `pure`.
+/// In a `Replay` it runs in each round, behind what was noted before it. `pure` can spare that.
 ///
 /// A handle that is captured by reference, or is a global, follows the target only into conditional
 /// bodies and, if no other thread has asked for it, onto the workers of its `Resources`. Its calls

@@ -9,9 +9,9 @@ namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 
 /// A target that notes operations instead of enqueuing them. `Replay` hands one to its body.
-/// It notes `launch`, `copy`, `fill`, `launch_host`, the buffer factories and a `pure` `enqueue`.
-/// Other work, such as an event, is enqueued at once, behind what was noted. An operation that
-/// fails makes the round fail, even if its result is ignored.
+/// Where `RawCalls` allows, it notes `launch`, `copy`, `fill`, `launch_host`, the buffer factories
+/// and a `pure` `enqueue`. Other work, such as an event, is enqueued at once, behind what was
+/// noted. An operation that fails makes the round fail, even if its result is ignored.
 class Recorder {
  public:
   Recorder(const Recorder&) = delete;

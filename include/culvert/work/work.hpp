@@ -130,8 +130,8 @@ struct CallIdentity {
 /// Who gets the stream's handle. With anyone but Culvert the stream becomes foreign.
 enum class RawCaller : unsigned char {
   culvert,
-  library,  ///< One that Culvert calls, or a pure callable. It uses the handle for this work alone.
-  user,     ///< A callable that may keep the handle.
+  library,  ///< One that Culvert alone calls, so the user's code cannot get at the handle.
+  user,     ///< The user's code, which may keep the handle.
   section,  ///< The same, and a round may capture it.
 };
 

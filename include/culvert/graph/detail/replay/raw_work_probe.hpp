@@ -18,7 +18,7 @@ namespace detail {
 ///
 /// Calls of the driver API, as cuFFT makes them, are not heard, and need no context unless they are
 /// for a default stream. So it is blind on a stream whose handle the user has. As a guard against a
-/// broken promise it watches a foreign stream in the early rounds: one that was idle, and is busy
+/// broken promise it watches such a stream in the early rounds: one that was idle, and is busy
 /// although Culvert gave it nothing, has had raw work.
 class RawWorkProbe {
  public:
@@ -51,7 +51,7 @@ class RawWorkProbe {
   /// It could miss a call that the body may make, so this round may hold no more notes back.
   [[nodiscard]] bool is_blind() const noexcept {
     return is_blind_ || (listener_ != nullptr && listener_->is_deaf()) ||
-           (expects_raw_calls_ && (owned_ == nullptr || owned_->is_given_out()));
+           (expects_raw_calls_ && is_handle_out());
   }
 
   /// Call it while notes are held back, and at least after each. True if they have been overtaken.
@@ -62,7 +62,7 @@ class RawWorkProbe {
       if (listener_ != nullptr) listener_->begin();
     }
     if (was_idle_) return has_turned_busy();
-    if (lane_.get() != nullptr && lane_.get()->is_foreign()) await_idle_stream();
+    if (lane_.get() != nullptr && is_handle_out()) await_idle_stream();
     return false;
   }
 
@@ -84,6 +84,10 @@ class RawWorkProbe {
   static constexpr std::chrono::microseconds patience{5000};
   static constexpr std::chrono::microseconds short_patience{50};  ///< For a small kernel to end.
 
+  [[nodiscard]] bool is_handle_out() const noexcept {
+    return owned_ == nullptr || owned_->is_given_out();
+  }
+
   [[nodiscard]] bool has_seen_enough() const noexcept {
     return watched_rounds_ >= (busy_rounds_ >= most_busy_rounds ? 1 : rounds_to_watch);
   }
@@ -100,7 +104,6 @@ class RawWorkProbe {
     has_watched_ = was_idle_ = status == CUDA_SUCCESS;
     if (was_idle_) return;
     ++busy_rounds_;
-    is_blind_ = expects_raw_calls_ && watched_rounds_ == 0;
     lane_ = {};
   }
 

@@ -12,8 +12,8 @@ inline Result<void> RoundRecorder::take_raw(const RawWork& work, const Footprint
                                             const Call& call, Operation* operation) {
   if (in_capture_ || scopes != 0 || stream == CU_STREAM_LEGACY)
     return run_directly(work, footprint, call);
-  if (work.caller == RawCaller::user ||
-      (work.caller == RawCaller::library && work.identity == nullptr))
+  if (work.identity == nullptr &&
+      (work.caller == RawCaller::user || work.caller == RawCaller::library))
     return run_directly(work, footprint, call, &ReplayCounters::direct_as_impure);
   look_for_raw_work();
   probe_.expect_work();  // A timed round begins with an event.

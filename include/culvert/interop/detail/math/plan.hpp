@@ -69,6 +69,7 @@ struct PlanRun {
   const PlanArguments* arguments;  ///< Null if the work may depend on more.
   std::size_t workspace_bytes;
   const std::shared_ptr<MemoryResource>& scratch;
+  RawCaller caller = RawCaller::library;
 };
 
 /// A plan's kernels may end with it, so a capture that a `Replay` makes of them must keep the plan.
@@ -114,7 +115,7 @@ inline Result<void> run_plan(const CallTarget& target, const PlanRun& run,
       return body(stream, area);
     };
     return operation.submit(
-        RawWork{enqueue, RawCaller::library, run.arguments != nullptr ? &identity : nullptr},
+        RawWork{enqueue, run.caller, run.arguments != nullptr ? &identity : nullptr},
         {uses.view()});
   });
 }

@@ -90,7 +90,7 @@ class StreamBinding : public FollowingHandle {
                         shared, [](Tracked& block, CUstream stream) noexcept {
                           return static_cast<ResourcesBlock&>(block).has_worker(stream);
                         }) {
-    hand_over(Internals::sink(resources), RawCaller::library);
+    hand_over(Internals::sink(resources), RawCaller::user);  // The library tells anyone its stream.
   }
   ~StreamBinding() {
     auto& all = process_part<FollowingHandles>();
