@@ -86,12 +86,10 @@ class StreamBinding : public FollowingHandle {
 
  protected:
   StreamBinding(const void* handle, const Resources& resources, Shares shared)
-      : FollowingHandle(handle, *Internals::block(resources), Internals::sink(resources).stream,
-                        shared, [](Tracked& block, CUstream stream) noexcept {
+      : FollowingHandle(handle, *Internals::block(resources), resources.stream().native(), shared,
+                        [](Tracked& block, CUstream stream) noexcept {
                           return static_cast<ResourcesBlock&>(block).has_worker(stream);
-                        }) {
-    hand_over(Internals::sink(resources), RawCaller::user);  // The library tells anyone its stream.
-  }
+                        }) {}
   ~StreamBinding() {
     auto& all = process_part<FollowingHandles>();
     const std::scoped_lock lock{all.mutex};
