@@ -22,21 +22,22 @@ namespace detail {
 /// although Culvert gave it nothing, has had raw work.
 class RawWorkProbe {
  public:
-  explicit RawWorkProbe(RawCalls calls) noexcept
-      : is_wanted_(calls != RawCalls::unrelated), expects_raw_calls_(calls == RawCalls::anywhere) {}
+  explicit RawWorkProbe(RawCalls calls) noexcept : calls_(calls) {}
 
   /// `access` is open.
   void begin_round(const StreamAccess& access) noexcept {
     owned_ = access.sink.lane;
-    is_blind_ = is_wanted_ && access.is_capturing();
-    if (!is_wanted_ || is_blind_ || has_seen_enough() || is_default_stream(access.stream)) return;
+    is_blind_ = calls_ != RawCalls::unrelated && access.is_capturing();
+    if (calls_ != RawCalls::enqueued || is_blind_ || has_seen_enough() ||
+        is_default_stream(access.stream))
+      return;
     lane_ = LaneUser{Ref<Lane>{access.lane}};
     stream_ = access.stream;
   }
 
   /// Call it next, with the caller's context current again.
   void begin_body(const Context& context) noexcept {
-    if (!is_wanted_) return;
+    if (calls_ == RawCalls::unrelated) return;
     listener_ = &RawCallListener::own();
     listener_->open(context.has_peers);
   }
@@ -51,7 +52,7 @@ class RawWorkProbe {
   /// It could miss a call that the body may make, so this round may hold no more notes back.
   [[nodiscard]] bool is_blind() const noexcept {
     return is_blind_ || (listener_ != nullptr && listener_->is_deaf()) ||
-           (expects_raw_calls_ && is_handle_out());
+           (calls_ == RawCalls::anywhere && is_handle_out());
   }
 
   /// Call it while notes are held back, and at least after each. True if they have been overtaken.
@@ -134,8 +135,7 @@ class RawWorkProbe {
     });
   }
 
-  const bool is_wanted_;
-  const bool expects_raw_calls_;         ///< The user has promised nothing.
+  const RawCalls calls_;
   const OwnedLane* owned_ = nullptr;     ///< Of this round. Null if the stream is borrowed.
   RawCallListener* listener_ = nullptr;  ///< During a round.
   bool holds_notes_ = false;
