@@ -312,6 +312,20 @@ TEST_CASE_METHOD(Rig, "raw cuFFT on a handle that a plan has lent is right in a 
   CHECK(must(cu::read_element(stream, numbers)).x == 16);
 }
 
+TEST_CASE_METHOD(Rig, "a raw wait in with_handle on another stream covers the noted work",
+                 "[handles][gpu]") {
+  const auto plan = must(cu::fft_plan<float2>(resources, {.sizes = {16}}));
+  const auto other = must(cu::Stream::create());
+  auto seen = must(cu::PinnedBuffer<float>::zeros(x.size()));
+  const float* const host = seen.data();
+  must(cu::Replay{resources}.run([&](cu::Recorder& r) {
+    must(cu::copy(r, x, seen));
+    must(plan.with_handle(other, {},
+                          [](cufftHandle) { return cu::check(cudaDeviceSynchronize()); }));
+    CHECK(*host == 1);
+  }));
+}
+
 TEST_CASE_METHOD(RawTransform,
                  "raw cuFFT in a body is right while the GPU lags, and refused against a promise",
                  "[handles][gpu][gate][no_memcheck]") {
