@@ -47,6 +47,8 @@ enum class Dependencies : unsigned char {
 /// Those wait up to 5 ms for that, at the first operation and after each split, allocation and
 /// capture. The deep check for races or faults notices their launches, events, waits and usual
 /// copies and fills in every round. It alone sees a wait between a `cuCtxPushCurrent` and its pop.
+/// Nothing sees another thread's raw calls: have a thread that the body tells of its results wait
+/// with `Stream::synchronize` or `Device::synchronize`, and not with `cudaDeviceSynchronize`.
 ///
 /// A round is split after each operation where nothing could be noticed: in a capture, in another
 /// round's `enqueue`, and under a `DeviceGuard` if the device that it replaces has never been used.
@@ -54,7 +56,8 @@ enum class RawCalls : unsigned char {
   /// No promise. Rounds are split after each operation, and become no graphs, if your code may have
   /// the stream's handle: on a default, borrowed or adopted stream, and after `native()`,
   /// `to_cccl`, an `enqueue`, a section, `with_thrust`, `with_cub`, `FftPlan::with_handle`, or a
-  /// request for a library's handle that is bound to it.
+  /// request for a library's handle that is bound to it. The same holds on a blocking stream, which
+  /// raw calls reach through the legacy stream.
   anywhere,
   /// Your word that they are in an `enqueue`, an `Enqueue` or a section, or come before the first
   /// operation. Rounds then become graphs whoever has the handle.

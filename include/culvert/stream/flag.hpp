@@ -138,7 +138,7 @@ class BasicFlag {
                     Location where = Location::current()) const {
     const detail::Call call{"Flag::wait", where};
     if (!block_) return call.moved_from("flag");
-    detail::split_rounds(detail::innermost_round(), nullptr, detail::Splitting::all);
+    detail::split_all_rounds();
     const detail::Deadline deadline{timeout.length()};
     for (T seen = view().load(); !detail::is_met(comparison, seen, value); seen = view().load()) {
       if (deadline.pause()) continue;

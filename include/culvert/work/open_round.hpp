@@ -4,6 +4,7 @@
 // the stream must not overtake them, so each such call first has them enqueued.
 
 #include <culvert/core/detail/process.hpp>
+#include <culvert/work/note_hold.hpp>
 
 #include <cuda.h>
 
@@ -63,9 +64,18 @@ inline void enqueue_sections() {
   }
 }
 
+inline void split_all_rounds() { split_rounds(innermost_round(), nullptr, Splitting::all); }
+
+/// Waits for what other threads' rounds hold back for `place`.
+inline void await_notes(const WorkPlace& place) {
+  NoteHold::await(place, [] { split_all_rounds(); });
+}
+
 /// Call it before work goes to `stream`, and before the host asks about its work.
 inline void catch_up(CUstream stream) {
-  if (stream != nullptr) split_rounds(innermost_round(), stream);
+  if (stream == nullptr) return;
+  split_rounds(innermost_round(), stream);
+  await_notes({stream});
 }
 
 /// Counts an `Enqueue` on `stream` that begins, with 1, or ends, with -1.

@@ -153,7 +153,12 @@ CULVERT_DETAIL_BODY Result<void> Operation::begin() {
     return call.fail(cudaErrorIllegalState, {"the Recorder's round is over"});
   }
   is_ordered = sink.is_ordered();
-  if (is_ordered) split_rounds(innermost_round(), stream, Splitting::also_ordered);
+  if (is_ordered) {
+    split_rounds(innermost_round(), stream, Splitting::also_ordered);
+    // Notes may be waiting for a turn that this thread has open.
+    if (NoteHold::any_elsewhere() && !Turn::is_any_open())
+      await_notes({.stream = stream, .is_ordered = true});
+  }
   catch_up(stream);
   CULVERT_DETAIL_TRY(open());
   if (is_capturing()) {

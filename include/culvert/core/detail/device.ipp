@@ -57,6 +57,7 @@ inline Result<void> await_context(Context& context, const Call& call) {
 CULVERT_DETAIL_BODY Result<void> Device::synchronize(Location where) const {
   const detail::Call call{"Device::synchronize", where};
   if (const auto enqueue = detail::hooks().enqueue_notes.load()) enqueue();
+  if (const auto await = detail::hooks().await_notes.load()) await(ordinal_);
   CULVERT_DETAIL_ASSIGN(detail::Context* const context, detail::context_on(ordinal_, call));
   detail::ContextScope scope;
   CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));

@@ -30,6 +30,8 @@ struct Hooks {
 
   /// Enqueues what the thread's `Replay`s hold back.
   std::atomic<void (*)()> enqueue_notes{nullptr};
+  /// Waits for what those of other threads hold back for a device.
+  std::atomic<void (*)(int device)> await_notes{nullptr};
 
   // `Device::synchronize`, in this order:
   std::atomic<Result<void> (*)(Context&, const Call&, Wait)> around_device_wait{nullptr};

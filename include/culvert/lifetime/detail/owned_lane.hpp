@@ -53,6 +53,8 @@ class OwnedLane final : public Lane {
     expose();
   }
   [[nodiscard]] bool is_given_out() const noexcept { return is_given_out_; }
+  /// It takes turns with the legacy stream.
+  [[nodiscard]] bool is_blocking() const noexcept { return (flags & CU_STREAM_NON_BLOCKING) == 0; }
   [[nodiscard]] CULVERT_DETAIL_HOT bool is_capturing() const noexcept {
     return may_be_capturing() && ask_if_capturing();
   }

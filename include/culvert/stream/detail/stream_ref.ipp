@@ -88,8 +88,8 @@ CULVERT_DETAIL_BODY Result<void> wait_for_stream(const CallTarget& waiter, const
 }  // namespace detail
 
 CULVERT_DETAIL_BODY cudaStream_t StreamRef::native() const noexcept {
+  if (lane() != nullptr) lane()->give_out();  // First, so that no round holds new notes back.
   detail::catch_up(sink().stream);
-  if (lane() != nullptr) lane()->give_out();
   return sink().stream;
 }
 

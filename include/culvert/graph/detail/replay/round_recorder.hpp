@@ -27,7 +27,8 @@ class RoundRecorder final : public Recording, public OpenRound {
       temporaries.least_bytes = std::size_t{1} << 20;
     is_wary = options.raw_calls != RawCalls::unrelated;
     pin_this_library();
-    hooks().enqueue_notes = [] { split_rounds(innermost_round(), nullptr, Splitting::all); };
+    hooks().enqueue_notes = split_all_rounds;
+    hooks().await_notes = [](int device) { await_notes({.device = device}); };
   }
 
   Result<void> start(const CallTarget& target) {
@@ -39,6 +40,8 @@ class RoundRecorder final : public Recording, public OpenRound {
     if (probe_.is_blind()) player_.note_unwatched();
     outer = std::exchange(innermost_round(), this);
     is_ordered = below.is_ordered();
+    hold_.prepare(
+        {stream, context->device, is_ordered, below.lane == nullptr || below.lane->is_blocking()});
     holdings_.lists_touches = in_capture_ || is_ordered;
     is_open_ = true;
     end_declaration();
@@ -52,16 +55,18 @@ class RoundRecorder final : public Recording, public OpenRound {
     release_notes();
     probe_.end_round();
     if (outcome() && round_.size() == 0 && !is_split_) return {};
-    return operate_in(*context, below, {"Replay::run", where_},
-                      [&](Operation& operation) -> Result<void> {
-                        if (is_split_) operation.ending = Ending::fence;
-                        if (is_split_ || outcome())
-                          CULVERT_DETAIL_TRY(holdings_.admit(operation, true));
-                        CULVERT_DETAIL_TRY(outcome());
-                        CULVERT_DETAIL_TRY(play(operation, !is_split_));
-                        player_.end();
-                        return {};
-                      });
+    const Result<void> played = operate_in(*context, below, {"Replay::run", where_},
+                                           [&](Operation& operation) -> Result<void> {
+                                             if (is_split_) operation.ending = Ending::fence;
+                                             if (is_split_ || outcome())
+                                               CULVERT_DETAIL_TRY(holdings_.admit(operation, true));
+                                             CULVERT_DETAIL_TRY(outcome());
+                                             CULVERT_DETAIL_TRY(play(operation, !is_split_));
+                                             player_.end();
+                                             return {};
+                                           });
+    end_hold();
+    return played ? outcome() : played;
   }
 
   /// Drops the notes and all that they held.
@@ -71,6 +76,7 @@ class RoundRecorder final : public Recording, public OpenRound {
           end(Call{"Replay::run", where_}.fail(cudaErrorUnknown, {"its body threw an exception"})));
     }
     close();
+    static_cast<void>(hold_.end());
     if (std::exchange(in_capture_, false)) --lifetimes().capturing_calls;
     below = {};
     context = nullptr;
@@ -221,9 +227,21 @@ class RoundRecorder final : public Recording, public OpenRound {
   CULVERT_DETAIL_HOT void end_note() {
     if (scopes != 0) return split_early(*this);  // Raw calls may follow at any time.
     look_for_raw_work();
-    if (!probe_.is_blind()) return;
-    player_.note_unwatched();
+    if (probe_.is_blind()) {
+      player_.note_unwatched();
+    } else if (hold_.begin()) {
+      return;
+    }
     split_early(*this);
+  }
+
+  void end_hold() {
+    if (!hold_.end()) return;
+    holdings_.note_failure(Call{"Replay::run", where_}.fail(
+        cudaErrorIllegalState,
+        {"another thread's call has overtaken the noted operations, after waiting ",
+         NoteHold::patience.count(),
+         " s for the body to return: wait for that thread outside the body"}));
   }
 
   CULVERT_DETAIL_HOT void look_for_raw_work() {
@@ -261,6 +279,9 @@ class RoundRecorder final : public Recording, public OpenRound {
     auto& self = static_cast<RoundRecorder&>(open);
     if (in_callback() || releasing().sweeping) return;
     self.release_notes();
+    const ScopeExit enqueued{[&self] {
+      if (self.round_.size() == 0 || !self.outcome()) self.end_hold();
+    }};
     const bool is_due =
         self.round_.size() != 0 || self.has_new_buffers || self.holdings_.has_unadmitted();
     if (!self.outcome() || !is_due) return;
@@ -359,6 +380,7 @@ class RoundRecorder final : public Recording, public OpenRound {
   RoundHoldings holdings_;
   CallCache calls_;
   RawWorkProbe probe_;
+  NoteHold hold_;
   List<CapturedWork> captures_;                     ///< Those that serve this round alone.
   List<CapturedWork::SharedMemory> shared_memory_;  ///< What the noted kernels need.
   List<Use> declared_;

@@ -1,0 +1,93 @@
+#pragma once
+
+// A body may tell another thread of work that it has only noted. So that thread's calls wait until
+// the notes which they could overtake are enqueued.
+
+#include <culvert/core/detail/function_ref.hpp>
+#include <culvert/core/detail/platform.hpp>
+#include <culvert/core/detail/process.hpp>
+
+#include <cuda.h>
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+namespace culvert {
+inline namespace CULVERT_DETAIL_RELEASE {
+namespace detail {
+
+/// Where notes or a call will go, as far as that is known.
+struct WorkPlace {
+  static constexpr int any_device = -1;
+
+  CUstream stream = nullptr;  ///< Null for all of the device's.
+  int device = any_device;
+  bool is_ordered = false;
+  bool may_block = true;  ///< It may take turns with the legacy stream.
+};
+
+/// Shows other threads that a round holds notes back. Two threads never do for places that meet.
+class NoteHold {
+ public:
+  /// The body may itself be waiting for the other thread, which therefore goes on after this time.
+  static constexpr std::chrono::seconds patience{5};
+
+  NoteHold() = default;
+  NoteHold(const NoteHold&) = delete;
+  NoteHold& operator=(const NoteHold&) = delete;
+
+  /// Call it on the round's thread, before the body.
+  void prepare(const WorkPlace& place) noexcept;
+  /// False if another thread's notes are in the way. It may be called again.
+  [[nodiscard]] CULVERT_DETAIL_HOT bool begin() noexcept { return is_held_ || enlist(); }
+  /// Call it once the notes are enqueued or dropped. True if a call has given up waiting for them.
+  [[nodiscard]] bool end() noexcept { return is_held_ && delist(); }
+
+  /// Whether another thread holds any notes back.
+  CULVERT_DETAIL_HOT static bool any_elsewhere() noexcept {
+    const int count = hot_process_part<All>().count.load(std::memory_order_acquire);
+    return count != 0 && count != thread_part<Own>().count;
+  }
+
+  /// Waits for the notes that other threads now hold back for `place`. Two threads must not wait
+  /// for each other, so it first calls `enqueue_own`, and does not wait if that leaves any notes.
+  static void await(const WorkPlace& place, FunctionRef<void()> enqueue_own);
+
+ private:
+  struct All {
+    static constexpr char part[] = "NoteHolds";
+
+    std::atomic<int> count{0};
+    std::mutex mutex;
+    NoteHold* newest = nullptr;
+    std::uint64_t serial = 0;
+  };
+  struct Own {
+    static constexpr char part[] = "OwnNoteHolds";
+
+    int count = 0;
+  };
+
+  bool enlist() noexcept;
+  bool delist() noexcept;
+  /// Another thread's hold in the way of `place`, up to `serial`. Needs the mutex.
+  static NoteHold* find(const WorkPlace& place, const Own& own, std::uint64_t serial) noexcept;
+
+  WorkPlace place_;
+  Own* own_ = nullptr;
+  bool is_held_ = false;
+
+  // Under the mutex.
+  NoteHold* older_ = nullptr;
+  std::uint64_t serial_ = 0;
+  bool is_overtaken_ = false;
+};
+
+}  // namespace detail
+}  // namespace CULVERT_DETAIL_RELEASE
+}  // namespace culvert
+
+#if defined(CULVERT_DETAIL_BODIES)
+#include <culvert/work/note_hold.ipp>
+#endif
