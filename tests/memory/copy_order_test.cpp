@@ -185,7 +185,7 @@ TEST_CASE_METHOD(Upload, "a copy waits for a callback however it is ordered behi
     must(executable(last, [&] { return raise(last); }).launch(last));
   }
   SECTION("a round with a callback") {
-    cu::Replay replay{last};
+    cu::Replay replay{last, GENERATE(false, true) ? trusting : cu::ReplayOptions{}};
     for (int round = 0; round < 3; ++round)
       must(replay.run([&](cu::Recorder& r) { return raise(r); }));
     must(cu::copy(last, host, device));

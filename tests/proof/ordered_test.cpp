@@ -425,7 +425,7 @@ TEST_CASE_METHOD(Pair, "scopes on halves of a buffer overlap",
 
 TEST_CASE_METHOD(Pair, "work on another stream follows what a round has noted",
                  "[ordered][gate][no_memcheck]" CULVERT_DRIVER_TAG) {
-  cu::Replay replay{a};
+  cu::Replay replay{a, GENERATE(false, true) ? trusting : cu::ReplayOptions{}};
   for (int round = 1; round <= 4; ++round) {
     must(replay.run([&](cu::Recorder& r) -> Status {
       CULVERT_TRY(add(r, 1, y));
@@ -559,7 +559,7 @@ TEST_CASE_METHOD(Pair, "the host's side of a transfer follows a callback on anot
     CHECK(must(cu::to_vector(b, y)) == all(4));
   }
   SECTION("a round") {
-    cu::Replay replay{b};
+    cu::Replay replay{b, GENERATE(false, true) ? trusting : cu::ReplayOptions{}};
     for (int round = 1; round <= 5; ++round) {
       produce(round);
       must(replay.run([&](cu::Recorder& r) -> Status {

@@ -5,6 +5,7 @@
 #include "support/replay.hpp"
 
 #include <culvert/graph/replay.hpp>
+#include <culvert/resources/resources.hpp>
 
 #include <future>
 #include <thread>
@@ -18,7 +19,22 @@ auto on_another_thread(Task task) {
   return std::async(std::launch::async, std::move(task));
 }
 
-enum class Reader { read_back, stream_wait, device_wait, other_stream, ordered_stream, own_replay };
+enum class Reader {
+  read_back,
+  stream_wait,
+  timed_wait,
+  polls,
+  device_wait,
+  other_stream,
+  ordered_stream,
+  own_replay
+};
+
+struct Unbound {
+  static cu::Result<Unbound> create(const cu::Resources&, const cu::StreamRef&) {
+    return Unbound{};
+  }
+};
 
 struct Handover : Stage {
   cu::Result<void> note(cu::Recorder& r, int value) {
@@ -29,6 +45,10 @@ struct Handover : Stage {
   cu::Result<int> read(Reader reader, const cu::StreamRef& on) {
     switch (reader) {
       case Reader::stream_wait: CULVERT_TRY(on.synchronize()); return seen[0];
+      case Reader::timed_wait: CULVERT_TRY(on.synchronize(10s)); return seen[0];
+      case Reader::polls:
+        while (!on.is_complete().value()) std::this_thread::yield();
+        return seen[0];
       case Reader::device_wait: CULVERT_TRY(cu::Device{0}.synchronize()); return seen[0];
       case Reader::other_stream: CULVERT_TRY(second.wait(on)); return first_of(second, out);
       case Reader::ordered_stream: return first_of(second, out);
@@ -53,8 +73,9 @@ struct Handover : Stage {
 
 TEST_CASE_METHOD(Handover, "another thread's call comes after the notes that it was told of",
                  "[replay][gpu][threads]") {
-  const Reader reader = GENERATE(Reader::read_back, Reader::stream_wait, Reader::device_wait,
-                                 Reader::other_stream, Reader::ordered_stream, Reader::own_replay);
+  const Reader reader = GENERATE(Reader::read_back, Reader::stream_wait, Reader::timed_wait,
+                                 Reader::polls, Reader::device_wait, Reader::other_stream,
+                                 Reader::ordered_stream, Reader::own_replay);
   const bool is_borrowed = reader != Reader::ordered_stream && GENERATE(false, true);
   CAPTURE(reader, is_borrowed);
   const cu::StreamRef on =
@@ -70,7 +91,34 @@ TEST_CASE_METHOD(Handover, "another thread's call comes after the notes that it 
     }));
     CHECK(must(result.get()) == round);
   }
-  CHECK(replay.counters().plain_as_unwatched == 0);
+  CHECK(replay.counters().plain_as_unwatched == (reader == Reader::ordered_stream ? 4 : 0));
+}
+
+TEST_CASE_METHOD(Handover, "a buffer that a body makes has its contents on another thread's stream",
+                 "[replay][gpu][threads]") {
+  cu::Replay replay{stream};
+  for (int round = 1; round <= 4; ++round) {
+    std::future<cu::Result<int>> result;
+    must(replay.run([&](cu::Recorder& r) {
+      result = on_another_thread(
+          [&, made = must(Ints::filled(r, length, round))] { return first_of(other, made); });
+      static_cast<void>(result.wait_for(20ms));
+    }));
+    CHECK(must(result.get()) == round);
+  }
+}
+
+TEST_CASE_METHOD(Handover, "calls that only ask, or enqueue nothing, do not wait for a round",
+                 "[replay][gpu][threads]") {
+  const auto resources = must(cu::Resources::with_stream(stream));
+  must(resources.handle<Unbound>());
+  must(cu::Replay{stream}.run([&](cu::Recorder& r) {
+    must(note(r, 1));
+    CHECK_FALSE(must(on_another_thread([&] { return stream.is_complete(); }).get()));
+    must_fail(on_another_thread([&] { return stream.synchronize(1ms); }).get(), cudaErrorTimeout);
+    must(on_another_thread([&] { return resources.handle<Unbound>(); }).get());
+  }));
+  CHECK(result(stream) == all(1));
 }
 
 TEST_CASE_METHOD(Handover, "a round fails if its body waits for a call that waits for its notes",

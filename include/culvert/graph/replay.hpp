@@ -56,11 +56,12 @@ enum class RawCalls : unsigned char {
   /// No promise. Rounds are split after each operation, and become no graphs, if your code may have
   /// the stream's handle: on a default, borrowed or adopted stream, and after `native()`,
   /// `to_cccl`, an `enqueue`, a section, `with_thrust`, `with_cub`, `FftPlan::with_handle`, or a
-  /// request for a library's handle that is bound to it. The same holds on a blocking stream, which
-  /// raw calls reach through the legacy stream.
+  /// request for a library's handle that is bound to it. The same holds on a blocking or ordered
+  /// stream, whose work other threads can follow without naming it.
   anywhere,
   /// Your word that they are in an `enqueue`, an `Enqueue` or a section, or come before the first
-  /// operation. Rounds then become graphs whoever has the handle.
+  /// operation, and that no other thread counts on the order of default, blocking or ordered
+  /// streams to follow a round that has not returned. Rounds then become graphs on any stream.
   enqueued,
   /// Your word that the others neither use the round's stream and buffers nor wait for them.
   /// Nothing is looked for, and an `enqueue` or an `Enqueue` on another stream splits no round.

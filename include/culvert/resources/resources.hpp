@@ -122,8 +122,7 @@ class Resources {
       return {};
     };
     {
-      // This enqueues nothing, so it need not split the round of a Replay.
-      const detail::Setting<detail::OpenRound*> aside{detail::innermost_round(), nullptr};
+      const detail::RoundsAside aside;
       CULVERT_DETAIL_TRY(detail::enqueue_on({*this, where}, call.operation, find));
     }
     if (is_new) detail::catch_up(sink().stream);  // It may have taken the stream's handle.

@@ -1,7 +1,7 @@
 #pragma once
 
-// A body may tell another thread of work that it has only noted. So that thread's calls wait until
-// the notes which they could overtake are enqueued.
+// A body may tell another thread of work that it has only noted. So that thread's calls on the
+// round's stream wait until the notes are enqueued.
 
 #include <culvert/core/detail/function_ref.hpp>
 #include <culvert/core/detail/platform.hpp>
@@ -17,17 +17,13 @@ namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
-/// Where notes or a call will go, as far as that is known.
+/// A stream or, without one, all streams of a device.
 struct WorkPlace {
-  static constexpr int any_device = -1;
-
-  CUstream stream = nullptr;  ///< Null for all of the device's.
-  int device = any_device;
-  bool is_ordered = false;
-  bool may_block = true;  ///< It may take turns with the legacy stream.
+  CUstream stream = nullptr;
+  int device = 0;
 };
 
-/// Shows other threads that a round holds notes back. Two threads never do for places that meet.
+/// Shows other threads that a round holds notes back. Two threads never do for one stream.
 class NoteHold {
  public:
   /// The body may itself be waiting for the other thread, which therefore goes on after this time.
@@ -41,18 +37,22 @@ class NoteHold {
   void prepare(const WorkPlace& place) noexcept;
   /// False if another thread's notes are in the way. It may be called again.
   [[nodiscard]] CULVERT_DETAIL_HOT bool begin() noexcept { return is_held_ || enlist(); }
+  /// From now on only the GPU can hold the notes up, as it could a raw call. So nobody gives up.
+  void note_enqueuing() noexcept { is_enqueuing_.store(true, std::memory_order_relaxed); }
   /// Call it once the notes are enqueued or dropped. True if a call has given up waiting for them.
   [[nodiscard]] bool end() noexcept { return is_held_ && delist(); }
 
-  /// Whether another thread holds any notes back.
-  CULVERT_DETAIL_HOT static bool any_elsewhere() noexcept {
-    const int count = hot_process_part<All>().count.load(std::memory_order_acquire);
-    return count != 0 && count != thread_part<Own>().count;
+  /// Whether another thread holds notes back for `place`.
+  CULVERT_DETAIL_HOT static bool is_ahead(const WorkPlace& place) noexcept {
+    return hot_process_part<All>().count.load(std::memory_order_acquire) != 0 && look_ahead(place);
   }
 
-  /// Waits for the notes that other threads now hold back for `place`. Two threads must not wait
-  /// for each other, so it first calls `enqueue_own`, and does not wait if that leaves any notes.
+  /// Waits for those. Two threads must not wait for each other, so it first calls `enqueue_own`,
+  /// and does not wait if that leaves any notes.
   static void await(const WorkPlace& place, FunctionRef<void()> enqueue_own);
+
+  /// While this is set, the calling thread's `await` does nothing.
+  static bool& is_excused() noexcept;
 
  private:
   struct All {
@@ -67,16 +67,19 @@ class NoteHold {
     static constexpr char part[] = "OwnNoteHolds";
 
     int count = 0;
+    bool is_excused = false;
   };
 
   bool enlist() noexcept;
   bool delist() noexcept;
-  /// Another thread's hold in the way of `place`, up to `serial`. Needs the mutex.
+  static bool look_ahead(const WorkPlace& place) noexcept;
+  /// Another thread's hold for `place`, up to `serial`. Needs the mutex.
   static NoteHold* find(const WorkPlace& place, const Own& own, std::uint64_t serial) noexcept;
 
   WorkPlace place_;
   Own* own_ = nullptr;
   bool is_held_ = false;
+  std::atomic<bool> is_enqueuing_{false};
 
   // Under the mutex.
   NoteHold* older_ = nullptr;

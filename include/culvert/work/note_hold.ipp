@@ -1,22 +1,13 @@
 #pragma once
 
+#include <culvert/lifetime/detail/state.hpp>
 #include <culvert/work/note_hold.hpp>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
-/// Whether work at one place may have to follow earlier work at the other, on another thread.
-inline bool places_meet(const WorkPlace& a, const WorkPlace& b) noexcept {
-  if (a.is_ordered && b.is_ordered) return true;
-  if (a.device != b.device && a.device != WorkPlace::any_device &&
-      b.device != WorkPlace::any_device)
-    return false;
-  if (a.stream == nullptr || b.stream == nullptr) return true;
-  if (a.stream == CU_STREAM_LEGACY || b.stream == CU_STREAM_LEGACY)
-    return a.may_block && b.may_block;
-  return a.stream == b.stream && a.stream != CU_STREAM_PER_THREAD;
-}
+CULVERT_DETAIL_BODY bool& NoteHold::is_excused() noexcept { return thread_part<Own>().is_excused; }
 
 CULVERT_DETAIL_BODY void NoteHold::prepare(const WorkPlace& place) noexcept {
   place_ = place;
@@ -25,9 +16,12 @@ CULVERT_DETAIL_BODY void NoteHold::prepare(const WorkPlace& place) noexcept {
 
 CULVERT_DETAIL_BODY NoteHold* NoteHold::find(const WorkPlace& place, const Own& own,
                                              std::uint64_t serial) noexcept {
+  // These handles mean another stream on each thread or device.
+  if (place.stream == CU_STREAM_LEGACY || place.stream == CU_STREAM_PER_THREAD) return nullptr;
   for (NoteHold* hold = process_part<All>().newest; hold != nullptr; hold = hold->older_) {
-    if (hold->own_ != &own && hold->serial_ <= serial && !hold->is_overtaken_ &&
-        places_meet(place, hold->place_))
+    const bool is_there = place.stream != nullptr ? place.stream == hold->place_.stream
+                                                  : place.device == hold->place_.device;
+    if (is_there && hold->own_ != &own && hold->serial_ <= serial && !hold->is_overtaken_)
       return hold;
   }
   return nullptr;
@@ -41,6 +35,7 @@ CULVERT_DETAIL_BODY bool NoteHold::enlist() noexcept {
   all.newest = this;
   serial_ = ++all.serial;
   is_overtaken_ = false;
+  is_enqueuing_.store(false, std::memory_order_relaxed);
   ++own_->count;
   ++all.count;
   return is_held_ = true;
@@ -58,24 +53,29 @@ CULVERT_DETAIL_BODY bool NoteHold::delist() noexcept {
   return is_overtaken_;
 }
 
-CULVERT_DETAIL_BODY void NoteHold::await(const WorkPlace& place, FunctionRef<void()> enqueue_own) {
-  if (!any_elsewhere() || this_thread().in_callback) return;
+CULVERT_DETAIL_BODY bool NoteHold::look_ahead(const WorkPlace& place) noexcept {
   All& all = process_part<All>();
   const Own& own = thread_part<Own>();
-  std::uint64_t serial = 0;
-  {
-    const std::scoped_lock lock{all.mutex};
-    serial = all.serial;
-    if (find(place, own, serial) == nullptr) return;
-  }
+  if (all.count == own.count) return false;
+  const std::scoped_lock lock{all.mutex};
+  return find(place, own, all.serial) != nullptr;
+}
+
+CULVERT_DETAIL_BODY void NoteHold::await(const WorkPlace& place, FunctionRef<void()> enqueue_own) {
+  if (!is_ahead(place) || is_excused() || this_thread().in_callback || releasing().sweeping) return;
   enqueue_own();
+  const Own& own = thread_part<Own>();
   if (own.count != 0) return;
-  for (const Deadline deadline{patience};;) {
-    const bool is_late = !deadline.pause();
-    const std::scoped_lock lock{all.mutex};
-    NoteHold* const hold = find(place, own, serial);
-    if (hold == nullptr) return;
-    hold->is_overtaken_ = is_late;
+  All& all = process_part<All>();
+  std::unique_lock lock{all.mutex};
+  const std::uint64_t serial = all.serial;  // Later rounds must not keep it waiting.
+  const Deadline deadline{patience};
+  const Deadline never;
+  for (bool is_late = false; NoteHold* const hold = find(place, own, serial);) {
+    hold->is_overtaken_ = is_late && !hold->is_enqueuing_.load(std::memory_order_relaxed);
+    lock.unlock();
+    is_late = !deadline.pause() && never.pause();
+    lock.lock();
   }
 }
 

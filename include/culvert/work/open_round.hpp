@@ -71,6 +71,12 @@ inline void await_notes(const WorkPlace& place) {
   NoteHold::await(place, [] { split_all_rounds(); });
 }
 
+/// For a call that enqueues nothing, and so neither splits a round nor waits for one.
+struct RoundsAside {
+  Setting<OpenRound*> own{innermost_round(), nullptr};
+  Setting<bool> others{NoteHold::is_excused(), true};
+};
+
 /// Call it before work goes to `stream`, and before the host asks about its work.
 inline void catch_up(CUstream stream) {
   if (stream == nullptr) return;

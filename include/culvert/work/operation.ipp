@@ -61,7 +61,14 @@ CULVERT_DETAIL_BODY Result<void> StreamAccess::open_borrowed() {
   return call(scope_.enter(context->handle));
 }
 
+/// Another thread's round may have made `block`, and not yet have enqueued its first contents.
+inline void await_contents(const Tracked& block, CUstream user) {
+  if (auto* const maker = block.noted_for.load(); maker != nullptr && maker != user)
+    await_notes({maker});
+}
+
 CULVERT_DETAIL_INLINE Result<void> StreamDestination::hold(Operation& operation, Tracked& owner) {
+  await_contents(owner, operation.stream);
   operation.ending = Ending::fence;
   return operation.call(owner.use_on(*operation.lane, operation.stream));
 }
@@ -76,8 +83,11 @@ CULVERT_DETAIL_INLINE Result<void> StreamDestination::hold_found(Operation& oper
       held.push_back(Ref<Block>::adopt(&block));
   });
   CUresult status = CUDA_SUCCESS;
-  for (std::size_t i = first; i < held.size() && status == CUDA_SUCCESS; ++i)
-    status = static_cast<Tracked&>(*held[i]).find_on(*operation.lane, operation.stream);
+  for (std::size_t i = first; i < held.size() && status == CUDA_SUCCESS; ++i) {
+    auto& block = static_cast<Tracked&>(*held[i]);
+    await_contents(block, operation.stream);
+    status = block.find_on(*operation.lane, operation.stream);
+  }
   return operation.call(status);
 }
 
@@ -153,12 +163,7 @@ CULVERT_DETAIL_BODY Result<void> Operation::begin() {
     return call.fail(cudaErrorIllegalState, {"the Recorder's round is over"});
   }
   is_ordered = sink.is_ordered();
-  if (is_ordered) {
-    split_rounds(innermost_round(), stream, Splitting::also_ordered);
-    // Notes may be waiting for a turn that this thread has open.
-    if (NoteHold::any_elsewhere() && !Turn::is_any_open())
-      await_notes({.stream = stream, .is_ordered = true});
-  }
+  if (is_ordered) split_rounds(innermost_round(), stream, Splitting::also_ordered);
   catch_up(stream);
   CULVERT_DETAIL_TRY(open());
   if (is_capturing()) {

@@ -96,7 +96,7 @@ class QuickPath {
     if (watcher() != nullptr) return false;
     if (sink.recording != nullptr) return sink.recording->is_quick;
     if (hot_thread_part<Thread>().in_callback ||
-        hot_thread_part<OpenRounds>().innermost != nullptr || NoteHold::any_elsewhere())
+        hot_thread_part<OpenRounds>().innermost != nullptr || NoteHold::is_ahead({sink.stream}))
       return false;
     if (sink.lane != nullptr) return !sink.lane->is_capturing();
     if (sink.stream == CU_STREAM_LEGACY && may_have_host_work()) return false;

@@ -115,9 +115,6 @@ class Turn {
   /// wait on the host.
   static bool run_quickly(OwnedLane& lane, TouchList list, FunctionRef<bool(bool)> send);
 
-  /// Whether the calling thread is in a turn, outside captures.
-  static bool is_any_open() noexcept;
-
  private:
   struct Touch {
     Region region;

@@ -102,15 +102,6 @@ CULVERT_DETAIL_BODY List<Turn::Touch> Turn::list_touches(TouchList list) {
   return touches;
 }
 
-CULVERT_DETAIL_BODY bool Turn::is_any_open() noexcept {
-  Ordering& ordering = process_part<OrderedStreams>().ordering;
-  const std::scoped_lock lock{ordering.mutex_};
-  for (const Turn* turn : ordering.turns_) {
-    if (turn->thread_ == &this_thread()) return true;
-  }
-  return false;
-}
-
 CULVERT_DETAIL_BODY bool Turn::conflicts(const List<Touch>& others) const noexcept {
   for (const Touch& own : touches_) {
     for (const Touch& other : others) {

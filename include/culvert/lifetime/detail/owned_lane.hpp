@@ -53,8 +53,10 @@ class OwnedLane final : public Lane {
     expose();
   }
   [[nodiscard]] bool is_given_out() const noexcept { return is_given_out_; }
-  /// It takes turns with the legacy stream.
-  [[nodiscard]] bool is_blocking() const noexcept { return (flags & CU_STREAM_NON_BLOCKING) == 0; }
+  /// Work on other streams may follow its work, with no call that names it.
+  [[nodiscard]] bool is_followed() const noexcept {
+    return is_ordered || (flags & CU_STREAM_NON_BLOCKING) == 0;
+  }
   [[nodiscard]] CULVERT_DETAIL_HOT bool is_capturing() const noexcept {
     return may_be_capturing() && ask_if_capturing();
   }

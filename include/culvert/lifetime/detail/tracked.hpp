@@ -138,6 +138,8 @@ class Tracked : public Block {
   /// It outlived a capture in which it shares memory with earlier temporaries, and the graph has
   /// not been launched. What is written to it now would be lost.
   std::atomic<bool> awaits_launch{false};
+  /// It was made in a round on this stream, which still holds back its first contents.
+  std::atomic<CUstream> noted_for{nullptr};
   Tick raw_until = 0;         ///< A tick of its home that is behind all raw work on it, or zero.
   Ref<Attachment> temporary;  ///< Set if it was made in a capture: see `Temporaries`.
   std::uint64_t serial = 0;   ///< Tells allocations apart. Unlike an address, it is never reused.

@@ -85,6 +85,16 @@ CULVERT_DETAIL_BODY Result<void> wait_for_stream(const CallTarget& waiter, const
   });
 }
 
+/// Opens `access` for a call that polls the stream, and so must not wait for other threads' notes.
+inline Result<void> open_to_poll(StreamAccess& access) {
+  const Setting polls{NoteHold::is_excused(), true};
+  return access.open_outside_capture();
+}
+
+inline CUresult poll_stream(CUstream stream) noexcept {
+  return NoteHold::is_ahead({stream}) ? CUDA_ERROR_NOT_READY : driver().StreamQuery(stream);
+}
+
 }  // namespace detail
 
 CULVERT_DETAIL_BODY cudaStream_t StreamRef::native() const noexcept {
@@ -143,11 +153,11 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Location where) const {
 
 CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Timeout timeout, Location where) const {
   detail::StreamAccess access{sink(), {"Stream::synchronize", where}};
-  CULVERT_DETAIL_TRY(access.open_outside_capture());
+  CULVERT_DETAIL_TRY(detail::open_to_poll(access));
   detail::WatchedWait watched{access.awaited(), access.call};
   const detail::Tick now = detail::begin_wait(*access.lane);
-  CULVERT_DETAIL_TRY(detail::poll_for([&] { return detail::driver().StreamQuery(access.stream); },
-                                      timeout, access.call));
+  CULVERT_DETAIL_TRY(
+      detail::poll_for([&] { return detail::poll_stream(access.stream); }, timeout, access.call));
 
   if (access.lane->is_foreign()) access.lane->clock->reach(now);
   watched.end(true);
@@ -159,12 +169,12 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Timeout timeout, Locatio
 
 CULVERT_DETAIL_BODY Result<bool> StreamRef::is_complete(Location where) const {
   detail::StreamAccess access{sink(), {"Stream::is_complete", where}};
-  CULVERT_DETAIL_TRY(access.open_outside_capture());
+  CULVERT_DETAIL_TRY(detail::open_to_poll(access));
   const detail::RelaxedScope relaxed;
   detail::WatchedWait watched{access.awaited(), access.call};
   CULVERT_DETAIL_ASSIGN(
       const bool done,
-      detail::to_completion(watched(detail::driver().StreamQuery(access.stream)), access.call));
+      detail::to_completion(watched(detail::poll_stream(access.stream)), access.call));
   if (done) CULVERT_DETAIL_TRY(detail::check_results(access.lane->serial, access.call));
   return done;
 }

@@ -56,7 +56,7 @@ CULVERT_DETAIL_BODY Result<void> await_host_work(const Target& target, const cha
 }
 
 CULVERT_DETAIL_BODY Error refuse(const Target& target, const Error& error) {
-  const Setting<OpenRound*> aside{innermost_round(), nullptr};  // Nothing is enqueued.
+  const RoundsAside aside;
   Operation operation{Internals::sink(target), {"", target.location()}};
   static_cast<void>(operation.begin());
   operation.finish(error);

@@ -18,7 +18,7 @@ namespace detail {
 ///
 /// Calls of the driver API, as cuFFT makes them, are not heard, and need no context unless they are
 /// for a default stream. So it is blind on a stream whose handle the user has, and on a
-/// blocking one, which any thread reaches through the legacy stream. As a guard against a
+/// blocking or ordered one, which other threads follow without naming it. As a guard against a
 /// broken promise it watches such a stream in the early rounds: one that was idle, and is busy
 /// although Culvert gave it nothing, has had raw work.
 class RawWorkProbe {
@@ -53,7 +53,7 @@ class RawWorkProbe {
   /// It could miss a call that the body may make, so this round may hold no more notes back.
   [[nodiscard]] bool is_blind() const noexcept {
     return is_blind_ || (listener_ != nullptr && listener_->is_deaf()) ||
-           (calls_ == RawCalls::anywhere && (is_handle_out() || owned_->is_blocking()));
+           (calls_ == RawCalls::anywhere && (is_handle_out() || owned_->is_followed()));
   }
 
   /// Call it while notes are held back, and at least after each. True if they have been overtaken.

@@ -18,8 +18,9 @@ class RoundHoldings : public Holdings {
   }
 
   /// A buffer that the body made is freed after the round, as on a stream.
-  void hold_new(Tracked& block) {
+  void hold_new(Tracked& block, CUstream stream) {
     hold(block);
+    block.noted_for.store(stream, std::memory_order_relaxed);
     new_buffers_.push_back(&block);
   }
 
@@ -53,7 +54,7 @@ class RoundHoldings : public Holdings {
             operation.call(Fence::record(*operation.context, operation.stream, after)));
       block->ready_fence = after;
     }
-    new_buffers_.clear();
+    forget_new_buffers();
     return {};
   }
 
@@ -61,12 +62,17 @@ class RoundHoldings : public Holdings {
 
   void end_round() noexcept {
     modules_.clear();
-    new_buffers_.clear();
+    forget_new_buffers();
     admitted_ = 0;
     clear();
   }
 
  private:
+  void forget_new_buffers() noexcept {
+    for (Tracked* block : new_buffers_) block->noted_for.store(nullptr, std::memory_order_release);
+    new_buffers_.clear();
+  }
+
   std::size_t admitted_ = 0;
   List<Tracked*> modules_;
   List<Tracked*> new_buffers_;

@@ -40,8 +40,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     if (probe_.is_blind()) player_.note_unwatched();
     outer = std::exchange(innermost_round(), this);
     is_ordered = below.is_ordered();
-    hold_.prepare(
-        {stream, context->device, is_ordered, below.lane == nullptr || below.lane->is_blocking()});
+    hold_.prepare({stream, context->device});
     holdings_.lists_touches = in_capture_ || is_ordered;
     is_open_ = true;
     end_declaration();
@@ -188,7 +187,7 @@ class RoundRecorder final : public Recording, public OpenRound {
   }
 
   void note_allocation(Tracked& block) override {
-    holdings_.hold_new(block);
+    holdings_.hold_new(block, stream);
     has_new_buffers = true;
     probe_.expect_work();
     end_note();
@@ -249,6 +248,7 @@ class RoundRecorder final : public Recording, public OpenRound {
   }
 
   void release_notes() {
+    hold_.note_enqueuing();
     if (probe_.release_notes()) fail_as_overtaken();
   }
   CULVERT_DETAIL_COLD void fail_as_overtaken() {
@@ -279,9 +279,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     auto& self = static_cast<RoundRecorder&>(open);
     if (in_callback() || releasing().sweeping) return;
     self.release_notes();
-    const ScopeExit enqueued{[&self] {
-      if (self.round_.size() == 0 || !self.outcome()) self.end_hold();
-    }};
+    const ScopeExit enqueued{[&self] { self.end_hold(); }};
     const bool is_due =
         self.round_.size() != 0 || self.has_new_buffers || self.holdings_.has_unadmitted();
     if (!self.outcome() || !is_due) return;

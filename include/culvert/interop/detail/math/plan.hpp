@@ -29,7 +29,7 @@ constexpr std::int64_t checked_product(std::initializer_list<std::int64_t> facto
 template <class Plan, class Kind>
 Result<Plan> find_plan(const Resources& resources, const typename Kind::Key& key, Location where) {
   // Each run keeps its plan, so asking for one need not split the round of a Replay.
-  const Setting<OpenRound*> aside{innermost_round(), nullptr};
+  const RoundsAside aside;
   auto plan = culvert::cached_handle<Kind>(resources, key, where);
   if (!plan) return detail::moved_to(plan.error(), where);
   return Internals::make<Plan>(*std::move(plan));
