@@ -4,6 +4,7 @@
 #include "support/raw_calls.hpp"
 #include "support/replay.hpp"
 
+#include <culvert/diagnostics/checks.hpp>
 #include <culvert/graph/replay.hpp>
 #include <culvert/resources/resources.hpp>
 
@@ -72,12 +73,17 @@ struct Handover : Stage {
 }  // namespace
 
 TEST_CASE_METHOD(Handover, "another thread's call comes after the notes that it was told of",
-                 "[replay][gpu][threads]") {
+                 "[replay][gpu][threads][plain_memcheck]") {
   const Reader reader = GENERATE(Reader::read_back, Reader::stream_wait, Reader::timed_wait,
                                  Reader::polls, Reader::device_wait, Reader::other_stream,
                                  Reader::ordered_stream, Reader::own_replay);
   const bool is_borrowed = reader != Reader::ordered_stream && GENERATE(false, true);
-  CAPTURE(reader, is_borrowed);
+  const cu::detail::ScopeExit restore{[before = cu::enabled_checks()] { cu::set_checks(before); }};
+  const bool checks_races = GENERATE(false, true);
+  cu::set_checks({.races = checks_races});
+  CAPTURE(reader, is_borrowed, checks_races);
+  out = filled(0);  // So that the check knows them.
+  seen = must(cu::PinnedBuffer<int>::zeros(length));
   const cu::StreamRef on =
       is_borrowed ? cu::StreamRef{raw.get()}
                   : must(cu::Stream::create({.ordered = reader == Reader::ordered_stream}));

@@ -21,11 +21,8 @@ class Turnstile {
     if (holding_back_ != 0)
       for (const Deadline limit{patience}; holding_back_ != 0 && limit.pause();) {
       }
-    for (const Deadline unending; true; unending.pause()) {
-      for (int others = users_; others != closed;) {
-        if (users_.compare_exchange_weak(others, others + 1)) return;
-      }
-    }
+    if (try_enter()) return;
+    for (const Deadline unending; !try_enter();) unending.pause();
   }
   void leave() noexcept { --users_; }
   [[nodiscard]] bool has_users() const noexcept { return users_ > 0; }
@@ -53,6 +50,13 @@ class Turnstile {
   }
 
  private:
+  bool try_enter() noexcept {
+    for (int others = users_; others != closed;) {
+      if (users_.compare_exchange_weak(others, others + 1)) return true;
+    }
+    return false;
+  }
+
   static constexpr int closed = -1;
   std::atomic<int> users_{0};
   std::atomic<int> holding_back_{0};

@@ -140,7 +140,7 @@ inline void Monitor::await_room(const Operation& operation, const Watched& watch
     const std::uint32_t reached = stream.progress.read();
     if (stream.stood_at == std::int64_t{reached}) return;
     for (const Deadline limit{std::chrono::seconds{2}}; stream.progress.read() == reached;) {
-      if (driver().StreamQuery(operation.stream) != CUDA_ERROR_NOT_READY) return;
+      if (operation.lane->query(operation.stream) != CUDA_ERROR_NOT_READY) return;
       if (limit.pause()) continue;
       stream.stood_at = reached;
       return;

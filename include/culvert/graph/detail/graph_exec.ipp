@@ -67,10 +67,10 @@ CULVERT_DETAIL_BODY bool GraphExec::try_launch(const detail::Sink& sink) const {
   block_->count_use();
   quick.admit(block_->disposer.get());
   if (!block_->lease->holds_nothing()) quick.admit(block_->lease.get());
-  if (const detail::Context* const context = quick.context();
-      context == nullptr || context->parent != nullptr)
-    return false;
-  return quick.send([&] { return detail::driver().GraphLaunch(block_->exec, sink.stream); });
+  detail::Lane* const lane = sink.recording == nullptr ? quick.lane() : nullptr;
+  if (lane == nullptr || lane->stream_context.parent != nullptr) return false;
+  const auto launch = [&] { return detail::driver().GraphLaunch(block_->exec, sink.stream); };
+  return quick.send([&] { return lane->send_graph(launch); });
 }
 
 CULVERT_DETAIL_BODY Result<void> GraphExec::enqueue(const CallTarget& target, Step step) const {
@@ -110,9 +110,11 @@ CULVERT_DETAIL_BODY Result<void> GraphExec::enqueue(const CallTarget& target, St
                          .graph = block_->lease->patches ? nullptr : block_->lease->contents.get(),
                          .exec = block_.get()});
       }
-      CULVERT_DETAIL_TRY(call(launches
-                                  ? detail::launch_graph(block_->exec, operation)
-                                  : detail::driver().GraphUpload(block_->exec, operation.stream)));
+      const auto upload = [&] {
+        return detail::driver().GraphUpload(block_->exec, operation.stream);
+      };
+      CULVERT_DETAIL_TRY(call(launches ? detail::launch_graph(block_->exec, operation)
+                                       : operation.lane->send_graph(upload)));
       if (launches && block_->lease->has_value_waits())
         CULVERT_DETAIL_TRY(detail::note_value_wait(operation));
       // Once the lock is free, `update_node` takes this launch to be counted.

@@ -60,14 +60,15 @@ class GreenGraphs final : public Cache {
 };
 
 CULVERT_DETAIL_BODY CUresult launch_graph(CUgraphExec exec, const Operation& operation) noexcept {
-  if (operation.context->parent == nullptr) return driver().GraphLaunch(exec, operation.stream);
+  const auto launch = [&] { return driver().GraphLaunch(exec, operation.stream); };
+  if (operation.context->parent == nullptr) return operation.lane->send_graph(launch);
   Context& primary = operation.context->base();
   auto& graphs = primary.parts.get<GreenGraphs>();
   Ref<FlagBlock> word;
   Ref<Fence> fence;
   if (const CUresult status = graphs.get_word(primary, word)) return status;
   if (const CUresult status = Fence::acquire(primary, fence)) return status;
-  if (const CUresult status = driver().GraphLaunch(exec, operation.stream)) return status;
+  if (const CUresult status = operation.lane->send_graph(launch)) return status;
   // `cudaDeviceSynchronize` skips a graph here, unless other work follows it on the stream.
   driver().StreamWriteValue32(operation.stream, address_of(word->slot), 0, 0);
   graphs.launches.note(operation.stream, std::move(fence));

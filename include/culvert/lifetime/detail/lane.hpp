@@ -9,6 +9,7 @@
 // stream may use its buffers until they are destroyed, so their memory waits for a tick after that.
 
 #include <culvert/core/detail/list.hpp>
+#include <culvert/core/detail/turnstile.hpp>
 #include <culvert/lifetime/detail/cache.hpp>
 #include <culvert/lifetime/detail/clock.hpp>
 #include <culvert/lifetime/detail/sweep.hpp>
@@ -67,6 +68,20 @@ class Lane : public Listed {
   CUresult mark_end(CUstream handle, Position& end) noexcept;
   /// Gives a fence behind the allocation just made and its first contents, or null if all is done.
   virtual CUresult get_ready_fence(Ref<Fence>& ready_fence) noexcept = 0;
+
+  // The driver fails or crashes if one thread queries a stream while another launches a graph on
+  // it. These keep the two apart.
+
+  /// Runs the driver's call that launches or uploads a graph.
+  template <class Send>
+  CUresult send_graph(const Send& call) noexcept {
+    graph_launches_.enter();
+    const CUresult status = call();
+    graph_launches_.leave();
+    return status;
+  }
+  /// `cuStreamQuery`. A launch that is being made counts as work.
+  CUresult query(CUstream handle) noexcept;
 
   // For any call.
 
@@ -127,6 +142,8 @@ class Lane : public Listed {
   /// Takes `mutex`, unless its holder seems to be waiting for room in the stream's queue.
   std::unique_lock<std::mutex> lock_briefly() noexcept;
   bool cover_locked(Position& last, Block* user) noexcept;
+
+  Turnstile graph_launches_;
 };
 
 /// A stream that Culvert knows only during the calls that are given it. It is always foreign.

@@ -62,6 +62,18 @@ CULVERT_DETAIL_BODY CUresult Lane::mark_end(CUstream handle, Position& end) noex
   return status;
 }
 
+CULVERT_DETAIL_BODY CUresult Lane::query(CUstream handle) noexcept {
+  Turnstile::Closing closing = graph_launches_.try_close();
+  for (const Deadline unending; closing == Turnstile::Closing::was_closed;) {
+    unending.pause();
+    closing = graph_launches_.try_close();
+  }
+  if (closing == Turnstile::Closing::has_users) return CUDA_ERROR_NOT_READY;
+  const CUresult status = driver().StreamQuery(handle);
+  graph_launches_.open();
+  return status;
+}
+
 CULVERT_DETAIL_BODY void Lane::fence_work(CUstream handle) noexcept {
   std::unique_lock lock{mutex};
   if (mark(handle) == CUDA_SUCCESS) return;

@@ -170,7 +170,7 @@ CULVERT_DETAIL_INLINE bool OwnedLane::observe_if_idle() noexcept {
   if (!visit) return captures_ == 0 && has_passed_latest();
   if (stream == nullptr) return true;
   const Tick tick = clock->issued;
-  if (driver().StreamQuery(stream) != CUDA_SUCCESS) return false;
+  if (query(stream) != CUDA_SUCCESS) return false;
   if (!has_frees.exchange(false)) return true;
   // Wait for a fence, not for the stream, which another thread may give more work at any time. The
   // time limit is for a stream that the legacy stream holds up. A green context must not become

@@ -4,6 +4,8 @@
 #include <culvert/work/following_handle.hpp>
 #include <culvert/work/quick_path.hpp>
 
+#include <optional>
+
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 
@@ -91,10 +93,6 @@ inline Result<void> open_to_poll(StreamAccess& access) {
   return access.open_outside_capture();
 }
 
-inline CUresult poll_stream(CUstream stream) noexcept {
-  return NoteHold::is_ahead({stream}) ? CUDA_ERROR_NOT_READY : driver().StreamQuery(stream);
-}
-
 }  // namespace detail
 
 CULVERT_DETAIL_BODY cudaStream_t StreamRef::native() const noexcept {
@@ -154,13 +152,20 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Location where) const {
 CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Timeout timeout, Location where) const {
   detail::StreamAccess access{sink(), {"Stream::synchronize", where}};
   CULVERT_DETAIL_TRY(detail::open_to_poll(access));
-  detail::WatchedWait watched{access.awaited(), access.call};
-  const detail::Tick now = detail::begin_wait(*access.lane);
-  CULVERT_DETAIL_TRY(
-      detail::poll_for([&] { return detail::poll_stream(access.stream); }, timeout, access.call));
+  std::optional<detail::WatchedWait> watched;  // It begins behind other threads' notes.
+  detail::Tick now = 0;
+  const auto ask = [&] {
+    if (!watched) {
+      if (detail::NoteHold::is_ahead({access.stream})) return CUDA_ERROR_NOT_READY;
+      watched.emplace(access.awaited(), access.call);
+      now = detail::begin_wait(*access.lane);
+    }
+    return access.lane->query(access.stream);
+  };
+  CULVERT_DETAIL_TRY(detail::poll_for(ask, timeout, access.call));
 
   if (access.lane->is_foreign()) access.lane->clock->reach(now);
-  watched.end(true);
+  if (watched) watched->end(true);
   constexpr std::size_t share = 16;  // More would outlast a short timeout.
   detail::drain(*access.lane->clock, share);
   detail::free_in_order(*access.lane, access.stream, share);
@@ -170,11 +175,12 @@ CULVERT_DETAIL_BODY Result<void> StreamRef::synchronize(Timeout timeout, Locatio
 CULVERT_DETAIL_BODY Result<bool> StreamRef::is_complete(Location where) const {
   detail::StreamAccess access{sink(), {"Stream::is_complete", where}};
   CULVERT_DETAIL_TRY(detail::open_to_poll(access));
+  if (detail::NoteHold::is_ahead({access.stream})) return false;
   const detail::RelaxedScope relaxed;
   detail::WatchedWait watched{access.awaited(), access.call};
   CULVERT_DETAIL_ASSIGN(
       const bool done,
-      detail::to_completion(watched(detail::poll_stream(access.stream)), access.call));
+      detail::to_completion(watched(access.lane->query(access.stream)), access.call));
   if (done) CULVERT_DETAIL_TRY(detail::check_results(access.lane->serial, access.call));
   return done;
 }

@@ -132,7 +132,7 @@ class RawWorkProbe {
       CUstreamCaptureStatus capture{};
       const bool may_ask = driver().StreamIsCapturing(stream_, &capture) == CUDA_SUCCESS &&
                            capture == CU_STREAM_CAPTURE_STATUS_NONE;
-      return may_ask ? driver().StreamQuery(stream_) : CUDA_ERROR_ILLEGAL_STATE;
+      return may_ask ? lane_.get()->query(stream_) : CUDA_ERROR_ILLEGAL_STATE;
     });
   }
 
