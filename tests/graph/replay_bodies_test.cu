@@ -13,6 +13,7 @@
 #include <culvert/interop/cublas.hpp>
 #include <culvert/kernel/launch.hpp>
 #include <culvert/memory/pin.hpp>
+#include <culvert/memory/pool_resource.hpp>
 #include <culvert/memory/read_back.hpp>
 
 #include <catch2/generators/catch_generators.hpp>
@@ -55,6 +56,11 @@ __global__ void write_late(int value, int* out) {
   }
   out[threadIdx.x] = value;
 }
+
+__device__ const int* stored;
+
+__global__ void store(const int* from) { stored = from; }
+__global__ void read_stored(int* out) { out[threadIdx.x] = stored[threadIdx.x]; }
 
 std::size_t count_of(const std::string& word, const cu::Replay& replay) {
   const std::string dot = must(replay.to_dot());
@@ -354,4 +360,33 @@ TEST_CASE_METHOD(Rig, "the changing arguments of functors take one patch for eac
     must(cu::fill(side, must(cu::Buffer<int>::zeros(side, 1000)), -1));
   }
   CHECK(must(cu::to_vector(stream, buffers[2])) == must(cu::to_vector(stream, buffers[0])));
+}
+
+TEST_CASE("a noted kernel reads a buffer through a stored pointer before the body destroys it",
+          "[replay][gpu]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  const auto side = must(cu::Stream::create());
+  const auto uncached = must(cu::PoolResource::create({.keep_limit = 0}));
+  const std::size_t size = GENERATE(32U, 10'000'000U);
+  const bool pins = GENERATE(false, true);
+  std::vector<int> host(32);
+  auto out = must(cu::Buffer<int>::zeros(stream, 32));
+  cu::Replay replay{stream, trusting};
+  for (int round = 1; round <= 6; ++round) {
+    auto source = must(cu::Buffer<int>::filled(stream, size, round, uncached));
+    must(cu::launch(stream, {1, 1}, store, source));
+    must(stream.synchronize());
+    must(replay.run([&](cu::Recorder& r) {
+      if (pins) {
+        must(cu::launch(r, {1, 1}, store, source));
+        must(cu::with_pinned(host, [](cu::Span<int>) {}));
+      }
+      must(cu::launch(r, {1, 32}, read_stored, out));
+      source = {};
+      const auto successor = must(cu::Buffer<int>::filled(side, size, -1, uncached));
+      return side.synchronize();
+    }));
+    CHECK(must(cu::to_vector(stream, out)) == std::vector<int>(32, round));
+  }
 }

@@ -2,6 +2,7 @@
 #include "support/lifetimes.hpp"
 
 #include <culvert/memory/pin_read_only.hpp>
+#include <culvert/stream/launch_host.hpp>
 
 #include <algorithm>
 #include <stdexcept>
@@ -81,6 +82,20 @@ TEST_CASE("memory that cannot be pinned is named, and nothing is lost", "[pin][g
   must(cu::with_pinned(nothing, ignore));
   const auto pinned_nothing = must(cu::pin(std::move(nothing)));
   CHECK(pinned_nothing.empty());
+}
+
+TEST_CASE("with_pinned waits for a destroyed graph however long that takes",
+          "[pin][gpu][no_memcheck][.isolated]") {
+  require_gpu();
+  const auto stream = must(cu::Stream::create());
+  auto values = all(0);
+  must(cu::with_pinned(values, [&](cu::Span<int> pinned) {
+    const auto exec = executable(stream, [&] { return add(stream, 2, pinned); });
+    must(cu::launch_host(stream, [] { std::this_thread::sleep_for(11s); }));
+    return exec.launch(stream);
+  }));
+  CHECK(values == all(2));
+  CHECK_FALSE(is_pinned(values.data()));
 }
 
 TEST_CASE("a graph may live inside a pinned scope, and is an error outside it", "[pin][gpu]") {

@@ -1,6 +1,7 @@
 // `with_pinned` in a Replay's body gives its memory back at once, as it does in a plain loop.
 
 #include "proof/scene.hpp"
+#include "support/raw_calls.hpp"
 #include "support/replay.hpp"
 
 #include <culvert/graph/capture.hpp>
@@ -20,6 +21,10 @@ enum class Way { vector, new_buffer, span, kernel, pointer, touching, enqueue, p
 
 cu::Result<void> copy_raw(cudaStream_t on, const int* from, int* to) {
   return cu::check(cudaMemcpyAsync(to, from, length * sizeof(int), cudaMemcpyDefault, on));
+}
+
+cu::Result<void> add_one(cudaStream_t on, cu::Span<int> counts) {
+  return add(cu::StreamRef{on}, 1, counts);
 }
 
 struct Pinning : Stage {
@@ -206,4 +211,86 @@ TEST_CASE_METHOD(Pinning, "with_pinned works while a round's stream is captured"
     return add(r, 1, out);
   }));
   CHECK(result(stream) == all(3));
+}
+
+TEST_CASE_METHOD(Pinning, "a Replay with a pure call on the span may outlive with_pinned",
+                 "[replay][pin][gpu]") {
+  const bool is_around = GENERATE(true, false);
+  cu::Replay replay{stream, options};
+  const auto steps = [](cu::Recorder& r, cu::Span<int> pinned) {
+    for (int i = 0; i < 6; ++i) must(cu::enqueue(r, cu::pure(add_one), pinned));
+  };
+  for (int batch = 1; batch <= 3; ++batch) {
+    if (is_around) {
+      must(cu::with_pinned(host, [&](cu::Span<int> pinned) {
+        for (int i = 0; i < 8; ++i) must(replay.run([&](cu::Recorder& r) { steps(r, pinned); }));
+      }));
+    } else {
+      for (int i = 0; i < 8; ++i) {
+        must(replay.run([&](cu::Recorder& r) {
+          return cu::with_pinned(host, [&](cu::Span<int> pinned) { steps(r, pinned); });
+        }));
+      }
+    }
+    CHECK(host == all(48 * batch));
+  }
+}
+
+TEST_CASE_METHOD(Pinning, "the callable of an enqueue may pin, and use the Recorder",
+                 "[replay][pin][gpu]") {
+  const cu::StreamRef on = each_stream();
+  cu::Replay replay{on, options};
+  for (int round = 1; round <= 6; ++round) {
+    std::ranges::fill(host, round);
+    must(replay.run([&](cu::Recorder& r) {
+      must(cu::launch(r, {1, 1}, lag, 2'000));
+      const auto upload_and_add = [&](cudaStream_t given, int* counts) {
+        must(cu::with_pinned(host, [&](cu::Span<int> from) { return cu::copy(r, from, out); }));
+        std::ranges::fill(host, -1);
+        return cu::check(launch_raw(given, 1, 32, add_to, length, 100, counts));
+      };
+      return cu::enqueue(r, upload_and_add, out);
+    }));
+    CHECK(result(on) == all(round + 100));
+  }
+}
+
+TEST_CASE_METHOD(Stage, "a graph's copy follows memory that is pinned again at its address",
+                 "[replay][pin][gpu]") {
+  std::vector<int> host = all(0);
+  cu::Replay replay{stream, trusting};
+  for (int batch = 1; batch <= 3; ++batch) {
+    must(cu::with_pinned(host, [&](cu::Span<int>) {
+      for (int round = 0; round < 3; ++round) {
+        must(replay.run([&](cu::Recorder& r) {
+          must(cu::copy(r, host, out));
+          for (int i = 0; i < 60; ++i) must(add(r, 1, out));
+          return cu::copy(r, out, host);
+        }));
+      }
+      return stream.synchronize();
+    }));
+    CHECK(host == all(180 * batch));
+  }
+  CHECK(replay.counters().patched_nodes != 0);
+}
+
+TEST_CASE_METHOD(Stage, "a buffer that the body destroys outlasts the notes before it",
+                 "[replay][gpu]") {
+  const bool is_large = GENERATE(false, true);
+  const bool is_behind_pin = GENERATE(false, true);
+  std::vector<int> host = all(0);
+  auto doomed = must(Ints::uninitialized(stream, is_large ? 10'000'000 : length, memory));
+  must(stream.synchronize());
+  cu::Replay replay{stream, trusting};
+  must(replay.run([&](cu::Recorder& r) {
+    if (is_behind_pin) must(cu::with_pinned(host, [](cu::Span<int>) {}));
+    must(add(r, 1, out));  // It might read the buffer through a stored pointer.
+    const std::size_t splits = replay.counters().splits;
+    doomed = {};
+    CHECK(replay.counters().splits - splits == (is_large ? 1 : 0));
+    if (!is_large) CHECK(memory->live == 1);
+  }));
+  CHECK(result(stream) == all(1));
+  CHECK(drains(*memory));
 }

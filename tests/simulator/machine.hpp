@@ -274,6 +274,7 @@ struct Allocation {
   };
 
   std::size_t bytes = 0;
+  unsigned long long id = 0;
   bool on_host = false;
   bool managed = false;
   Context* context = nullptr;  ///< Null for pool memory.
@@ -282,6 +283,11 @@ struct Allocation {
   std::shared_ptr<Pool> pool;
   Clock ready_fence;
   std::vector<Use> uses;  ///< Those that no later one is known to follow.
+};
+
+struct Registered {
+  std::size_t bytes;
+  unsigned long long id;
 };
 
 /// Also if it is registered.
@@ -347,7 +353,8 @@ struct Machine {
   Handles<CUgraphExec, Graph> executables{"executable graph"};
   Handles<CUuserObject, UserObject> user_objects{"user object"};
   std::map<CUdeviceptr, std::shared_ptr<Allocation>> allocations;
-  std::map<CUdeviceptr, std::size_t> registered;  ///< The size of each range.
+  std::map<CUdeviceptr, Registered> registered;
+  unsigned long long last_buffer_id = 0;
   std::map<CUevent, const Context*> event_contexts;
 
   std::vector<Progress> progress{{}};      ///< By stream id, from 1.

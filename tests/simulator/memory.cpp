@@ -94,6 +94,7 @@ CUdeviceptr take_from_pool(Pool& pool, std::size_t bytes, const Stream& stream) 
 Allocation& add_allocation(CUdeviceptr address, std::size_t bytes, bool on_host) {
   Allocation& made = *(machine().allocations[address] = std::make_shared<Allocation>());
   made.bytes = bytes;
+  made.id = ++machine().last_buffer_id;
   made.on_host = on_host;
   receive(to_pointer(address));
   return made;
@@ -128,13 +129,17 @@ std::string describe(const Allocation& allocation) {
   return std::to_string(allocation.bytes) + (allocation.on_host ? " pinned bytes" : " bytes");
 }
 
+/// Zero if it is not registered.
+unsigned long long registration_at(CUdeviceptr address) {
+  for (const auto& [start, range] : machine().registered) {
+    if (address - start < range.bytes) return range.id;
+  }
+  return 0;
+}
+
 }  // namespace
 
-bool is_registered(CUdeviceptr address) {
-  return std::ranges::any_of(machine().registered, [&](const auto& range) {
-    return address - range.first < range.second;
-  });
-}
+bool is_registered(CUdeviceptr address) { return registration_at(address) != 0; }
 
 bool is_pageable(CUdeviceptr address) { return address - arena().start >= Arena::size; }
 
@@ -241,7 +246,7 @@ SIMULATE(MemFreeHost, void* pointer) { simulate_MemFree(address_of(pointer)); }
 SIMULATE(MemHostRegister, void* pointer, std::size_t bytes, unsigned /*flags*/) {
   current_context();
   check_capture_mode();
-  machine().registered[address_of(pointer)] = bytes;
+  machine().registered[address_of(pointer)] = {bytes, ++machine().last_buffer_id};
 }
 
 SIMULATE(MemHostUnregister, void* pointer) {
@@ -375,6 +380,8 @@ SIMULATE(PointerGetAttributes, unsigned count, CUpointer_attribute* questions, v
       case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: answer(allocation.pool_handle); break;
       case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: answer(allocation.device); break;
       case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        answer(registered ? registration_at(address) : allocation.id);
+        break;
       case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: answer(find_allocation(address).first); break;
       case CU_POINTER_ATTRIBUTE_RANGE_SIZE: answer(allocation.bytes); break;
       case CU_POINTER_ATTRIBUTE_CONTEXT:

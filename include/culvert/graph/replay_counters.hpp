@@ -34,8 +34,9 @@ struct ReplayCounters {
   std::size_t direct_as_new = 0;         ///< Its arguments had not repeated yet.
   std::size_t direct_as_allocating = 0;  ///< It allocates or frees in stream order.
   std::size_t direct_as_pageable = 0;    ///< It copies from or to pageable memory.
-  /// It makes a call that a capture forbids, such as `cudaMalloc` or a wait, or enqueues other work
-  /// than kernels, copies and fills, or takes a generator or a communicator.
+  /// It makes a call that a capture forbids, such as `cudaMalloc` or a wait, enqueues other work
+  /// than kernels, copies and fills, takes a generator or a communicator, or gives a span of
+  /// `with_pinned` to a call of Culvert.
   std::size_t direct_as_uncapturable = 0;
 };
 

@@ -94,8 +94,8 @@ class Holdings {
   }
   [[nodiscard]] const Result<void>& outcome() const noexcept { return outcome_; }
 
-  /// Lets go of the blocks, and of their uses.
-  void release() noexcept;
+  /// Gives the blocks away, and forgets their uses.
+  [[nodiscard]] List<Entry> take_entries() noexcept;
   /// Lets go of everything, but keeps its room.
   void clear() noexcept;
 

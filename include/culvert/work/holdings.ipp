@@ -34,14 +34,16 @@ CULVERT_DETAIL_BODY bool Holdings::has_declared() const noexcept {
   return false;
 }
 
-CULVERT_DETAIL_BODY void Holdings::release() noexcept {
+CULVERT_DETAIL_BODY List<Holdings::Entry> Holdings::take_entries() noexcept {
   claims_.clear();
   forget_touched();
-  entries_.clear();
+  return std::exchange(entries_, {});
 }
 
 CULVERT_DETAIL_BODY void Holdings::clear() noexcept {
-  release();
+  claims_.clear();
+  forget_touched();
+  entries_.clear();
   outcome_ = {};
   effects_.store(0, std::memory_order_relaxed);
   watched.reset();

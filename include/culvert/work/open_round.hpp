@@ -12,22 +12,26 @@ namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
-class PlainRound;
 class Tracked;
 
-/// A round whose body is running on this thread.
+/// The body of a round of either kind, while it runs on this thread.
+struct RunningBody {
+  void (*let_go)(RunningBody&, Tracked&);  ///< Leaves a block to the tracking of its uses.
+  RunningBody* around = nullptr;
+};
+
+/// A round that may hold notes back. It is set aside while it runs a callable.
 struct OpenRound {
-  void (*split)(OpenRound&) = nullptr;             ///< Enqueues what has been noted so far.
-  void (*let_go)(OpenRound&, Tracked&) = nullptr;  ///< Leaves a block to the tracking of its uses.
-  OpenRound* outer = nullptr;                      ///< The round in whose body this one runs.
+  void (*split)(OpenRound&) = nullptr;  ///< Enqueues what has been noted so far.
+  /// Sees that memory of that size, whose last owner is going, outlasts the notes so far.
+  void (*outlast)(OpenRound&, Tracked&, std::size_t) = nullptr;
+  OpenRound* outer = nullptr;  ///< The round in whose body this one runs.
   CUstream stream = nullptr;
   int scopes = 0;        ///< The open `Enqueue`s that it counts. Meanwhile nothing is held back.
   int other_scopes = 0;  ///< Those of them on other streams, which count only if begun in it.
   int pins = 0;          ///< The `with_pinned`s begun in it. Meanwhile nothing is held back either.
   /// The first contents of a new buffer are held back, and work on any stream may need them.
   bool has_new_buffers = false;
-  /// A section is held back, and may use buffers that the round does not know of.
-  bool has_sections = false;
   bool is_ordered = false;  ///< Its stream is, so work on other such streams must not overtake it.
   bool is_wary = false;     ///< Raw calls for another stream may wait for its stream too.
 };
@@ -36,12 +40,16 @@ struct OpenRounds {
   static constexpr char part[] = "OpenRounds";
 
   OpenRound* innermost = nullptr;
-  PlainRound* innermost_plain = nullptr;  ///< Those hold nothing back, so no call looks for them.
+  RunningBody* body = nullptr;
 };
 
 /// The calling thread's. May be null.
 CULVERT_DETAIL_LOCAL inline OpenRound*& innermost_round() noexcept {
   return thread_part<OpenRounds>().innermost;
+}
+
+CULVERT_DETAIL_LOCAL inline RunningBody*& innermost_body() noexcept {
+  return thread_part<OpenRounds>().body;
 }
 
 enum class Splitting : unsigned char { needed, also_ordered, other_wary, all };
@@ -64,10 +72,9 @@ inline void split_rounds(OpenRound* round, CUstream stream, Splitting which = Sp
 }
 
 /// Call it before memory is released that no round holds.
-inline void enqueue_sections() {
-  for (OpenRound* round = innermost_round(); round != nullptr; round = round->outer) {
-    if (round->has_sections) split_rounds(round, round->stream);
-  }
+inline void outlast_notes(Tracked& block, std::size_t bytes) {
+  for (OpenRound* round = innermost_round(); round != nullptr; round = round->outer)
+    round->outlast(*round, block, bytes);
 }
 
 inline void split_all_rounds() { split_rounds(innermost_round(), nullptr, Splitting::all); }

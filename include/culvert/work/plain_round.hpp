@@ -12,17 +12,19 @@ namespace detail {
 
 /// A round of a `Replay` that has no promise. Its work takes the stream's own paths, so it cannot
 /// differ from the plain loop. This adds only `Recorder::touching`, and the round's first error.
-class PlainRound {
+class PlainRound : RunningBody {
  public:
+  PlainRound() noexcept : RunningBody{&disown_declared} {}
+
   void begin(const Sink& stream, Location where) noexcept {
     where_ = where;
     sink_ = stream;
     sink_.round = this;
     outcome_ = {};
-    outer_ = std::exchange(innermost(), this);
+    around = std::exchange(innermost_body(), static_cast<RunningBody*>(this));
   }
   void end() noexcept {
-    innermost() = outer_;
+    innermost_body() = around;
     sink_ = {};
     forget_declared();
   }
@@ -52,15 +54,6 @@ class PlainRound {
     return declared_.view();
   }
 
-  /// Has the calling thread's declarations know `block` by its address alone.
-  static void let_go(const Tracked& block) noexcept {
-    for (PlainRound* round = innermost(); round != nullptr; round = round->outer_) {
-      if (!round->declares()) continue;
-      disown(round->declared_, block);
-      round->owners_.erase_if([&block](const Ref<Block>& owner) { return owner.get() == &block; });
-    }
-  }
-
   /// Keeps only the first error. Safe from several threads, as the stream is.
   void note_failure(const Error& error) {
     const std::scoped_lock lock{mutex_};
@@ -69,7 +62,12 @@ class PlainRound {
   [[nodiscard]] const Result<void>& outcome() const noexcept { return outcome_; }
 
  private:
-  static PlainRound*& innermost() noexcept { return thread_part<OpenRounds>().innermost_plain; }
+  /// Has the declaration know `block` by its address alone.
+  static void disown_declared(RunningBody& body, Tracked& block) noexcept {
+    auto& self = static_cast<PlainRound&>(body);
+    disown(self.declared_, block);
+    self.owners_.erase_if([&block](const Ref<Block>& owner) { return owner.get() == &block; });
+  }
 
   void forget_declared() noexcept {
     is_applied_ = false;
@@ -78,7 +76,6 @@ class PlainRound {
   }
 
   Sink sink_;
-  PlainRound* outer_ = nullptr;
   Location where_ = Location::current();
   List<Use> declared_;
   List<Ref<Block>> owners_;

@@ -47,6 +47,7 @@ class Block : public Counted {
   Readiness (*manage)(Block&, Step) noexcept = nullptr;
   /// If set, gets the block first at its last drop, even in a callback. True if it took the block.
   bool (*recycle)(Block&) noexcept = nullptr;
+  bool is_scoped = false;  ///< It must go when a call returns, so no cache may hold it.
 
   // For its release:
   Block* next = nullptr;

@@ -15,6 +15,9 @@ struct PointerFacts {
 
 Result<PointerFacts> inspect(const void* pointer, const Call& call);
 
+/// Tells apart the allocations that have had an address. Zero for pageable memory.
+std::uint64_t allocation_at(const void* pointer) noexcept;
+
 /// Never `unknown`: asks the driver if the owner does not tell.
 Result<Residence> residence_of(const Use& use, const Call& call);
 

@@ -22,6 +22,14 @@ CULVERT_DETAIL_BODY Result<PointerFacts> inspect(const void* pointer, const Call
   return facts;
 }
 
+CULVERT_DETAIL_BODY std::uint64_t allocation_at(const void* pointer) noexcept {
+  unsigned long long id = 0;
+  CUpointer_attribute question = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+  void* answer = &id;
+  driver().PointerGetAttributes(1, &question, &answer, address_of(pointer));
+  return id;
+}
+
 CULVERT_DETAIL_BODY Result<Residence> residence_of(const Use& use, const Call& call) {
   if (is_owner_error(use.owner)) return explain_owner_error(use.owner, call);
   if (use.owner != nullptr && use.owner->residence != Residence::unknown)

@@ -50,8 +50,8 @@ struct CapturedWork {
 
   /// A copy node refers to the allocation behind an address, and not to the address alone.
   struct Operand {
-    CUdeviceptr address;
-    unsigned long long allocation;
+    const void* address;
+    std::uint64_t allocation;
   };
 
   /// The context is current.
@@ -104,9 +104,12 @@ struct CapturedWork {
     if (!steps.empty()) lease->source = Ref<GraphBlock>{Internals::block(graph)};
   }
 
-  /// Why a launch of the capture might not do what its callable does. Null if there is no reason.
-  /// The context is current.
+  /// Why the capture cannot be kept, or a launch of it might not do what its callable does. Null if
+  /// there is no reason. The context is current.
   [[nodiscard]] Tally find_obstacle(const Call& call) const {
+    for (const Holdings::Entry& entry : lease->contents->holdings.entries()) {
+      if (entry.block->is_scoped) return &ReplayCounters::direct_as_uncapturable;
+    }
     const RelaxedScope relaxed;
     const List<CUgraphNode> all = list_nodes();
     for (CUgraphNode node : all) {
@@ -160,17 +163,9 @@ struct CapturedWork {
   List<Operand> operands;
 
  private:
-  static unsigned long long allocation_at(CUdeviceptr address) noexcept {
-    unsigned long long id = 0;
-    CUpointer_attribute question = CU_POINTER_ATTRIBUTE_BUFFER_ID;
-    void* answer = &id;
-    driver().PointerGetAttributes(1, &question, &answer, address);
-    return id;
-  }
-
   void add_operand(CUmemorytype type, const void* host, CUdeviceptr device) {
     if (type == CU_MEMORYTYPE_ARRAY) return;
-    const CUdeviceptr address = type == CU_MEMORYTYPE_HOST ? address_of(host) : device;
+    const void* const address = type == CU_MEMORYTYPE_HOST ? host : to_pointer(device);
     operands.push_back({address, allocation_at(address)});
   }
 

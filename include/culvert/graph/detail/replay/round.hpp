@@ -51,7 +51,11 @@ struct SectionWork {
 /// fixes; the values, which can be patched; and what each operation touches.
 class Round {
  public:
-  explicit Round(bool from_data = false) noexcept : from_data_(from_data) {}
+  /// Tells apart the allocations at an address that has no owner.
+  using Identify = Bits (*)(const void*) noexcept;
+
+  explicit Round(bool from_data = false, Identify identify = nullptr) noexcept
+      : from_data_(from_data), identify_(identify) {}
 
   void clear() noexcept {
     notes_.clear();
@@ -302,12 +306,14 @@ class Round {
     if (from_data_) touches_.append(uses);
   }
 
-  /// Notes each owner's serial: a node may refer to the allocation, and addresses are reused.
+  /// Notes each operand's allocation: a node may refer to that, and addresses are reused.
   void add_operands(FlatList<Bits>& part, const Footprint& footprint) {
     sequence_.append(footprint.uses.size());
     for (const Use& use : footprint.uses) {
       sequence_.append(use.owner != nullptr ? static_cast<Bits>(use.owner->residence) : 0);
-      part.append(use.owner != nullptr ? use.owner->serial : 0);
+      part.append(use.owner != nullptr   ? use.owner->serial
+                  : identify_ != nullptr ? identify_(use.data)
+                                         : 0);
     }
   }
 
@@ -316,6 +322,7 @@ class Round {
   }
 
   bool from_data_;
+  Identify identify_;
   bool as_written_ = false;
   std::size_t transfers_ = 0;
   FlatList<Note> notes_;

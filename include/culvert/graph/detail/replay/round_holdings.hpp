@@ -60,19 +60,27 @@ class RoundHoldings : public Holdings {
 
   [[nodiscard]] bool has_unadmitted() const noexcept { return admitted_ != entries().size(); }
 
-  void release() noexcept {
-    modules_.clear();
-    forget_new_buffers();
-    admitted_ = 0;
-    Holdings::release();
+  /// Lets go of `block`, and of those that nothing else refers to.
+  void let_go(const Block& block) {
+    forget_notes();
+    for (Entry& entry : take_entries()) {
+      const Ref<Block> held = std::move(entry.block);
+      if (held.get() != &block && held->is_shared()) hold(*held, entry.claim);
+    }
   }
 
   void end_round() noexcept {
-    release();
+    forget_notes();
     clear();
   }
 
  private:
+  void forget_notes() noexcept {
+    modules_.clear();
+    forget_new_buffers();
+    admitted_ = 0;
+  }
+
   void forget_new_buffers() noexcept {
     for (Tracked* block : new_buffers_) block->noted_for.store(nullptr, std::memory_order_release);
     new_buffers_.clear();

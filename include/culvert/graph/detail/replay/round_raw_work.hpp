@@ -10,8 +10,7 @@ namespace detail {
 
 inline Result<void> RoundRecorder::take_raw(const RawWork& work, const Footprint& footprint,
                                             const Call& call, Operation* operation) {
-  const bool would_outlive_pin = pins != 0 && work.identity != nullptr;  // Its capture is cached.
-  if (in_capture_ || scopes != 0 || would_outlive_pin || stream == CU_STREAM_LEGACY)
+  if (in_capture_ || scopes != 0 || stream == CU_STREAM_LEGACY)
     return run_directly(work, footprint, call);
   if (work.identity == nullptr &&
       (work.caller == RawCaller::user || work.caller == RawCaller::library))
@@ -97,7 +96,7 @@ inline Result<void> RoundRecorder::note_captured(CapturedWork& captured, const R
   add_captured(captured, footprint, work.identity);
   if (work.caller == RawCaller::section) {
     round_.share_any();  // It may use any handle.
-    has_sections = true;
+    has_sections_ = true;
   }
   for (const CapturedWork::SharedMemory& need : captured.shared_memory) note_need(need);
   end_note();

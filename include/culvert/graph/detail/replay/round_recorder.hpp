@@ -13,13 +13,14 @@ namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
-class RoundRecorder final : public Recording, public OpenRound {
+class RoundRecorder final : public Recording, public OpenRound, RunningBody {
  public:
   RoundRecorder(RoundPlayer& player, const ReplayOptions& options) noexcept
       : Recording(Kind::round, &holdings_),
-        OpenRound{&split_early, &let_go_early},
+        OpenRound{&split_early, &keep_for_notes},
+        RunningBody{&let_go_early},
         player_(player),
-        round_(options.dependencies == Dependencies::from_data),
+        round_(options.dependencies == Dependencies::from_data, &allocation_at),
         from_data_(options.dependencies == Dependencies::from_data),
         probe_(options.raw_calls == RawCalls::enqueued) {
     // Sharing memory orders work, which is a bad bargain for little of it.
@@ -37,6 +38,7 @@ class RoundRecorder final : public Recording, public OpenRound {
     probe_.begin_body(*context);
     if (probe_.is_blind()) player_.note_unwatched();
     outer = std::exchange(innermost_round(), this);
+    around = std::exchange(innermost_body(), static_cast<RunningBody*>(this));
     is_ordered = below.is_ordered();
     hold_.prepare({stream, context->device});
     holdings_.lists_touches = in_capture_ || is_ordered;
@@ -78,7 +80,8 @@ class RoundRecorder final : public Recording, public OpenRound {
     below = {};
     context = nullptr;
     scopes = other_scopes = 0;
-    has_new_buffers = has_sections = is_split_ = false;
+    has_new_buffers = has_sections_ = is_split_ = false;
+    kept_bytes_ = 0;
     shared_memory_.clear();
     end_declaration();
     round_.clear();
@@ -304,10 +307,28 @@ class RoundRecorder final : public Recording, public OpenRound {
     if (!result) self.holdings_.note_failure(result.error());
   }
 
-  /// Does for the work so far what the round's end does: use tracking takes over all that is held,
-  /// since a section's graph may hold `block` too. Only an open declaration stays.
-  static void let_go_early(OpenRound& open, Tracked& block) {
+  /// A buffer outlasts the work on the owned streams that it knows, even work that only has a
+  /// stored pointer to it. Holding it spares a split, but keeps its memory from other buffers.
+  static void keep_for_notes(OpenRound& open, Tracked& block, std::size_t bytes) {
+    constexpr std::size_t most_bytes = std::size_t{32} << 20;
     auto& self = static_cast<RoundRecorder&>(open);
+    const Lane* const lane = self.in_capture_ ? nullptr : self.below.lane;
+    if (!self.has_sections_) {
+      if (self.round_.size() == 0 || lane == nullptr || !block.is_kept_by(*lane)) return;
+      if (self.kept_bytes_ + bytes <= most_bytes) {
+        self.kept_bytes_ += bytes;
+        self.holdings_.hold(block, Claim::found);
+        return;
+      }
+    }
+    split_rounds(&self, self.stream);
+  }
+
+  /// Leaves `block` to use tracking, as the round's end does. Whatever has no other owner goes with
+  /// it, since a section's graph may hold `block` too.
+  static void let_go_early(RunningBody& body, Tracked& block) {
+    auto& self = static_cast<RoundRecorder&>(body);
+    if (releasing().sweeping) return;
     bool is_fenced = false;
     const Result<void> result = operate_in(*self.context, self.below, {"Replay::run", self.where_},
                                            [&](Operation& operation) -> Result<void> {
@@ -320,11 +341,11 @@ class RoundRecorder final : public Recording, public OpenRound {
     if (!result) return self.holdings_.note_failure(result.error());
     if (!is_fenced) return;
     disown(self.declared_, block);
-    List<Ref<Block>> owners;
+    List<Ref<Block>> owners;  // An open declaration stays.
     for (const Use& use : self.declared_) owners.push_back(Ref<Block>{use.owner});
     self.captures_.clear();
     self.temporaries.clear();
-    self.holdings_.release();
+    self.holdings_.let_go(block);
     for (const Use& use : self.declared_) self.hold_declared(use);
   }
 
@@ -344,7 +365,7 @@ class RoundRecorder final : public Recording, public OpenRound {
       return false;
     if (QuickPath quick{below}; !player_.play_lone_kernel(round_, quick, stream)) return false;
     is_split_ = true;
-    has_sections = false;
+    has_sections_ = false;
     round_.clear();
     holdings_.forget_modules();
     return true;
@@ -375,12 +396,14 @@ class RoundRecorder final : public Recording, public OpenRound {
       if (!in_capture_) holdings_.forget(Effect::host_work);
       holdings_.forget(Effect::pageable_source);
     }
-    has_new_buffers = has_sections = false;
+    has_new_buffers = has_sections_ = false;
     return holdings_.end_part(operation);
   }
 
   void close() noexcept {
-    if (std::exchange(is_open_, false)) innermost_round() = outer;
+    if (!std::exchange(is_open_, false)) return;
+    innermost_round() = outer;
+    innermost_body() = around;
   }
 
   // See round_raw_work.hpp.
@@ -415,9 +438,11 @@ class RoundRecorder final : public Recording, public OpenRound {
   List<Bits> captured_lines_;
   Location where_ = Location::current();
   std::uint64_t lane_serial_ = 0;
-  bool is_open_ = false;   ///< The body is running.
-  bool declares_ = false;  ///< `touching` came before this operation.
+  std::size_t kept_bytes_ = 0;  ///< By `keep_for_notes`.
+  bool is_open_ = false;        ///< The body is running.
+  bool declares_ = false;       ///< `touching` came before this operation.
   bool in_capture_ = false;
+  bool has_sections_ = false;  ///< One is held back, and may use any buffer.
   bool needs_graphs_ = false;  ///< Some raw work was such as only a capture can take.
   bool is_split_ = false;      ///< Part of the round is enqueued already.
 };

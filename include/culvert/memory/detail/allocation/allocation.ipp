@@ -30,7 +30,7 @@ CULVERT_DETAIL_BODY Ownership::Ownership(Ref<Allocation> block) : block_(std::mo
 }
 
 CULVERT_DETAIL_BODY void Ownership::end() noexcept {
-  if (!block_->is_shared()) enqueue_sections();
+  if (!block_->is_shared()) outlast_notes(*block_, block_->bytes);
   if (close_views(*block_) && block_->mode() != ReleaseMode::blocking) {
     block_->raw_until = 0;
     block_->expect_raw_work();

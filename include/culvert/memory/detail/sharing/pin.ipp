@@ -1,8 +1,8 @@
 #pragma once
 
+#include <culvert/lifetime/detail/barrier.hpp>
 #include <culvert/memory/pin.hpp>
 #include <culvert/work/open_round.hpp>
-#include <culvert/work/plain_round.hpp>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
@@ -76,13 +76,15 @@ CULVERT_DETAIL_BODY Registration::~Registration() {
 
 CULVERT_DETAIL_BODY Result<void> Registration::finish(const Call& call) {
   if (is_shared()) sweep(Sweep::full);
-  // A destroyed graph holds the memory until its launches are done. Unrelated releases may be stuck
-  // for good, so the wait has a time limit.
+  // A destroyed graph holds the memory until its launches are done. Other threads may never stop
+  // parking releases, so a barrier ends the wait.
   const Deadline patience{std::chrono::seconds{10}};
-  while (is_shared()) {
+  for (bool is_last = false; is_shared();) {
     await_user_objects();
     sweep(Sweep::full);
-    if (parked_totals().waiting == 0 || !patience.pause()) break;
+    if (!is_shared() || is_last || parked_totals().waiting == 0) break;
+    is_last = !patience.pause();
+    if (is_last) CULVERT_DETAIL_TRY(call(barrier(*context)));
   }
   if (is_shared()) {
     return call.fail(
@@ -103,17 +105,16 @@ CULVERT_DETAIL_BODY CUresult Registration::unregister() noexcept {
 
 CULVERT_DETAIL_BODY PinnedScope::PinnedScope(Ref<Registration> block, const Call& call)
     : block_(std::move(block)), call_(call) {
+  block_->is_scoped = true;
   for (OpenRound* round = innermost_round(); round != nullptr; round = round->outer) ++round->pins;
 }
 
 CULVERT_DETAIL_BODY Result<void> PinnedScope::finish() {
   close_views(*block_);
   split_all_rounds();  // A capture of their stream may have kept notes back.
-  for (OpenRound* round = innermost_round(); round != nullptr; round = round->outer) {
-    round->let_go(*round, *block_);
-    --round->pins;
-  }
-  PlainRound::let_go(*block_);
+  for (OpenRound* round = innermost_round(); round != nullptr; round = round->outer) --round->pins;
+  for (RunningBody* body = innermost_body(); body != nullptr; body = body->around)
+    body->let_go(*body, *block_);
   return std::exchange(block_, {})->finish(call_);
 }
 
