@@ -80,8 +80,12 @@ struct Inbox {
   Mailbox<std::shared_ptr<void>> orphans;  ///< Only to be destroyed.
 };
 
+/// How many of the copies go through a pool of their own.
+enum class NewPools { few, half };
+
 /// What the threads share.
 struct Common {
+  NewPools new_pools;
   std::shared_ptr<CountingResource> device, pinned;
   std::vector<Inbox> inboxes;
   cu::Stream stream = must(cu::Stream::create());  ///< Never captured.
@@ -190,7 +194,8 @@ class Program {
     CULVERT_ASSIGN(const auto source, from.buffer.subspan(0, width));
     CULVERT_ASSIGN(const auto destination, to.buffer.subspan(0, width));
     const std::size_t way = pick(40);
-    if (way == 4) return copy_by_pool(source, destination);
+    if (way == 4 || (common_.new_pools == NewPools::half && way >= 21))
+      return copy_by_pool(source, destination);
     // The simulator has no arrays, mapped memory or modules.
     switch (simulator::active ? -1 : static_cast<int>(way)) {
       case 0: return copy_by_array(source, destination);
@@ -524,7 +529,7 @@ unsigned long setting(const char* name, unsigned long otherwise) {
   return value != nullptr ? std::stoul(value) : otherwise;
 }
 
-void run_program(unsigned threads, unsigned long operations) {
+void run_program(unsigned threads, unsigned long operations, NewPools new_pools = NewPools::few) {
   require_gpu();
   const auto seed = static_cast<unsigned>(setting("CULVERT_RANDOM_SEED", 1));
   CAPTURE(seed, operations);
@@ -540,7 +545,7 @@ void run_program(unsigned threads, unsigned long operations) {
   auto device = watched();
   auto pinned = watched(cu::MemoryKind::pinned);
   {
-    Common common{device, pinned, std::vector<Inbox>(threads)};
+    Common common{new_pools, device, pinned, std::vector<Inbox>(threads)};
     if (exported && exported->is_supported()) {
       common.imported = must(cu::import_pool(exported->descriptor));
       for (unsigned i = 0; i < threads; ++i)
@@ -577,4 +582,9 @@ TEST_CASE("a random program on one thread matches its model and leaks nothing",
 TEST_CASE("a random program on four threads matches its model and leaks nothing",
           "[model][random][threads][whole_gpu]" CULVERT_DRIVER_TAG) {
   run_program(4, setting("CULVERT_RANDOM_OPERATIONS", 12000));
+}
+
+TEST_CASE("a random program may destroy pools while other threads synchronize",
+          "[pools][threads][.isolated][whole_gpu][no_memcheck]" CULVERT_DRIVER_TAG) {
+  run_program(4, setting("CULVERT_RANDOM_OPERATIONS", 40000), NewPools::half);
 }

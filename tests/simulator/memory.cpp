@@ -314,8 +314,7 @@ SIMULATE(MemPoolCreate, CUmemoryPool* handle, const CUmemPoolProps* properties) 
 SIMULATE(MemPoolDestroy, CUmemoryPool handle) {
   // Its addresses are not used again.
   const auto pool = machine().pools.remove(handle);
-  if (!std::ranges::all_of(pool->freed, [](auto& each) { return follows({}, each.second.clock); }))
-    violation("the host has not waited for all frees of the pool");
+  if (!pool->freed.empty()) violation("the pool has frees that were not waited for and trimmed");
   arena().taken[pool->on_host] -= pool->reserved;
 }
 

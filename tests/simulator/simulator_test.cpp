@@ -103,7 +103,7 @@ TEST_CASE_METHOD(Bench, "a pool may end only after the host has waited for its f
   const bool waits = GENERATE(false, true);
   if (waits) ok(api.StreamSynchronize(a));
   pool.reset();
-  CHECK(contains(violations.take(), "all frees of the pool") == !waits);
+  CHECK(contains(violations.take(), "frees that were not waited for") == !waits);
 }
 
 TEST_CASE_METHOD(Bench, "unordered writes of the same bytes are a race", "[simulated]") {

@@ -49,8 +49,8 @@ struct Pool final : Cache {
  private:
   static std::size_t shrink(Cache& self, Eviction eviction) noexcept;
 
-  /// Driver 580 crashes or hangs if a pool is destroyed before the host has synchronized with its
-  /// frees, while another thread synchronizes.
+  /// With driver 580, another thread's `cuStreamSynchronize` may crash or hang if a pool is
+  /// destroyed with memory in it. So the host first waits for its frees, and trims it.
   LatestFences frees_;
 };
 

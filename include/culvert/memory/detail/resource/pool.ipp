@@ -10,6 +10,7 @@ namespace detail {
 
 CULVERT_DETAIL_BODY Pool::~Pool() {
   Ref<Cache>::adopt(idle_shelf);
+  driver().MemPoolTrimTo(handle, 0);  // See `frees_`.
   report_release(driver().MemPoolDestroy(handle), "destroying a memory pool");
 }
 
