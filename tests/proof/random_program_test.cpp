@@ -264,9 +264,10 @@ class Program {
       return {};
     };
     const bool is_managed = !simulator::active && pick(3) == 0;
-    auto pool = is_managed
-                    ? cu::PoolResource::create({.kind = cu::MemoryKind::managed})
-                    : cu::PoolResource::create({.shareable = !simulator::active && pick(2) == 0});
+    // Shareable pools are not reused, so many of them would meet the driver's race.
+    const bool may_share = !simulator::active && common_.new_pools == NewPools::few;
+    auto pool = is_managed ? cu::PoolResource::create({.kind = cu::MemoryKind::managed})
+                           : cu::PoolResource::create({.shareable = may_share && pick(2) == 0});
     if (!pool) {
       CULVERT_TRY(allowing(cudaErrorNotSupported, pool.error()));
       return cu::copy(stream(), source, destination);
@@ -584,7 +585,7 @@ TEST_CASE("a random program on four threads matches its model and leaks nothing"
   run_program(4, setting("CULVERT_RANDOM_OPERATIONS", 12000));
 }
 
-TEST_CASE("a random program may destroy pools while other threads synchronize",
+TEST_CASE("a random program may drop pools while other threads synchronize",
           "[pools][threads][.isolated][whole_gpu][no_memcheck]" CULVERT_DRIVER_TAG) {
   run_program(4, setting("CULVERT_RANDOM_OPERATIONS", 40000), NewPools::half);
 }

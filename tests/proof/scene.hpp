@@ -68,7 +68,11 @@ inline bool collect_all() { return cu::collect(1s) && cu::collect(); }
 
 /// Ends the test unless every handle made under `probe` is soon gone.
 inline void require_no_leak(const DriverProbe& probe) {
-  const bool clean = eventually([&] { return collect_all() && probe.live_handles() == 0; });
+  const bool clean = eventually([&] {
+    if (!collect_all()) return false;
+    destroy_spare_pools();
+    return probe.live_handles() == 0;
+  });
   INFO("live: " << probe.describe_live() << "; pending: " << cu::pending_releases());
   REQUIRE(clean);
 }

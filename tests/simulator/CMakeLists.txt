@@ -6,7 +6,7 @@ culvert_add_tests(simulated
     ../proof/found_pointers_test.cpp ../proof/ordered_test.cpp ../proof/twins_test.cpp ../diagnostics/races_test.cpp
     ../proof/replay_default_test.cpp ../proof/replay_raw_calls_test.cpp
     ../proof/replay_pinning_test.cpp ../proof/replay_threads_test.cpp
-    ../proof/graph_queries_test.cpp)
+    ../proof/graph_queries_test.cpp ../proof/spare_pools_test.cpp)
 target_precompile_headers(simulated_test REUSE_FROM culvert_precompiled)
 target_compile_definitions(simulated_test PRIVATE CULVERT_SIMULATED)
 

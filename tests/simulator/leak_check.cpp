@@ -1,6 +1,7 @@
 // Looks for leaks at the end of each case.
 
 #include "simulator/simulator.hpp"
+#include "support/driver_probe.hpp"
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
 
@@ -34,6 +35,7 @@ class LeakCheck final : public Catch::EventListenerBase {
   void testCaseEnded(const Catch::TestCaseStats& stats) override {
     if (!stats.totals.assertions.allOk() || is_cold(*stats.testInfo)) return;
     if (cu::Device{0}.synchronize() && cu::collect(10s) && cu::collect()) Gate::free_all();
+    destroy_spare_pools();
     simulator::check_leaks();
   }
 };

@@ -358,6 +358,7 @@ SIMULATE(MemPoolGetAttribute, CUmemoryPool handle, CUmemPool_attribute which, vo
 SIMULATE(MemPoolSetAttribute, CUmemoryPool handle, CUmemPool_attribute which, void* value) {
   const auto pool = machine().pools.at(handle);
   if (which == CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES) return;  // It never adds any.
+  if (which == CU_MEMPOOL_ATTR_USED_MEM_HIGH || which == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) return;
   pool_attribute(*pool, which) = *static_cast<cuuint64_t*>(value);
 }
 

@@ -3,6 +3,7 @@
 
 #include "simulator/simulator.hpp"
 
+#include "support/driver_probe.hpp"
 #include "support/gate.hpp"
 #include "support/lifetimes.hpp"
 
@@ -103,6 +104,7 @@ TEST_CASE_METHOD(Bench, "a pool may end only after the host has waited for its f
   const bool waits = GENERATE(false, true);
   if (waits) ok(api.StreamSynchronize(a));
   pool.reset();
+  destroy_spare_pools();
   CHECK(contains(violations.take(), "frees that were not waited for") == !waits);
 }
 

@@ -175,4 +175,6 @@ std::string DriverProbe::stop_failing() {
   return failed.load();
 }
 
+void destroy_spare_pools() { cu::detail::process_part<cu::detail::SparePools>().shrink_to(0); }
+
 }  // namespace testing

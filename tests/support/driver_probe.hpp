@@ -28,4 +28,7 @@ class DriverProbe {
   std::string stop_failing();
 };
 
+/// Destroys the empty pools that Culvert keeps. No other thread may use CUDA meanwhile.
+void destroy_spare_pools();
+
 }  // namespace testing

@@ -55,8 +55,11 @@ struct PoolUsage {
 /// per-thread stream ends. A borrowed stream's also goes when other streams need the room.
 /// `collect()` trims a pinned pool that has over 256 MiB unused.
 ///
-/// It is destroyed once its buffers are gone and their frees have run. If you free its memory by a
-/// raw call, synchronize before you drop it, or the driver may crash.
+/// Its memory goes back once its buffers are gone and their frees have run. The empty CUDA pool is
+/// kept, since with driver 580 `cudaMemPoolDestroy` can crash or hang another thread's
+/// synchronization. It serves a later resource, unless it is shareable or you have called `native`
+/// or `grant_access`. A pool is destroyed only if over 64 are kept, under `ulimit -v`, or if it is
+/// shareable and the driver cannot trim it.
 class PoolResource final : public MemoryResource {
  public:
   /// Gives `cudaErrorNotSupported` where the system has no such pools or cannot use one, as under
@@ -91,7 +94,10 @@ class PoolResource final : public MemoryResource {
   /// The device that it was made for.
   [[nodiscard]] Device device() const noexcept { return device_; }
   /// The handle, which stays the resource's.
-  [[nodiscard]] cudaMemPool_t native() const noexcept { return pool_->handle; }
+  [[nodiscard]] cudaMemPool_t native() const noexcept {
+    pool_->is_reusable = false;
+    return pool_->handle;
+  }
 
  private:
   PoolResource(detail::Ref<detail::Pool> pool, MemoryKind kind, Device device) noexcept

@@ -6,6 +6,7 @@
 #include <culvert/lifetime/detail/latest_fences.hpp>
 #include <culvert/lifetime/detail/reclaim.hpp>
 #include <culvert/memory/detail/resource/quota.hpp>
+#include <culvert/memory/detail/resource/spare_pools.hpp>
 #include <culvert/memory/memory_resource.hpp>
 
 #include <atomic>
@@ -17,13 +18,11 @@ inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
 
 struct Pool final : Cache {
-  explicit Pool(CUmemoryPool pool) noexcept : Cache(&shrink), handle(pool) {}
+  Pool(CUmemoryPool pool, const CUmemPoolProps& made_with) noexcept
+      : Cache(&shrink), handle(pool), properties(made_with) {}
   ~Pool();
 
   Readiness poll() noexcept;
-
-  /// The pool's bytes as the driver counts them, so `used` includes what is on shelves.
-  CUresult read(std::size_t& used, std::size_t& reserved) const noexcept;
 
   /// Whether a block that the pool has just given may go on a shelf when it is freed.
   [[nodiscard]] bool may_shelve(std::size_t bytes) const noexcept;
@@ -34,6 +33,8 @@ struct Pool final : Cache {
   void give_back(void* memory, CUstream stream) noexcept;
 
   CUmemoryPool const handle;
+  const CUmemPoolProps properties;
+  std::atomic<bool> is_reusable{true};  ///< See `SparePools`.
   bool has_shelves = true;
   bool expects_raw_work = true;  ///< See `PoolOptions`.
   std::size_t most_shelved = 0;
@@ -49,8 +50,8 @@ struct Pool final : Cache {
  private:
   static std::size_t shrink(Cache& self, Eviction eviction) noexcept;
 
-  /// With driver 580, another thread's `cuStreamSynchronize` may crash or hang if a pool is
-  /// destroyed with memory in it. So the host first waits for its frees, and trims it.
+  /// A pool can be trimmed only once the host has waited for its frees. Destroying it before that
+  /// makes the crash in `spare_pools.hpp` likely.
   LatestFences frees_;
 };
 

@@ -10,30 +10,13 @@ namespace detail {
 
 CULVERT_DETAIL_BODY Pool::~Pool() {
   Ref<Cache>::adopt(idle_shelf);
-  driver().MemPoolTrimTo(handle, 0);  // See `frees_`.
-  report_release(driver().MemPoolDestroy(handle), "destroying a memory pool");
+  process_part<SparePools>().retire({handle, properties, is_reusable});
 }
 
 CULVERT_DETAIL_BODY Readiness Pool::poll() noexcept {
   if (frees_.are_done()) return Readiness::ready;
-  if (keep_limit.exchange(0) != 0) {
-    // Nobody can trim it any more, so its memory goes back now and as each free ends.
-    cuuint64_t nothing = 0;
-    driver().MemPoolSetAttribute(handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &nothing);
-    driver().MemPoolTrimTo(handle, 0);
-  }
+  if (keep_limit.exchange(0) != 0) drain_pool(handle);  // Nobody can trim it any more.
   return Readiness::waiting;
-}
-
-CULVERT_DETAIL_BODY CUresult Pool::read(std::size_t& used, std::size_t& reserved) const noexcept {
-  cuuint64_t counts[2]{};
-  CUresult status = driver().MemPoolGetAttribute(handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, counts);
-  if (status == CUDA_SUCCESS) {
-    status = driver().MemPoolGetAttribute(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, counts + 1);
-  }
-  used = counts[0];
-  reserved = counts[1];
-  return status;
 }
 
 CULVERT_DETAIL_BODY bool Pool::may_shelve(std::size_t bytes) const noexcept {
@@ -42,7 +25,8 @@ CULVERT_DETAIL_BODY bool Pool::may_shelve(std::size_t bytes) const noexcept {
   const std::size_t limit = keep_limit.load(std::memory_order_relaxed);
   std::size_t used = 0;
   std::size_t reserved = 0;
-  return limit == unbounded || (read(used, reserved) == CUDA_SUCCESS && reserved <= limit);
+  return limit == unbounded ||
+         (read_pool(handle, used, reserved) == CUDA_SUCCESS && reserved <= limit);
 }
 
 CULVERT_DETAIL_BODY bool Pool::add_shelved(std::size_t shelf, std::size_t bytes) noexcept {
@@ -65,15 +49,17 @@ CULVERT_DETAIL_BODY std::size_t Pool::shrink(Cache& self, Eviction eviction) noe
   std::size_t reserved = 0;
   if (eviction == Eviction::idle && pool.most_unused != unbounded) {
     const RelaxedScope relaxed;
-    if (pool.read(used, reserved) != CUDA_SUCCESS || reserved <= pool.most_unused) return 0;
+    if (read_pool(pool.handle, used, reserved) != CUDA_SUCCESS || reserved <= pool.most_unused)
+      return 0;
     observe_finished_frees();
-    if (pool.read(used, reserved) == CUDA_SUCCESS)
+    if (read_pool(pool.handle, used, reserved) == CUDA_SUCCESS)
       driver().MemPoolTrimTo(pool.handle, reserved - used > pool.most_unused ? 0 : reserved);
   }
   if (eviction != Eviction::system) return 0;
   const RelaxedScope relaxed;
   driver().MemPoolTrimTo(pool.handle, 0);
-  return pool.read(used, reserved) == CUDA_SUCCESS && reserved > used ? reserved - used : 0;
+  if (read_pool(pool.handle, used, reserved) != CUDA_SUCCESS) return 0;
+  return reserved > used ? reserved - used : 0;
 }
 
 CULVERT_DETAIL_BODY Result<bool> wants_shelves(EnvironmentValue setting, const Call& call) {

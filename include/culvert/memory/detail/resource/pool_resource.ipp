@@ -111,9 +111,9 @@ CULVERT_DETAIL_BODY Result<std::shared_ptr<PoolResource>> PoolResource::create(P
   const detail::RelaxedScope relaxed;
   detail::ContextScope scope;
   CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
-  CUmemoryPool handle = nullptr;
-  const CUresult status =
-      detail::with_reclaim([&] { return detail::driver().MemPoolCreate(&handle, &properties); });
+  CUmemoryPool handle = detail::process_part<detail::SparePools>().take(properties);
+  const auto make = [&] { return detail::driver().MemPoolCreate(&handle, &properties); };
+  const CUresult status = handle != nullptr ? CUDA_SUCCESS : detail::with_reclaim(make);
   if (options.kind != MemoryKind::device && status == CUDA_ERROR_INVALID_VALUE) {
     return call.fail(cudaErrorNotSupported,
                      {"this system has no pools of ", to_string(options.kind), " memory"});
@@ -121,7 +121,7 @@ CULVERT_DETAIL_BODY Result<std::shared_ptr<PoolResource>> PoolResource::create(P
   if (doubtful && status != CUDA_SUCCESS) return detail::unusable_pool(status, {unusable}, call);
   CULVERT_DETAIL_TRY(call(status));
   std::shared_ptr<PoolResource> pool{new PoolResource{
-      detail::listed(detail::make_block<detail::Pool>(handle)), options.kind, device}};
+      detail::listed(detail::make_block<detail::Pool>(handle, properties)), options.kind, device}};
   MemoryInfo memory;
   CULVERT_DETAIL_TRY(call(detail::driver().MemGetInfo(&memory.free, &memory.total)));
   pool->pool_->has_shelves = shelves;
@@ -197,14 +197,14 @@ CULVERT_DETAIL_BODY Result<void> PoolResource::grant_access(Device peer, Locatio
   CULVERT_DETAIL_TRY(detail::check_ordinal(peer.native(), call));
   const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, peer.native()},
                                CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  return checked(call,
-                 [&] { return detail::driver().MemPoolSetAccess(pool_->handle, &access, 1); });
+  return checked(call, [&] { return detail::driver().MemPoolSetAccess(native(), &access, 1); });
 }
 
 CULVERT_DETAIL_BODY Result<PoolUsage> PoolResource::usage(Location where) const {
   PoolUsage usage;
-  CULVERT_DETAIL_TRY(checked({"PoolResource::usage", where},
-                             [&] { return pool_->read(usage.used, usage.reserved); }));
+  CULVERT_DETAIL_TRY(checked({"PoolResource::usage", where}, [&] {
+    return detail::read_pool(pool_->handle, usage.used, usage.reserved);
+  }));
   const std::size_t shelved = pool_->shelved.sum();
   usage.cached = shelved < usage.used ? shelved : usage.used;  // Other threads may be at work.
   usage.used -= usage.cached;

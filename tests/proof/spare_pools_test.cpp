@@ -1,0 +1,98 @@
+// Destroying a CUDA pool can crash another thread's synchronization, so Culvert keeps them.
+
+#include "proof/scene.hpp"
+#include "proof/shared_memory.hpp"
+#include "simulator/simulator.hpp"
+
+using namespace testing;
+
+namespace {
+
+/// Unlike `native()`, it leaves the pool fit for reuse.
+CUmemoryPool handle_of(cu::PoolResource& pool) { return cu::detail::state_of(pool).pool->handle; }
+
+std::size_t reserved_by(CUmemoryPool pool) {
+  std::size_t used = 0;
+  std::size_t reserved = 0;
+  must(cu::check(cu::detail::read_pool(pool, used, reserved)));
+  return reserved;
+}
+
+struct Pools {
+  Pools() {
+    must(cu::collect());
+    destroy_spare_pools();
+  }
+
+  /// Leaves freed memory in it.
+  void use(cu::PoolResource& pool) const {
+    constexpr std::size_t bytes = 1 << 20;
+    pool.deallocate(must(pool.allocate(bytes, raw.get())), bytes, raw.get());
+    must(cu::StreamRef{raw.get()}.synchronize());
+  }
+
+  const DriverProbe probe = (require_gpu(), DriverProbe{});
+  RawStream raw;
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Pools, "a pool that is dropped gives its memory back, and serves the next",
+                 "[pool]" CULVERT_DRIVER_TAG) {
+  using enum cu::MemoryKind;
+  const cu::MemoryKind kind = GENERATE(device, pinned, managed);
+  CAPTURE(kind);
+  if (kind == managed && simulator::active) return;  // It has no such pools.
+  auto made = cu::PoolResource::create({.kind = kind});
+  if (kind == managed && !made) return must_fail(made, cudaErrorNotSupported);
+  auto pool = must(std::move(made));
+  CUmemoryPool const first = handle_of(*pool);
+  use(*pool);
+  REQUIRE(reserved_by(first) != 0);
+  pool.reset();
+  must(cu::collect());
+  REQUIRE(contains(probe.describe_live(), "from MemPoolCreate"));
+  CHECK(reserved_by(first) == 0);
+
+  CHECK(handle_of(*must(cu::PoolResource::create({.kind = kind == device ? pinned : device}))) !=
+        first);
+  pool = must(cu::PoolResource::create({.kind = kind}));
+  CHECK(handle_of(*pool) == first);
+  use(*pool);
+  CHECK(reserved_by(first) != 0);  // The keep limit is the new one's.
+}
+
+TEST_CASE_METHOD(Pools, "a pool that the user may have changed is not reused, and few are kept",
+                 "[pool]" CULVERT_DRIVER_TAG) {
+  const bool grants = GENERATE(false, true);
+  constexpr std::size_t most = cu::detail::SparePools::most;
+  for (std::size_t i = 0; i < most + 5; ++i) {
+    const auto pool = must(cu::PoolResource::create());
+    if (grants) {
+      must(pool->grant_access(pool->device()));
+    } else {
+      static_cast<void>(pool->native());
+    }
+  }
+  CHECK(contains(probe.describe_live(), std::to_string(most) + " from MemPoolCreate"));
+}
+
+#if !defined(CULVERT_SIMULATED)
+TEST_CASE_METHOD(Pools, "an exported pool keeps no memory once it is dropped, and is not reused",
+                 "[pool][ipc][gpu]") {
+  CUmemoryPool exported = nullptr;
+  {
+    const SharedMemory shared{all(1)};
+    if (!shared.is_supported()) SKIP("this system cannot share a pool");
+    CUpointer_attribute question = CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE;
+    void* answer = static_cast<void*>(&exported);
+    must(cu::check(cu::detail::driver().PointerGetAttributes(
+        1, &question, &answer, cu::detail::address_of(shared.buffer.data()))));
+    REQUIRE(exported != nullptr);
+  }
+  must(cu::collect());
+  if (!contains(probe.describe_live(), "from MemPoolCreate")) return;  // It could not be trimmed.
+  CHECK(reserved_by(exported) == 0);
+  CHECK(handle_of(*must(cu::PoolResource::create({.shareable = true}))) != exported);
+}
+#endif
