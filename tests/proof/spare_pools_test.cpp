@@ -77,6 +77,52 @@ TEST_CASE_METHOD(Pools, "a pool that the user may have changed is not reused, an
   CHECK(contains(probe.describe_live(), std::to_string(most) + " from MemPoolCreate"));
 }
 
+TEST_CASE_METHOD(Pools, "a pool that is dropped is no longer the device's current one",
+                 "[pool]" CULVERT_DRIVER_TAG) {
+  auto pool = must(cu::PoolResource::create());
+  const int device = pool->device().native();
+  const auto current = [&] {
+    cudaMemPool_t handle = nullptr;
+    must(cu::check(cudaDeviceGetMemPool(&handle, device)));
+    return handle;
+  };
+  CUmemoryPool const usual = current();
+  must(cu::check(cudaDeviceSetMemPool(device, pool->native())));
+  REQUIRE(current() != usual);
+  pool.reset();
+  must(cu::collect());
+  CHECK(current() == usual);
+}
+
+TEST_CASE_METHOD(Pools, "kept pools give way when a new one is out of addresses",
+                 "[pool]" CULVERT_DRIVER_TAG) {
+  const bool when_created = GENERATE(false, true);
+  static_cast<void>(must(cu::PoolResource::create())->native());
+  REQUIRE(contains(probe.describe_live(), "1 from MemPoolCreate"));
+
+  // A machine with addresses for one pool. The probe puts the driver's table back.
+  static const DriverProbe* counter = nullptr;
+  static cu::detail::Driver real{};
+  counter = &probe;
+  cu::detail::Driver& table = cu::detail::driver();
+  real = table;
+  if (when_created) {
+    table.MemPoolCreate = [](auto... arguments) noexcept {
+      if (contains(counter->describe_live(), "from MemPoolCreate")) return CUDA_ERROR_OUT_OF_MEMORY;
+      return real.MemPoolCreate(arguments...);
+    };
+  } else {
+    table.MemAllocFromPoolAsync = [](auto... arguments) noexcept {
+      if (contains(counter->describe_live(), "2 from MemPoolCreate"))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+      return real.MemAllocFromPoolAsync(arguments...);
+    };
+  }
+  const auto pool = must(cu::PoolResource::create());
+  use(*pool);
+  CHECK(reserved_by(handle_of(*pool)) != 0);
+}
+
 #if !defined(CULVERT_SIMULATED)
 TEST_CASE_METHOD(Pools, "an exported pool keeps no memory once it is dropped, and is not reused",
                  "[pool][ipc][gpu]") {

@@ -349,6 +349,7 @@ struct Machine {
   Handles<CUstream, Stream> streams{"stream"};
   Handles<CUevent, Event> events{"event"};
   Handles<CUmemoryPool, Pool> pools{"pool"};
+  std::map<int, CUmemoryPool> current_pools;  ///< By device. Null stands for the default one.
   Handles<CUgraph, Graph> graphs{"graph"};
   Handles<CUgraphExec, Graph> executables{"executable graph"};
   Handles<CUuserObject, UserObject> user_objects{"user object"};

@@ -316,6 +316,11 @@ SIMULATE(MemPoolDestroy, CUmemoryPool handle) {
   const auto pool = machine().pools.remove(handle);
   if (!pool->freed.empty()) violation("the pool has frees that were not waited for and trimmed");
   arena().taken[pool->on_host] -= pool->reserved;
+  std::erase_if(machine().current_pools, [&](const auto& each) { return each.second == handle; });
+}
+
+SIMULATE(DeviceGetMemPool, CUmemoryPool* handle, CUdevice device) {
+  *handle = machine().current_pools[device];
 }
 
 SIMULATE(MemPoolTrimTo, CUmemoryPool handle, std::size_t keep) {

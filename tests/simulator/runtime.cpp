@@ -131,6 +131,13 @@ WRAP(cudaMemPoolCreate, cudaMemPool_t* pool, const cudaMemPoolProps* properties)
   return forward(&Driver::MemPoolCreate, pool, &same);
 }
 WRAP(cudaMemPoolDestroy, cudaMemPool_t pool) { return forward(&Driver::MemPoolDestroy, pool); }
+WRAP(cudaDeviceGetMemPool, cudaMemPool_t* pool, int device) {
+  return forward(&Driver::DeviceGetMemPool, pool, device);
+}
+WRAP(cudaDeviceSetMemPool, int device, cudaMemPool_t pool) {
+  return static_cast<cudaError_t>(simulator::run_call(
+      "cudaDeviceSetMemPool", [&] { simulator::machine().current_pools[device] = pool; }));
+}
 WRAP(cudaMemPoolTrimTo, cudaMemPool_t pool, std::size_t keep) {
   return forward(&Driver::MemPoolTrimTo, pool, keep);
 }

@@ -58,8 +58,9 @@ struct PoolUsage {
 /// Its memory goes back once its buffers are gone and their frees have run. The empty CUDA pool is
 /// kept, since with driver 580 `cudaMemPoolDestroy` can crash or hang another thread's
 /// synchronization. It serves a later resource, unless it is shareable or you have called `native`
-/// or `grant_access`. A pool is destroyed only if over 64 are kept, under `ulimit -v`, or if it is
-/// shareable and the driver cannot trim it.
+/// or `grant_access`. Pools are destroyed where keeping them would show: if over 64 are kept, when
+/// a pool runs out of memory, under `ulimit -v`, if one may be the current pool of
+/// `cudaMallocAsync` or its kin, or if it is shareable and the driver cannot trim it.
 class PoolResource final : public MemoryResource {
  public:
   /// Gives `cudaErrorNotSupported` where the system has no such pools or cannot use one, as under

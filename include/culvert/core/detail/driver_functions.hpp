@@ -122,6 +122,7 @@ using PFN_cuLogsDumpToMemory_v12090 = CUresult(CUDAAPI*)(unsigned*, char*, size_
   X(MemGetAddressRange, 3020) \
   X(MemGetAllocationGranularity, 10020) \
   X(PointerGetAttributes, 7000) \
+  X(DeviceGetMemPool, 11020) \
   X(MemPoolCreate, 11020) \
   X(MemPoolDestroy, 11020) \
   X(MemPoolGetAttribute, 11020) \

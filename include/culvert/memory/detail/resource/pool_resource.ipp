@@ -56,7 +56,8 @@ inline CUresult try_out(CUmemoryPool pool, bool pinned, Context& context) noexce
   CUstream idle = nullptr;
   if (const CUresult status = get_private_stream(context, idle)) return status;
   CUdeviceptr memory = 0;
-  CUresult status = driver().MemAllocFromPoolAsync(&memory, 1, pool, idle);
+  CUresult status = detail::with_addresses(
+      [&] { return driver().MemAllocFromPoolAsync(&memory, 1, pool, idle); });
   if (status == CUDA_ERROR_OUT_OF_MEMORY && !pinned) {
     constexpr std::size_t room_for_a_chunk = std::size_t{64} << 20;
     MemoryInfo info;
@@ -112,7 +113,10 @@ CULVERT_DETAIL_BODY Result<std::shared_ptr<PoolResource>> PoolResource::create(P
   detail::ContextScope scope;
   CULVERT_DETAIL_TRY(call(scope.enter(context->handle)));
   CUmemoryPool handle = detail::process_part<detail::SparePools>().take(properties);
-  const auto make = [&] { return detail::driver().MemPoolCreate(&handle, &properties); };
+  const auto make = [&] {
+    return detail::with_addresses(
+        [&] { return detail::driver().MemPoolCreate(&handle, &properties); });
+  };
   const CUresult status = handle != nullptr ? CUDA_SUCCESS : detail::with_reclaim(make);
   if (options.kind != MemoryKind::device && status == CUDA_ERROR_INVALID_VALUE) {
     return call.fail(cudaErrorNotSupported,
@@ -158,8 +162,10 @@ CULVERT_DETAIL_INLINE PoolResource::~PoolResource() {
 CULVERT_DETAIL_INLINE Result<void*> PoolResource::allocate(std::size_t bytes, cudaStream_t stream) {
   const detail::RelaxedScope relaxed;
   CUdeviceptr memory = 0;
-  CULVERT_DETAIL_TRY(detail::Call{"PoolResource::allocate", Location::current()}(
-      detail::driver().MemAllocFromPoolAsync(&memory, bytes, pool_->handle, stream)));
+  const CUresult status = detail::with_addresses([&] {
+    return detail::driver().MemAllocFromPoolAsync(&memory, bytes, pool_->handle, stream);
+  });
+  CULVERT_DETAIL_TRY(detail::Call{"PoolResource::allocate", Location::current()}(status));
   return detail::to_pointer(memory);
 }
 

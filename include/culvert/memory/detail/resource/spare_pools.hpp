@@ -5,6 +5,7 @@
 
 #include <culvert/core/detail/driver.hpp>
 #include <culvert/core/detail/list.hpp>
+#include <culvert/core/detail/process.hpp>
 
 #include <cstddef>
 #include <mutex>
@@ -38,13 +39,22 @@ class SparePools {
   /// Drains the pool, and keeps it if it can. The host must have waited for its frees.
   void retire(Spare pool) noexcept;
 
-  /// Destroys the oldest, until at most `count` are left.
-  void shrink_to(std::size_t count) noexcept;
+  /// Destroys the oldest, until at most `count` are left. Says whether it destroyed any.
+  bool shrink_to(std::size_t count) noexcept;
 
  private:
   std::mutex mutex_;
   List<Spare> spares_;
 };
+
+/// Runs `attempt`, which creates a pool or allocates from one. If memory runs out, the spares'
+/// addresses may be what is missing, so it destroys them and runs it again.
+template <class Attempt>
+CUresult with_addresses(Attempt&& attempt) {
+  const CUresult status = attempt();
+  if (status != CUDA_ERROR_OUT_OF_MEMORY || !process_part<SparePools>().shrink_to(0)) return status;
+  return attempt();
+}
 
 }  // namespace detail
 }  // namespace CULVERT_DETAIL_RELEASE

@@ -12,6 +12,16 @@ inline void destroy_pool(CUmemoryPool pool) noexcept {
   report_release(driver().MemPoolDestroy(pool), "destroying a memory pool");
 }
 
+/// Whether the user may have made it the one that `cudaMallocAsync` and its kin draw from. Only
+/// destroying it gives that role back to the default pool.
+inline bool may_be_current(const SparePools::Spare& pool) noexcept {
+  if (pool.is_reusable) return false;
+  const CUmemLocation& place = pool.properties.location;
+  CUmemoryPool current = nullptr;
+  return place.type != CU_MEM_LOCATION_TYPE_DEVICE ||
+         driver().DeviceGetMemPool(&current, place.id) != CUDA_SUCCESS || current == pool.handle;
+}
+
 CULVERT_DETAIL_BODY CUresult read_pool(CUmemoryPool pool, std::size_t& used,
                                        std::size_t& reserved) noexcept {
   cuuint64_t counts[2]{};
@@ -52,7 +62,7 @@ CULVERT_DETAIL_BODY void SparePools::retire(Spare pool) noexcept {
   const bool is_shareable = pool.properties.handleTypes != CU_MEM_HANDLE_TYPE_NONE;
   // Some drivers cannot trim a shareable pool.
   if (read_pool(pool.handle, used, reserved) != CUDA_SUCCESS || (is_shareable && reserved != 0) ||
-      has_address_limit()) {
+      has_address_limit() || detail::may_be_current(pool)) {
     return detail::destroy_pool(pool.handle);
   }
   if (is_shareable || used != 0) pool.is_reusable = false;
@@ -66,13 +76,16 @@ CULVERT_DETAIL_BODY void SparePools::retire(Spare pool) noexcept {
   shrink_to(most);
 }
 
-CULVERT_DETAIL_BODY void SparePools::shrink_to(std::size_t count) noexcept {
+CULVERT_DETAIL_BODY bool SparePools::shrink_to(std::size_t count) noexcept {
+  bool any = false;
   for (std::unique_lock lock{mutex_}; spares_.size() > count; lock.lock()) {
     CUmemoryPool const oldest = spares_[0].handle;
     spares_.erase_at(0);
     lock.unlock();
     detail::destroy_pool(oldest);
+    any = true;
   }
+  return any;
 }
 
 }  // namespace detail
