@@ -264,10 +264,9 @@ class Program {
       return {};
     };
     const bool is_managed = !simulator::active && pick(3) == 0;
-    // Shareable pools are not reused, so many of them would meet the driver's race.
-    const bool may_share = !simulator::active && common_.new_pools == NewPools::few;
-    auto pool = is_managed ? cu::PoolResource::create({.kind = cu::MemoryKind::managed})
-                           : cu::PoolResource::create({.shareable = may_share && pick(2) == 0});
+    auto pool = is_managed
+                    ? cu::PoolResource::create({.kind = cu::MemoryKind::managed})
+                    : cu::PoolResource::create({.shareable = !simulator::active && pick(2) == 0});
     if (!pool) {
       CULVERT_TRY(allowing(cudaErrorNotSupported, pool.error()));
       return cu::copy(stream(), source, destination);
