@@ -2,6 +2,7 @@
 
 #include <culvert/graph/detail/replay/round_raw_work.hpp>
 #include <culvert/graph/detail/replay/round_recorder.hpp>
+#include <culvert/graph/detail/replay/round_splits.hpp>
 #include <culvert/graph/replay.hpp>
 #include <culvert/work/plain_round.hpp>
 
