@@ -47,7 +47,7 @@ struct Trip {
     must(cudaMemcpyAsync(device.data(), sent.data(), bytes, cudaMemcpyHostToDevice, raw.get()));
   }
   void raw_down() {
-    must(cudaMemcpyAsync(back.data(), device.data(), bytes, cudaMemcpyDeviceToHost, raw.get()));
+    must(cudaMemcpyAsync(raw_back.data(), device.data(), bytes, cudaMemcpyDeviceToHost, raw.get()));
   }
 
   /// One copy, until it is done.
@@ -67,7 +67,9 @@ struct Trip {
   RawStream raw;
   cu::Stream stream = must(cu::Stream::create());
   Values sent = numbered(bytes);
+  // A shared destination would cost each side the cache misses that the other left behind.
   Values back = Values(sent.size());
+  Values raw_back = back;
   Ints device = must(Ints::zeros(stream, sent.size()));
 };
 
@@ -125,7 +127,8 @@ void many_threads(Report& report) {
       trip.down();
     }));
     race.run({60ms, bytes <= 256 * kib ? 7U : 3U, 1});
-    for (const Trip& trip : trips) require(trip.back == trip.sent, "a vector came back wrong");
+    for (const Trip& trip : trips)
+      require(trip.back == trip.sent && trip.raw_back == trip.sent, "a vector came back wrong");
     report.add({size_text(bytes) + " up, 50 us kernel, down", "cudaMemcpyAsync", raw.host,
                 ours.host, bytes <= 256 * kib ? faster(4) : at_most(1.05)});
   }

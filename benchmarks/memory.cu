@@ -144,7 +144,8 @@ void every_size(Report& report, Routes& routes, const Route& route) {
     Race race;
     const Time& raw = race.add(Routes::raw_copy(route, bytes, stream.get()));
     const Time& ours = race.add(routes.copy(route, bytes));
-    const Route same_memory{route.name, route.kind, route.from.data(), route.to.data(), {}, {}};
+    Word* const same_to = routes.is_pageable(route.to) ? route.raw_to : route.to.data();
+    const Route same_memory{route.name, route.kind, route.from.data(), same_to, {}, {}};
     const Time& raw_on_ours = race.add(Routes::raw_copy(same_memory, bytes, third_stream.get()));
     const Time* const raw_again =
         large ? nullptr : &race.add(Routes::raw_copy(route, bytes, other_stream.get()));

@@ -57,7 +57,7 @@ class Routes {
     return {"device to pageable",
             cudaMemcpyDeviceToHost,
             as_words(raw_device_),
-            pageable_.data(),
+            raw_pageable_.data(),
             device_,
             {pageable_.data(), most_words}};
   }
@@ -84,6 +84,10 @@ class Routes {
             as_words(raw_other_device_),
             device_,
             other_device_};
+  }
+
+  [[nodiscard]] bool is_pageable(cu::Span<Word> words) const {
+    return words.data() == pageable_.data();
   }
 
   /// A round of one raw copy, until it is done.
@@ -142,6 +146,8 @@ class Routes {
 
   cu::Stream stream_ = must(cu::Stream::create());
   std::vector<Word> pageable_ = std::vector<Word>(most_words);
+  // A shared destination would cost each side the cache misses that the other left behind.
+  std::vector<Word> raw_pageable_ = std::vector<Word>(most_words);
   cu::PinnedBuffer<Word> pinned_ = must(cu::PinnedBuffer<Word>::uninitialized(most_words));
   cu::Buffer<Word> device_ = must(cu::Buffer<Word>::uninitialized(stream_, most_words));
   cu::Buffer<Word> other_device_ = must(cu::Buffer<Word>::uninitialized(stream_, most_words));
