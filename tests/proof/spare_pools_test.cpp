@@ -40,12 +40,9 @@ struct Pools {
 TEST_CASE_METHOD(Pools, "a pool that is dropped gives its memory back, and serves the next",
                  "[pool]" CULVERT_DRIVER_TAG) {
   using enum cu::MemoryKind;
-  const cu::MemoryKind kind = GENERATE(device, pinned, managed);
+  const cu::MemoryKind kind = GENERATE(device, pinned);
   CAPTURE(kind);
-  if (kind == managed && simulator::active) return;  // It has no such pools.
-  auto made = cu::PoolResource::create({.kind = kind});
-  if (kind == managed && !made) return must_fail(made, cudaErrorNotSupported);
-  auto pool = must(std::move(made));
+  auto pool = must(cu::PoolResource::create({.kind = kind}));
   CUmemoryPool const first = handle_of(*pool);
   use(*pool);
   REQUIRE(reserved_by(first) != 0);
@@ -87,7 +84,9 @@ TEST_CASE_METHOD(Pools, "a pool that is dropped is no longer the device's curren
     return handle;
   };
   CUmemoryPool const usual = current();
-  must(cu::check(cudaDeviceSetMemPool(device, pool->native())));
+  // Raw code can also find the handle from a pointer.
+  must(cu::check(
+      cudaDeviceSetMemPool(device, GENERATE(false, true) ? pool->native() : handle_of(*pool))));
   REQUIRE(current() != usual);
   pool.reset();
   must(cu::collect());
@@ -106,6 +105,7 @@ TEST_CASE_METHOD(Pools, "kept pools give way when a new one is out of addresses"
   counter = &probe;
   cu::detail::Driver& table = cu::detail::driver();
   real = table;
+  table.MemAddressReserve = [](auto...) noexcept { return CUDA_ERROR_OUT_OF_MEMORY; };
   if (when_created) {
     table.MemPoolCreate = [](auto... arguments) noexcept {
       if (contains(counter->describe_live(), "from MemPoolCreate")) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -123,7 +123,58 @@ TEST_CASE_METHOD(Pools, "kept pools give way when a new one is out of addresses"
   CHECK(reserved_by(handle_of(*pool)) != 0);
 }
 
+TEST_CASE_METHOD(Pools, "kept pools stay when it is memory that runs out",
+                 "[pool]" CULVERT_DRIVER_TAG) {
+  const auto pool = must(cu::PoolResource::create());
+  static_cast<void>(must(cu::PoolResource::create()));
+  REQUIRE(contains(probe.describe_live(), "2 from MemPoolCreate"));
+  must_fail(pool->allocate(std::size_t{1} << 42, raw.get()), cudaErrorMemoryAllocation);
+  CHECK(contains(probe.describe_live(), "2 from MemPoolCreate"));
+}
+
 #if !defined(CULVERT_SIMULATED)
+TEST_CASE_METHOD(Pools, "a pool that is dropped leaves the GPU's memory free",
+                 "[pool][gpu][whole_gpu][no_memcheck]") {
+  const cu::MemoryKind kind = GENERATE(cu::MemoryKind::device, cu::MemoryKind::managed);
+  CAPTURE(kind);
+  const auto free_bytes = [] {
+    cu::MemoryInfo info;
+    must(cu::check(cudaMemGetInfo(&info.free, &info.total)));
+    return info.free;
+  };
+  const std::size_t before = free_bytes();
+  auto made = cu::PoolResource::create({.kind = kind});
+  if (kind == cu::MemoryKind::managed && !made) return must_fail(made, cudaErrorNotSupported);
+  auto pool = must(std::move(made));
+  constexpr std::size_t bytes = std::size_t{1} << 30;
+  void* const memory = must(pool->allocate(bytes, raw.get()));
+  must(cu::check(cudaMemsetAsync(memory, 1, bytes, raw.get())));
+  pool->deallocate(memory, bytes, raw.get());
+  must(cu::StreamRef{raw.get()}.synchronize());
+  REQUIRE(free_bytes() < before - bytes / 2);
+  pool.reset();
+  must(cu::collect());
+  CHECK(free_bytes() > before - bytes / 4);
+}
+
+TEST_CASE_METHOD(Pools, "a new pool inherits nothing from one that was dropped", "[pool][gpu]") {
+  auto pool = must(cu::PoolResource::create());
+  constexpr auto setting = cudaMemPoolReuseAllowOpportunistic;
+  int is_on = 0;
+  must(cu::check(cudaMemPoolSetAttribute(handle_of(*pool), setting, &is_on)));
+  void* const memory = must(pool->allocate(1 << 20, raw.get()));
+  // The driver learns that this free has run only from a synchronization.
+  must(cu::check(cudaFreeAsync(memory, raw.get())));
+  if (GENERATE(false, true)) must(cu::StreamRef{raw.get()}.synchronize());
+  pool.reset();
+
+  pool = must(cu::PoolResource::create());
+  CHECK(must(pool->usage()).reserved == 0);
+  must(cu::check(cudaMemPoolGetAttribute(handle_of(*pool), setting, &is_on)));
+  CHECK(is_on == 1);
+  must(cu::StreamRef{raw.get()}.synchronize());
+}
+
 TEST_CASE_METHOD(Pools, "an exported pool keeps no memory once it is dropped, and is not reused",
                  "[pool][ipc][gpu]") {
   CUmemoryPool exported = nullptr;

@@ -212,6 +212,16 @@ SIMULATE(MemGetInfo, std::size_t* free, std::size_t* total) {
   *free = *total - std::min(*total, arena().taken[0]);
 }
 
+// There are always addresses, but nothing can be mapped to them.
+SIMULATE(MemAddressReserve, CUdeviceptr* address, std::size_t bytes, std::size_t /*alignment*/,
+         CUdeviceptr /*wanted*/, unsigned long long /*flags*/) {
+  *address = bytes;
+}
+
+SIMULATE(MemAddressFree, CUdeviceptr address, std::size_t bytes) {
+  if (address != bytes) violation("these addresses were not reserved");
+}
+
 SIMULATE(MemAlloc, CUdeviceptr* address, std::size_t bytes) {
   *address = allocate_plain(bytes, false);
 }
@@ -363,6 +373,11 @@ SIMULATE(MemPoolGetAttribute, CUmemoryPool handle, CUmemPool_attribute which, vo
 SIMULATE(MemPoolSetAttribute, CUmemoryPool handle, CUmemPool_attribute which, void* value) {
   const auto pool = machine().pools.at(handle);
   if (which == CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES) return;  // It never adds any.
+  if (which == CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES ||
+      which == CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC) {
+    if (*static_cast<int*>(value) == 0) violation("a pool with less reuse is not simulated");
+    return;
+  }
   if (which == CU_MEMPOOL_ATTR_USED_MEM_HIGH || which == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) return;
   pool_attribute(*pool, which) = *static_cast<cuuint64_t*>(value);
 }

@@ -55,12 +55,16 @@ struct PoolUsage {
 /// per-thread stream ends. A borrowed stream's also goes when other streams need the room.
 /// `collect()` trims a pinned pool that has over 256 MiB unused.
 ///
-/// Its memory goes back once its buffers are gone and their frees have run. The empty CUDA pool is
-/// kept, since with driver 580 `cudaMemPoolDestroy` can crash or hang another thread's
-/// synchronization. It serves a later resource, unless it is shareable or you have called `native`
-/// or `grant_access`. Pools are destroyed where keeping them would show: if over 64 are kept, when
-/// a pool runs out of memory, under `ulimit -v`, if one may be the current pool of
-/// `cudaMallocAsync` or its kin, or if it is shareable and the driver cannot trim it.
+/// Its memory goes back once its buffers are gone and their frees have run. If you free some by a
+/// raw call, synchronize before you drop the resource.
+///
+/// With driver 580, `cudaMemPoolDestroy` soon after a free can crash or hang another thread's
+/// synchronization. So up to 64 empty pools are kept for later resources, and each adds 20 ns to a
+/// synchronization. A managed pool cannot be emptied: it is destroyed by the first call that comes
+/// 100 ms after its last free, and `collect()` waits for that. These are destroyed at once, with
+/// raw CUDA's risk: the device's current pool, a pinned or managed one after `native` or
+/// `grant_access`, a shareable one that the driver cannot trim, an `ImportedPool`, and all pools
+/// when addresses are short, as under `ulimit -v`.
 class PoolResource final : public MemoryResource {
  public:
   /// Gives `cudaErrorNotSupported` where the system has no such pools or cannot use one, as under

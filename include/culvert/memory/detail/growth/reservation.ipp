@@ -1,6 +1,7 @@
 #pragma once
 
 #include <culvert/memory/detail/growth/reservation.hpp>
+#include <culvert/memory/detail/resource/spare_pools.hpp>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
@@ -31,8 +32,8 @@ CULVERT_DETAIL_BODY Result<void> Reservation::reserve(std::size_t bytes, const C
                                                                CU_MEM_ALLOC_GRANULARITY_MINIMUM)));
   length = round_up(bytes);
   CUdeviceptr first = 0;
-  const CUresult status =
-      with_reclaim([&] { return driver().MemAddressReserve(&first, length, 0, 0, 0); });
+  const auto attempt = [&] { return driver().MemAddressReserve(&first, length, 0, 0, 0); };
+  const CUresult status = with_reclaim([&] { return with_addresses(attempt); });
   if (status == CUDA_SUCCESS) start = first;
   if (status == CUDA_SUCCESS || is_lost(status)) return call(status);
   return call.fail(to_runtime(status),

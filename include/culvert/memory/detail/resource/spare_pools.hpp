@@ -20,11 +20,17 @@ CUresult read_pool(CUmemoryPool pool, std::size_t& used, std::size_t& reserved) 
 /// Makes the pool give its memory back: now, and as each free ends.
 void drain_pool(CUmemoryPool pool) noexcept;
 
+/// Such a pool reports no memory once it is trimmed, yet holds it all until it is destroyed.
+inline bool is_managed(const CUmemPoolProps& properties) noexcept {
+  return properties.allocType != CU_MEM_ALLOCATION_TYPE_PINNED;
+}
+
 class SparePools {
  public:
   static constexpr char part[] = "SparePools";
 
-  /// Each holds on to addresses, about twice the GPU's memory. Beyond this the oldest is destroyed.
+  /// Each holds addresses for twice the GPU's memory, and adds 20 ns to every synchronization.
+  /// Beyond this the oldest is destroyed.
   static constexpr std::size_t most = 64;
 
   struct Spare {
@@ -39,21 +45,24 @@ class SparePools {
   /// Drains the pool, and keeps it if it can. The host must have waited for its frees.
   void retire(Spare pool) noexcept;
 
-  /// Destroys the oldest, until at most `count` are left. Says whether it destroyed any.
-  bool shrink_to(std::size_t count) noexcept;
+  /// Destroys the oldest, until at most `count` are left.
+  void shrink_to(std::size_t count) noexcept;
+
+  /// Destroys them all if the process is short of addresses. False if that freed none.
+  bool give_up_addresses() noexcept;
 
  private:
   std::mutex mutex_;
   List<Spare> spares_;
 };
 
-/// Runs `attempt`, which creates a pool or allocates from one. If memory runs out, the spares'
-/// addresses may be what is missing, so it destroys them and runs it again.
+/// Runs `attempt`, which may reserve addresses, and again if it lacked those of the spares.
 template <class Attempt>
 CUresult with_addresses(Attempt&& attempt) {
   const CUresult status = attempt();
-  if (status != CUDA_ERROR_OUT_OF_MEMORY || !process_part<SparePools>().shrink_to(0)) return status;
-  return attempt();
+  const bool tries_again =
+      status == CUDA_ERROR_OUT_OF_MEMORY && process_part<SparePools>().give_up_addresses();
+  return tries_again ? attempt() : status;
 }
 
 }  // namespace detail

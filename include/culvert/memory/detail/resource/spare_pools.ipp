@@ -15,11 +15,19 @@ inline void destroy_pool(CUmemoryPool pool) noexcept {
 /// Whether the user may have made it the one that `cudaMallocAsync` and its kin draw from. Only
 /// destroying it gives that role back to the default pool.
 inline bool may_be_current(const SparePools::Spare& pool) noexcept {
-  if (pool.is_reusable) return false;
   const CUmemLocation& place = pool.properties.location;
+  if (place.type != CU_MEM_LOCATION_TYPE_DEVICE) return !pool.is_reusable;
   CUmemoryPool current = nullptr;
-  return place.type != CU_MEM_LOCATION_TYPE_DEVICE ||
-         driver().DeviceGetMemPool(&current, place.id) != CUDA_SUCCESS || current == pool.handle;
+  return driver().DeviceGetMemPool(&current, place.id) != CUDA_SUCCESS || current == pool.handle;
+}
+
+inline void restore_defaults(CUmemoryPool pool) noexcept {
+  cuuint64_t none = 0;
+  int on = 1;
+  driver().MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH, &none);
+  driver().MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &none);
+  driver().MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES, &on);
+  driver().MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC, &on);
 }
 
 CULVERT_DETAIL_BODY CUresult read_pool(CUmemoryPool pool, std::size_t& used,
@@ -44,8 +52,7 @@ CULVERT_DETAIL_BODY CUmemoryPool SparePools::take(const CUmemPoolProps& properti
   const std::scoped_lock lock{mutex_};
   for (std::size_t i = spares_.size(); i-- != 0;) {
     const auto [handle, made, is_reusable] = spares_[i];
-    if (is_reusable && made.allocType == properties.allocType &&
-        made.handleTypes == properties.handleTypes &&
+    if (is_reusable && made.handleTypes == properties.handleTypes &&
         made.location.type == properties.location.type &&
         made.location.id == properties.location.id) {
       spares_.erase_at(i);
@@ -56,6 +63,7 @@ CULVERT_DETAIL_BODY CUmemoryPool SparePools::take(const CUmemPoolProps& properti
 }
 
 CULVERT_DETAIL_BODY void SparePools::retire(Spare pool) noexcept {
+  if (is_managed(pool.properties)) return detail::destroy_pool(pool.handle);
   drain_pool(pool.handle);
   std::size_t used = 0;
   std::size_t reserved = 0;
@@ -65,10 +73,8 @@ CULVERT_DETAIL_BODY void SparePools::retire(Spare pool) noexcept {
       has_address_limit() || detail::may_be_current(pool)) {
     return detail::destroy_pool(pool.handle);
   }
-  if (is_shareable || used != 0) pool.is_reusable = false;
-  cuuint64_t reset = 0;
-  driver().MemPoolSetAttribute(pool.handle, CU_MEMPOOL_ATTR_USED_MEM_HIGH, &reset);
-  driver().MemPoolSetAttribute(pool.handle, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &reset);
+  if (is_shareable || reserved != 0) pool.is_reusable = false;
+  detail::restore_defaults(pool.handle);
   {
     const std::scoped_lock lock{mutex_};
     spares_.push_back(pool);
@@ -76,16 +82,25 @@ CULVERT_DETAIL_BODY void SparePools::retire(Spare pool) noexcept {
   shrink_to(most);
 }
 
-CULVERT_DETAIL_BODY bool SparePools::shrink_to(std::size_t count) noexcept {
-  bool any = false;
+CULVERT_DETAIL_BODY void SparePools::shrink_to(std::size_t count) noexcept {
   for (std::unique_lock lock{mutex_}; spares_.size() > count; lock.lock()) {
     CUmemoryPool const oldest = spares_[0].handle;
     spares_.erase_at(0);
     lock.unlock();
     detail::destroy_pool(oldest);
-    any = true;
   }
-  return any;
+}
+
+CULVERT_DETAIL_BODY bool SparePools::give_up_addresses() noexcept {
+  if (const std::scoped_lock lock{mutex_}; spares_.empty()) return false;
+  constexpr std::size_t room_for_a_pool = std::size_t{1} << 40;
+  CUdeviceptr trial = 0;
+  if (driver().MemAddressReserve(&trial, room_for_a_pool, 0, 0, 0) == CUDA_SUCCESS) {
+    report_release(driver().MemAddressFree(trial, room_for_a_pool), "freeing addresses");
+    return false;
+  }
+  shrink_to(0);
+  return true;
 }
 
 }  // namespace detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <culvert/memory/detail/resource/spare_pools.hpp>
 #include <culvert/memory/shared_pool.hpp>
 
 #include <cstring>
@@ -96,11 +97,12 @@ CULVERT_DETAIL_BODY Result<ImportedPool> import_pool(int descriptor, DeviceChoic
   CULVERT_DETAIL_ASSIGN(detail::Context* const context, detail::chosen_context(device, call));
   auto block = detail::make_block<detail::PoolImport>(&context->base());
   CUmemoryPool handle = nullptr;
-  const CUresult status = detail::run_in(*context, [&] {
+  const auto attempt = [&] {
     return detail::driver().MemPoolImportFromShareableHandle(
         &handle, detail::to_pointer(static_cast<unsigned>(descriptor)),
         CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
-  });
+  };
+  const CUresult status = detail::run_in(*context, [&] { return detail::with_addresses(attempt); });
   if (status != CUDA_SUCCESS && !detail::is_lost(status)) {
     return call.fail(
         detail::to_runtime(status),
