@@ -256,7 +256,6 @@ TEST_CASE_METHOD(Supplies, "new pools and read-only memory survive any failing c
     CULVERT_TRY(cu::copy(raw.get(), table.subspan(0, length), x));
     if (!has_managed) return cu::to_vector(raw.get(), x);
     CULVERT_ASSIGN(const auto managed, cu::PoolResource::create({.kind = cu::MemoryKind::managed}));
-    static_cast<void>(managed->native());  // Or each run would wait 100 ms for its destruction.
     CULVERT_ASSIGN(auto y, cu::ManagedBuffer<int>::uninitialized(length, managed));
     CULVERT_TRY(assign(raw.get(), x, y));
     return cu::to_vector(raw.get(), y);

@@ -132,6 +132,21 @@ TEST_CASE_METHOD(Pools, "kept pools stay when it is memory that runs out",
   CHECK(contains(probe.describe_live(), "2 from MemPoolCreate"));
 }
 
+TEST_CASE_METHOD(Pools, "a managed pool that is dropped needs no later call to be destroyed",
+                 "[pool]" CULVERT_DRIVER_TAG) {
+  // A device pool stands in for it, since not every driver has managed ones.
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, must(cu::Device::current()).native()};
+  CUmemoryPool handle = nullptr;
+  must(cu::check(cu::detail::driver().MemPoolCreate(&handle, &properties)));
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_INVALID;
+  REQUIRE(cu::detail::is_managed(properties));
+  REQUIRE(contains(probe.describe_live(), "1 from MemPoolCreate"));
+  static_cast<void>(cu::detail::make_block<cu::detail::Pool>(handle, properties));
+  CHECK_FALSE(contains(probe.describe_live(), "from MemPoolCreate"));
+}
+
 #if !defined(CULVERT_SIMULATED)
 TEST_CASE_METHOD(Pools, "a pool that is dropped leaves the GPU's memory free",
                  "[pool][gpu][whole_gpu][no_memcheck]") {
@@ -153,7 +168,6 @@ TEST_CASE_METHOD(Pools, "a pool that is dropped leaves the GPU's memory free",
   must(cu::StreamRef{raw.get()}.synchronize());
   REQUIRE(free_bytes() < before - bytes / 2);
   pool.reset();
-  must(cu::collect());
   CHECK(free_bytes() > before - bytes / 4);
 }
 

@@ -60,11 +60,10 @@ struct PoolUsage {
 ///
 /// With driver 580, `cudaMemPoolDestroy` soon after a free can crash or hang another thread's
 /// synchronization. So up to 64 empty pools are kept for later resources, and each adds 20 ns to a
-/// synchronization. A managed pool cannot be emptied: it is destroyed by the first call that comes
-/// 100 ms after its last free, and `collect()` waits for that. These are destroyed at once, with
-/// raw CUDA's risk: the device's current pool, a pinned or managed one after `native` or
-/// `grant_access`, a shareable one that the driver cannot trim, an `ImportedPool`, and all pools
-/// when addresses are short, as under `ulimit -v`.
+/// synchronization. A managed pool cannot be emptied, so the call that releases it sleeps for
+/// 100 ms and then destroys it. These are destroyed at once, with raw CUDA's risk: the device's
+/// current pool, a pinned one after `native` or `grant_access`, a shareable one that the driver
+/// cannot trim, an `ImportedPool`, and all pools when addresses are short, as under `ulimit -v`.
 class PoolResource final : public MemoryResource {
  public:
   /// Gives `cudaErrorNotSupported` where the system has no such pools or cannot use one, as under

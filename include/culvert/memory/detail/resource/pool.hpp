@@ -10,10 +10,8 @@
 #include <culvert/memory/memory_resource.hpp>
 
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <memory>
-#include <optional>
 
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
@@ -52,14 +50,9 @@ struct Pool final : Cache {
  private:
   static std::size_t shrink(Cache& self, Eviction eviction) noexcept;
 
-  /// A managed pool cannot be kept. The crash in `spare_pools.hpp` has been seen only soon after a
-  /// pool's last free, so it lies idle before it is destroyed.
-  bool has_rested() noexcept;
-
   /// A pool can be trimmed only once the host has waited for its frees. Destroying it before that
   /// makes the crash in `spare_pools.hpp` likely.
   LatestFences frees_;
-  std::optional<std::chrono::steady_clock::time_point> rests_until_;
 };
 
 /// Whether a value of `CULVERT_STREAM_CACHE`, null if it is not set, leaves the shelves on.

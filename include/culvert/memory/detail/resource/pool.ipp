@@ -14,20 +14,9 @@ CULVERT_DETAIL_BODY Pool::~Pool() {
 }
 
 CULVERT_DETAIL_BODY Readiness Pool::poll() noexcept {
-  if (frees_.are_done()) return has_rested() ? Readiness::ready : Readiness::waiting;
+  if (frees_.are_done()) return Readiness::ready;
   if (keep_limit.exchange(0) != 0) drain_pool(handle);  // Nobody can trim it any more.
   return Readiness::waiting;
-}
-
-CULVERT_DETAIL_BODY bool Pool::has_rested() noexcept {
-  // One that the user has had may be the current pool, and must not stay so.
-  if (!is_managed(properties) || !is_reusable) return true;
-  const auto now = std::chrono::steady_clock::now();
-  if (!rests_until_) {
-    drain_pool(handle);
-    rests_until_ = now + std::chrono::milliseconds{100};
-  }
-  return now >= *rests_until_;
 }
 
 CULVERT_DETAIL_BODY bool Pool::may_shelve(std::size_t bytes) const noexcept {

@@ -4,6 +4,9 @@
 #include <culvert/core/detail/platform.hpp>
 #include <culvert/memory/detail/resource/spare_pools.hpp>
 
+#include <chrono>
+#include <thread>
+
 namespace culvert {
 inline namespace CULVERT_DETAIL_RELEASE {
 namespace detail {
@@ -63,8 +66,13 @@ CULVERT_DETAIL_BODY CUmemoryPool SparePools::take(const CUmemPoolProps& properti
 }
 
 CULVERT_DETAIL_BODY void SparePools::retire(Spare pool) noexcept {
-  if (is_managed(pool.properties)) return detail::destroy_pool(pool.handle);
   drain_pool(pool.handle);
+  if (is_managed(pool.properties)) {
+    // The crash has been seen only soon after a pool's last free. The wait is here because no later
+    // call may come.
+    std::this_thread::sleep_for(std::chrono::milliseconds{100});
+    return detail::destroy_pool(pool.handle);
+  }
   std::size_t used = 0;
   std::size_t reserved = 0;
   const bool is_shareable = pool.properties.handleTypes != CU_MEM_HANDLE_TYPE_NONE;
