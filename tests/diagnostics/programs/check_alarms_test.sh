@@ -42,6 +42,7 @@ make_healthy() {
 make_healthy
 expect 0 "quiet   core_test"
 cases core_test 5 2 0 && expect 0 "only without the checks: bad 2"
+cases core_test 5 1 0 "a.cpp:7: failed: builds == 1" && expect 0 "a.cpp:7: failed: builds == 1"
 cases core_test 5 1 1 && expect 1 "'bad 1' fails without the checks too"
 cases core_test 0 5 0 && expect 1 "5 cases failed, and only 0 passed"
 cases core_test 5 0 0 "the bounds check failed" && expect 1 "A check made a report"
